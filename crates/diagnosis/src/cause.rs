@@ -1,0 +1,130 @@
+//! Every reason why a registration can fail, with its name in traces and its cure.
+
+use crate::{Errno, Size};
+use std::fmt;
+
+macro_rules! causes {
+    ($($variant:ident $code:literal: $explanation:literal, $cure:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Cause { $($variant),* }
+
+        impl Cause {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name in traces. It never changes once released.
+            pub fn code(self) -> &'static str {
+                match self { $(Self::$variant => $code),* }
+            }
+
+            pub fn explanation(self) -> &'static str {
+                match self { $(Self::$variant => $explanation),* }
+            }
+
+            pub fn cure(self) -> &'static str {
+                match self { $(Self::$variant => $cure),* }
+            }
+        }
+    };
+}
+
+const RUN_DOCTOR: &str = "Run `dmabuf-shim doctor`";
+const CHECK_LENGTH: &str = "Check the address and length that the program passes";
+
+causes! {
+    EmptyRange "empty_range": "the range is empty", CHECK_LENGTH;
+    WrappingRange "wrapping_range": "the range wraps around the address space", CHECK_LENGTH;
+    OutsideAllocation "outside_allocation": "the range runs past the end of its allocation", CHECK_LENGTH;
+    MemoryWindows "mw_bind": "a dma-buf region cannot have IBV_ACCESS_MW_BIND",
+        "Turn memory windows off in the program";
+    ZeroBased "zero_based": "a dma-buf region cannot have IBV_ACCESS_ZERO_BASED",
+        "Have the program address the region by its pointer";
+    Flush "flush": "a dma-buf region cannot have the IBV_ACCESS_FLUSH flags",
+        "Turn RDMA flush off in the program";
+    UnknownAccess "unknown_access": "the access flags hold a right that a dma-buf region cannot have",
+        "Check the flags that the program passes";
+    IovaMismatch "iova_mismatch": "the iova and the address lie at different places within a page",
+        "Have the program pass the address as the iova, or align both to a page";
+
+    RuntimeFailed "runtime_failed": "a call to the GPU runtime failed", RUN_DOCTOR;
+    RuntimeTooOld "runtime_too_old": "the GPU runtime is too old to export a dma-buf",
+        "Upgrade to ROCm 5.6 or a CUDA 11.7 driver, or later";
+    ExportUnsupported "export_unsupported": "this GPU or its driver cannot export a dma-buf",
+        "Use NVIDIA's open kernel module on a card with GPUDirect RDMA";
+    ExportRefused "export_refused": "the GPU runtime will not export this range",
+        "Check that all of it is mapped, and was allocated by this process";
+    ExportFailed "export_failed": "the GPU driver failed to export a dma-buf", RUN_DOCTOR;
+    NoFileDescriptors "no_file_descriptors": "no file descriptor is left for the dma-buf",
+        "Raise the limit on open files (`ulimit -n`)";
+    NoContext "no_context": "no CUDA context is active on this GPU",
+        "Have the program use the GPU before it registers memory";
+    Imported "imported": "ROCm cannot export memory imported by IPC or graphics interop",
+        "Register it in the process that allocated it";
+    Vmm "vmm": "ROCm gives no safe offset for virtual-memory (VMM) allocations",
+        "Turn expandable segments off (PYTORCH_HIP_ALLOC_CONF=expandable_segments:False)";
+    WouldMigrate "would_migrate":
+        "this kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so amdgpu would move the buffer to system RAM",
+        "Boot a kernel with both, or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim loopback` finds it safe";
+
+    VerbsTooOld "verbs_too_old": "this libibverbs is too old for dma-buf", "Upgrade to rdma-core 34 or later";
+    KernelTooOld "kernel_too_old": "this kernel's RDMA stack has no dma-buf support", "Upgrade to Linux 5.12 or later";
+    NicUnsupported "nic_unsupported": "this NIC's driver has no dma-buf support", RUN_DOCTOR;
+    Topology "topology": "the NVIDIA driver refuses the PCIe topology between this GPU and this NIC",
+        "Use a NIC under the GPU's own PCIe switch; `dmabuf-shim loopback --all-pairs` finds one";
+    MappingExhausted "mapping_exhausted":
+        "the mapping found no room, likely in BAR1, the IOMMU or the NIC's translation tables",
+        "Register less, or boot with iommu=pt; `dmabuf-shim loopback --sweep` finds the limit";
+    DmabufRejected "dmabuf_rejected": "the NIC's driver rejected the dma-buf", RUN_DOCTOR;
+
+    Memlock "memlock": "it likely exceeds the limit on locked memory, RLIMIT_MEMLOCK",
+        "Run `ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`";
+    MaxMrSize "max_mr_size": "it is longer than this NIC's max_mr_size", "Register it in smaller pieces";
+    ErdmaBudget "erdma_budget":
+        "this eRDMA NIC has likely used up its total registration budget, which small pages use faster",
+        "Register less, or back host memory with huge pages";
+    PlainRefused "plain_refused": "no loaded GPU runtime claims it as device memory, and the kernel refused it",
+        "Check that the range is mapped and that the access flags are valid";
+}
+
+impl Cause {
+    pub fn from_code(code: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|cause| cause.code() == code)
+    }
+
+    pub fn because(self, evidence: Evidence) -> Refusal {
+        Refusal { cause: self, evidence }
+    }
+}
+
+/// What was observed, as opposed to what is concluded from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    None,
+    Errno(Errno),
+    Status { call: &'static str, status: u32 },
+    Limit { errno: Errno, limit: Size },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub cause: Cause,
+    pub evidence: Evidence,
+}
+
+impl From<Cause> for Refusal {
+    fn from(cause: Cause) -> Self {
+        cause.because(Evidence::None)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.cause.explanation())?;
+        match self.evidence {
+            Evidence::None => {}
+            Evidence::Errno(errno) => write!(f, " ({errno})")?,
+            Evidence::Status { call, status } => write!(f, " ({call} returned {status})")?,
+            Evidence::Limit { errno, limit } => write!(f, " ({errno}; the limit is {limit})")?,
+        }
+        write!(f, ". {}.", self.cause.cure())
+    }
+}

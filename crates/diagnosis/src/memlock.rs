@@ -1,0 +1,25 @@
+//! The limit on pinned host memory, as the kernel applies it to registrations.
+
+use std::fs;
+
+const CAP_IPC_LOCK: u32 = 14;
+
+/// In bytes, or `None` if nothing limits this process.
+pub fn limit() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is a valid place for the answer.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    let exempt = status_field("CapEff:", 16).is_some_and(|caps| caps >> CAP_IPC_LOCK & 1 == 1);
+    (limit.rlim_cur != libc::RLIM_INFINITY && !exempt).then_some(limit.rlim_cur)
+}
+
+/// Bytes already charged. Each registration is charged anew, so N NICs cost N times.
+pub fn pinned() -> u64 {
+    status_field("VmPin:", 10).unwrap_or(0) * 1024
+}
+
+fn status_field(name: &str, radix: u32) -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+    u64::from_str_radix(value.split_ascii_whitespace().next()?, radix).ok()
+}
