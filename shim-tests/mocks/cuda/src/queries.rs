@@ -1,0 +1,100 @@
+//! Pointer attributes and the dma-buf export.
+
+use crate::{
+    Driver, INVALID_VALUE, Kind, NOT_SUPPORTED, OPERATING_SYSTEM, Range, contexts, devices, open,
+};
+use mock_support::vram::containing;
+use mock_support::{Answer, dmabuf, entry_points, page_size, require};
+use std::os::fd::IntoRawFd;
+
+const SYNC_MEMOPS: u32 = 6;
+
+impl Driver {
+    fn range(&self, address: usize) -> Option<(usize, Range)> {
+        let (start, range) = containing(&self.ranges, address, |range| range.length)?;
+        (range.kind != Kind::Vmm || self.vram.mapping(address).is_some()).then_some((start, *range))
+    }
+
+    fn answer(&self, attribute: u32, answer: Answer, address: usize) -> Result<(), u32> {
+        let found = self.range(address);
+        let kind = found.map(|(_, range)| range.kind);
+        let mapping = found.and(self.vram.mapping(address));
+        let gpu = |range: Range| {
+            mapping.map_or_else(|| contexts::gpu_of(range.context), |(_, mapping)| mapping.gpu)
+        };
+        match (attribute, found, mapping) {
+            (1, ..) => answer.set(found.map_or(0, |(_, range)| range.context)),
+            (2, ..) => {
+                answer.set(kind.map_or(0u32, |kind| if kind == Kind::Pinned { 1 } else { 2 }))
+            }
+            (3, ..) => answer.set(found.map_or(0, |_| address)),
+            (6, ..) => answer.set(0u32),
+            (7, ..) => answer.set(found.map_or(0, |(_, range)| range.id)),
+            (8, ..) => answer.set(u32::from(kind == Some(Kind::Managed))),
+            (9, ..) => answer.set(found.map_or(-2, |(_, range)| gpu(range) as i32)),
+            (10 | 15, ..) => answer.set(u32::from(kind == Some(Kind::Plain))), // legacy IPC, GPUDirect RDMA
+            (11, Some((start, _)), _) => answer.set(start),
+            (12, Some((_, range)), _) => answer.set(range.length),
+            (14 | 17, ..) => answer.set(0u64), // handle types, pool
+            (18, _, Some((_, mapping))) => answer.set(mapping.extent.length),
+            (19, _, Some((start, _))) => answer.set(start),
+            (11 | 12 | 18 | 19, ..) => {}
+            _ => return Err(INVALID_VALUE),
+        }
+        Ok(())
+    }
+
+    fn is_inside_pool_chunk(&self, address: usize, length: usize) -> bool {
+        self.vram.mapping(address).is_some_and(|(chunk, mapping)| {
+            let end = chunk + mapping.extent.length as usize;
+            let is_pool = self
+                .ranges
+                .range(..end)
+                .next_back()
+                .is_some_and(|(_, range)| range.kind == Kind::Pool);
+            is_pool && address != chunk && address + length <= end
+        })
+    }
+}
+
+entry_points! {
+    fn cuPointerGetAttributes(count: u32, attributes: *const u32, answers: *const Answer, address: usize) {
+        let driver = open()?;
+        // SAFETY: the caller passes two arrays of `count` elements.
+        let mut pairs = (0..count as usize).map(|index| unsafe { (*attributes.add(index), *answers.add(index)) });
+        pairs.try_for_each(|(attribute, answer)| driver.answer(attribute, answer, address))
+    }
+
+    fn cuPointerGetAttribute(answer: Answer, attribute: u32, address: usize) {
+        let driver = open()?;
+        driver.range(address).ok_or(INVALID_VALUE)?;
+        driver.answer(attribute, answer, address)
+    }
+
+    fn cuPointerSetAttribute(_value: usize, attribute: u32, address: usize) {
+        let (_, range) = open()?.range(address).filter(|_| attribute == SYNC_MEMOPS).ok_or(INVALID_VALUE)?;
+        require(range.kind != Kind::Vmm, NOT_SUPPORTED)
+    }
+
+    fn cuMemGetAddressRange_v2(base: Option<&mut usize>, length: Option<&mut usize>, address: usize) {
+        let driver = open()?;
+        contexts::current()?;
+        let (start, range) = driver.range(address).ok_or(500u32)?;
+        // For VMM it gives one handle, not the reservation.
+        let handle = driver.vram.mapping(address).filter(|_| range.kind == Kind::Vmm);
+        (*base.unwrap_or(&mut 0), *length.unwrap_or(&mut 0)) =
+            handle.map_or((start, range.length), |(start, mapping)| (start, mapping.extent.length as usize));
+        Ok(())
+    }
+
+    fn cuMemGetHandleForAddressRange(fd: &mut i32, address: usize, length: usize, kind: u32, flags: u64) {
+        let driver = open()?;
+        contexts::current()?;
+        require(devices::can_export() && flags == 0, NOT_SUPPORTED)?;
+        require(kind == 1 && length > 0 && (address | length).is_multiple_of(page_size()), INVALID_VALUE)?;
+        let extents = driver.vram.extents(address, length).ok_or(INVALID_VALUE)?;
+        require(!driver.is_inside_pool_chunk(address, length), INVALID_VALUE)?;
+        *fd = dmabuf::export(&extents).map_err(|_| OPERATING_SYSTEM)?.into_raw_fd();
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! Where the kernel driver puts an exported buffer, and its counters in the mock host's sysfs.
+
+use mock_support::dmabuf::Extent;
+use mock_support::vram::Vram;
+use mock_support::{pci_address, setting};
+
+pub fn publish_usage(gpu: usize, vram: u64, system: u64) {
+    let Some(root) = setting("MOCK_HOST_ROOT") else { return };
+    let folder = format!("{root}/sys/bus/pci/devices/{}", pci_address(gpu));
+    for (name, bytes) in [("mem_info_vram_used", vram), ("mem_info_gtt_used", system)] {
+        // A mock host need not have this GPU's folder.
+        let _ = std::fs::write(format!("{folder}/{name}"), format!("{bytes}\n"));
+    }
+}
+
+/// The bytes that a NIC will reach.
+pub fn place_for_export(vram: &mut Vram, block: usize) -> Extent {
+    let mapping = vram.mappings[&block];
+    let (gpu, used, length) = (mapping.gpu, vram.used(mapping.gpu), mapping.extent.length);
+    match setting("MOCK_AMDGPU").as_deref() {
+        None => {}
+        Some("moves") => publish_usage(gpu, used - length, length),
+        Some("doubles") => publish_usage(gpu, used + length, 0),
+        // The NIC gets a buffer in system RAM while the GPU goes on using VRAM.
+        Some("splits") => {
+            publish_usage(gpu, used, length);
+            return vram.create(gpu, length as usize).extent;
+        }
+        Some(other) => panic!("MOCK_AMDGPU={other} is not moves, doubles or splits"),
+    }
+    mapping.extent
+}

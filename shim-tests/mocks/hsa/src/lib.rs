@@ -1,0 +1,76 @@
+//! A mock `libhsa-runtime64.so.1`, with the quirks of ROCr 5.5 to 2026. The linker picks the profile.
+
+mod agents;
+mod amdgpu;
+mod memory;
+mod queries;
+
+use mock_support::vram::{Mapping, Vram};
+use mock_support::{entry_points, require};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::ffi::c_char;
+use std::os::fd::OwnedFd;
+
+const ERROR: u32 = 0x1000;
+const INVALID_ARGUMENT: u32 = 0x1001;
+const INVALID_ALLOCATION: u32 = 0x1003;
+const INVALID_AGENT: u32 = 0x1004;
+const OUT_OF_RESOURCES: u32 = 0x1008;
+const NOT_INITIALIZED: u32 = 0x100B;
+
+unsafe extern "C" {
+    /// 55, 60, 70 or 2026.
+    safe static mock_rocm_profile: u32;
+}
+
+fn is_2026() -> bool {
+    mock_rocm_profile == 2026
+}
+
+/// Memory that does not come from a GPU's pool.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Other {
+    HostPool,
+    Locked,
+    Graphics,
+    Ipc,
+    Reserved { registered: bool },
+}
+
+#[derive(Default)]
+struct Runtime {
+    users: u32,
+    vram: Vram,
+    others: BTreeMap<usize, (usize, Other)>,
+    /// Each VMM handle, and whether it was imported.
+    handles: Vec<(Mapping, bool)>,
+    imported_mappings: Vec<usize>,
+    /// The kernel keeps one dma-buf for each block.
+    dmabufs: BTreeMap<usize, OwnedFd>,
+}
+
+static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
+
+fn open() -> Result<MappedMutexGuard<'static, Runtime>, u32> {
+    MutexGuard::try_map(RUNTIME.lock(), Option::as_mut).map_err(|_| NOT_INITIALIZED)
+}
+
+entry_points! {
+    fn hsa_init() {
+        require(mock_support::gpu_count() > 0, OUT_OF_RESOURCES)?;
+        RUNTIME.lock().get_or_insert_default().users += 1;
+        Ok(())
+    }
+
+    fn hsa_shut_down() {
+        open()?.users -= 1;
+        RUNTIME.lock().take_if(|runtime| runtime.users == 0);
+        Ok(())
+    }
+
+    fn hsa_status_string(_status: u32, text: &mut *const c_char) {
+        *text = c"mock HSA error".as_ptr();
+        Ok(())
+    }
+}

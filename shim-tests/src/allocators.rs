@@ -1,0 +1,98 @@
+//! CUDA's other allocators.
+
+use crate::Memory;
+use anyhow::{Result, anyhow};
+use cudarc::driver::sys;
+use probe::cuda::Cuda;
+use probe::cuda_call;
+use std::ptr::null_mut;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    /// `cuMemAllocAsync`
+    Pool,
+    /// One reservation, mapped from handles of this size.
+    Vmm(usize),
+    Pinned,
+    Managed,
+}
+
+pub struct Allocator<'a>(pub &'a Cuda, pub Kind);
+
+/// Maps `mapped` bytes at the start of a new reservation.
+pub fn map_vmm(gpu: &Cuda, reserved: usize, mapped: usize, handle_size: usize) -> Result<usize> {
+    let mut address = 0;
+    let access = sys::CUmemAccessDesc {
+        location: gpu.location(),
+        flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+    };
+    // SAFETY: each handle is mapped inside the new reservation, which keeps it alive.
+    unsafe {
+        cuda_call!(cuMemAddressReserve(&mut address, reserved, 0, 0, 0))?;
+        for start in (address..address + mapped as u64).step_by(handle_size) {
+            let shared_by = sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE;
+            let handle = gpu
+                .create_handle(handle_size, shared_by)
+                .map_err(|status| anyhow!("cuMemCreate: {status:?}"))?;
+            cuda_call!(cuMemMap(start, handle_size, 0, handle, 0))?;
+            cuda_call!(cuMemRelease(handle))?;
+        }
+        cuda_call!(cuMemSetAccess(address, mapped, &access, 1))?;
+    }
+    Ok(address as usize)
+}
+
+impl Memory for Allocator<'_> {
+    fn allocate(&self, length: usize) -> Result<usize> {
+        let (Self(gpu, kind), mut address) = (self, 0);
+        // SAFETY: `address` is a valid place for a pointer.
+        gpu.in_context(|| unsafe {
+            match *kind {
+                Kind::Pool => cuda_call!(cuMemAllocAsync(&mut address, length, null_mut()))
+                    .and(cuda_call!(cuCtxSynchronize())),
+                Kind::Pinned => cuda_call!(cuMemHostAlloc((&raw mut address).cast(), length, 0)),
+                Kind::Managed => cuda_call!(cuMemAllocManaged(&mut address, length, 1)),
+                Kind::Vmm(handle) => {
+                    let length = length.next_multiple_of(handle);
+                    map_vmm(gpu, length, length, handle).map(|start| address = start as u64)
+                }
+            }
+        })?;
+        Ok(address as usize)
+    }
+
+    unsafe fn free(&self, address: usize, length: usize) {
+        let (Self(gpu, kind), address) = (self, address as u64);
+        // SAFETY: the caller vouches for the allocation.
+        let freed = gpu.in_context(|| unsafe {
+            match *kind {
+                Kind::Pool => cuda_call!(cuMemFreeAsync(address, null_mut())),
+                Kind::Pinned => cuda_call!(cuMemFreeHost(address as _)),
+                Kind::Managed => cuda_call!(cuMemFree_v2(address)),
+                Kind::Vmm(handle) => {
+                    let length = length.next_multiple_of(handle);
+                    cuda_call!(cuMemUnmap(address, length))
+                        .and(cuda_call!(cuMemAddressFree(address, length)))
+                }
+            }
+        });
+        freed.unwrap();
+    }
+
+    unsafe fn write(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { self.0.write(address, bytes) }
+    }
+
+    unsafe fn read(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { self.0.read(address, bytes) }
+    }
+}
+
+pub fn current_context() -> usize {
+    let mut context = null_mut();
+    // SAFETY: `context` is a valid place for the answer.
+    unsafe { cuda_call!(cuCtxGetCurrent(&mut context)) }.unwrap();
+    context as usize
+}

@@ -1,0 +1,87 @@
+//! Registers memory as a program does, and checks where a NIC's bytes go.
+
+use crate::*;
+use loopback::check::{Target, unique_bytes};
+use std::ops::Range;
+
+pub fn first_nic() -> Nic {
+    Nic::open(&Nic::names()[0]).unwrap()
+}
+
+pub fn first_nic_and_gpu(vendor: Vendor) -> (Nic, Box<dyn Gpu>) {
+    (first_nic(), vendor.open(0).unwrap())
+}
+
+pub fn buffer(memory: &dyn Memory, length: usize) -> Buffer<'_> {
+    Buffer::new(memory, length).unwrap()
+}
+
+pub fn register_at(
+    nic: &Nic,
+    address: usize,
+    length: usize,
+    access: u32,
+) -> Result<Region<'_>, Errno> {
+    Region::plain(nic, Binding::Linked, address, length, access)
+}
+
+#[track_caller]
+pub fn register<'a>(nic: &'a Nic, buffer: &Buffer, range: Range<usize>) -> Region<'a> {
+    match register_at(nic, buffer.address() + range.start, range.len(), ALL_RIGHTS) {
+        Ok(region) => region,
+        Err(errno) => panic!("registration failed: {errno}"),
+    }
+}
+
+/// Asserts a null result with this errno, and a trace line with this cause.
+#[track_caller]
+pub fn assert_refused(result: Result<Region, Errno>, errno: i32, cause: &str) {
+    assert_eq!(result.err(), Some(Errno(errno)));
+    assert_traced(serde_json::json!({"outcome": "failed", "errno": errno, "cause": cause}));
+}
+
+/// Writes and reads the target through the NIC, comparing every byte of its buffer.
+#[track_caller]
+pub fn assert_right_bytes(nic: &Nic, target: Target) {
+    let pair = QueuePair::connect(nic, None, None).unwrap();
+    for operation in [Operation::Write, Operation::Read] {
+        target.check(&pair, operation).unwrap();
+    }
+}
+
+#[track_caller]
+pub fn register_and_check(nic: &Nic, buffer: &Buffer, range: Range<usize>) {
+    let region = register(nic, buffer, range.clone());
+    assert_eq!(
+        (region.mr().addr as usize, region.mr().length),
+        (buffer.address() + range.start, range.len())
+    );
+    assert_right_bytes(nic, Target::new(buffer, range, &region));
+}
+
+/// For ranges too large to fill: writes each end, and compares it, its guards and the buffer's start.
+#[track_caller]
+pub fn assert_right_ends(pair: &QueuePair, Target { buffer, range, region, iova }: Target) {
+    const SAMPLE: usize = 64;
+    let length = range.len().min(SAMPLE);
+    let staging = crate::buffer(&Host, length);
+    let local = register(pair.nic, &staging, 0..length);
+    for start in [range.start, range.end - length] {
+        let around = start.saturating_sub(SAMPLE)..buffer.length().min(start + length + SAMPLE);
+        let (mut expected, payload) = (unique_bytes(around.len()), unique_bytes(length));
+        buffer.write(around.start, &expected).unwrap();
+        let buffer_start = buffer.read(0, around.start.min(PAGE)).unwrap();
+        staging.write(0, &payload).unwrap();
+        let remote = region.piece(iova.wrapping_add(start - range.start), length);
+        pair.run(Operation::Write, local.piece(staging.address(), length), remote).unwrap();
+        expected[start - around.start..][..length].copy_from_slice(&payload);
+        assert!(
+            buffer.read(around.start, around.len()).unwrap() == expected,
+            "wrong bytes around {start:#x}"
+        );
+        assert!(
+            buffer.read(0, buffer_start.len()).unwrap() == buffer_start,
+            "the buffer's start changed"
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! Runs part of a test in a process of its own, since a preload cannot be added to a running one.
+//!
+//! The child is this test program again. It runs the same test, passes over every scenario but the
+//! one that it was started for, and exits at that one's end.
+
+use crate::{Finished, Launch, Vendor};
+use std::cell::Cell;
+use std::{env, process, thread};
+
+/// Not 0, which a child that found no test to run would also return.
+const RAN_TO_THE_END: i32 = 42;
+pub const MODES: [&str; 2] = ["auto", "always"];
+
+pub fn each_mode_and_vendor(test: impl Fn(Launch, Vendor)) {
+    for mode in MODES {
+        Vendor::ALL.into_iter().for_each(|vendor| test(Launch::default().mode(mode), vendor));
+    }
+}
+
+impl Launch {
+    #[track_caller]
+    pub fn scenario(self, body: impl FnOnce()) {
+        if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
+            assert_eq!(
+                status.code(),
+                Some(RAN_TO_THE_END),
+                "scenario {number} ended with {status}:\n{stderr}"
+            );
+        }
+    }
+
+    /// A control: shows that a scenario can fail, and for the stated reason.
+    #[track_caller]
+    pub fn scenario_fails(self, reason: &str, body: impl FnOnce()) {
+        if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
+            let failed = status.code() != Some(RAN_TO_THE_END) && stderr.contains(reason);
+            assert!(
+                failed,
+                "scenario {number} should fail with {reason:?}, but ended with {status}:\n{stderr}"
+            );
+        }
+    }
+
+    fn in_child(self, body: impl FnOnce()) -> Option<(u32, Finished)> {
+        thread_local!(static SCENARIOS: Cell<u32> = const { Cell::new(0) });
+        let number = SCENARIOS.replace(SCENARIOS.get() + 1);
+        let Ok(wanted) = env::var("TEST_SCENARIO") else {
+            let test = thread::current().name().expect("tests run on named threads").to_owned();
+            let launch = self.env("TEST_SCENARIO", number.to_string());
+            return Some((
+                number,
+                launch.run(env::current_exe().unwrap(), &["--exact", &test, "--nocapture"]),
+            ));
+        };
+        drop(self);
+        if wanted == number.to_string() {
+            body();
+            process::exit(RAN_TO_THE_END);
+        }
+        None
+    }
+}

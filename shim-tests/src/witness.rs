@@ -1,0 +1,131 @@
+//! What a scenario can see of its own process: the log, the trace, descriptors and the mocks' records.
+
+use crate::{Region, Vendor, read_trace};
+use libloading::Library;
+use serde_json::Value;
+use std::ffi::{CString, c_char};
+use std::{env, fs};
+
+pub fn trace() -> Vec<Value> {
+    read_trace(env::var("DMABUF_SHIM_TRACE").unwrap().as_ref())
+}
+
+/// Asserts that the trace's last line has these fields.
+#[track_caller]
+pub fn assert_traced(expected: Value) {
+    let line = trace().pop().expect("the trace has a line");
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(&line[field], value, "{field} in {line}");
+    }
+}
+
+/// The shim's lines on standard error.
+pub fn log() -> Vec<String> {
+    let stderr = fs::read_to_string(env::var("TEST_STDERR").unwrap()).unwrap();
+    stderr.lines().filter(|line| line.starts_with("dmabuf-shim[")).map(String::from).collect()
+}
+
+/// Asserts that the log is one line for each phrase, in order.
+#[track_caller]
+pub fn assert_logged(phrases: &[&str]) {
+    let log = log();
+    let matches = log.len() == phrases.len()
+        && log.iter().zip(phrases).all(|(line, phrase)| line.contains(phrase));
+    assert!(matches, "expected {phrases:#?}, but the log is {log:#?}");
+}
+
+pub fn open_files() -> Vec<String> {
+    let links = fs::read_dir("/proc/self/fd")
+        .unwrap()
+        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    links.map(|link| link.display().to_string()).collect()
+}
+
+pub fn open_dmabufs() -> usize {
+    open_files()
+        .iter()
+        .filter(|name| name.starts_with("/dmabuf") || name.starts_with("/memfd:dmabuf"))
+        .count()
+}
+
+pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+    // SAFETY: the struct is valid.
+    assert_eq!(
+        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) },
+        0
+    );
+}
+
+/// One mock library, by soname.
+#[derive(Clone, Copy)]
+pub struct Mock(&'static str);
+
+pub const VERBS: Mock = Mock("libibverbs.so.1");
+pub const HSA: Mock = Mock("libhsa-runtime64.so.1");
+pub const CUDA: Mock = Mock("libcuda.so.1");
+
+/// The function that the shim exports with.
+pub fn exporter(vendor: Vendor) -> (Mock, &'static str) {
+    match vendor {
+        Vendor::Rocm => (HSA, "hsa_amd_portable_export_dmabuf"),
+        Vendor::Cuda => (CUDA, "cuMemGetHandleForAddressRange"),
+    }
+}
+
+pub fn exports(vendor: Vendor) -> u64 {
+    let (mock, function) = exporter(vendor);
+    mock.calls(function)
+}
+
+/// What the mock NIC was told about a region.
+#[repr(C)]
+#[derive(Debug)]
+pub struct RegionFacts {
+    pub iova: u64,
+    pub length: u64,
+    pub access: u32,
+    pub is_real_dmabuf: u32,
+    /// 0 for a plain region.
+    pub dmabuf_length: u64,
+    pub offset: u64,
+    pub dmah: usize,
+}
+
+pub fn facts(region: &Region) -> RegionFacts {
+    // SAFETY: this is the function's type, and the region is live.
+    unsafe {
+        VERBS.function::<extern "C" fn(&ibverbs_sys::ibv_mr) -> RegionFacts>("mock_region")(
+            region.mr(),
+        )
+    }
+}
+
+impl Mock {
+    /// # Safety
+    /// `F` is the function's type.
+    unsafe fn function<F: Copy>(self, name: &str) -> F {
+        // SAFETY: the mocks have no constructors, and the library is never closed.
+        unsafe {
+            *std::mem::ManuallyDrop::new(Library::new(self.0).unwrap()).get::<F>(name).unwrap()
+        }
+    }
+
+    /// Makes the next `times` calls of `function` return `status`.
+    pub fn fail(self, function: &str, status: u32, times: u64) {
+        let name = CString::new(function).unwrap();
+        // SAFETY: this is the function's type.
+        unsafe {
+            self.function::<extern "C" fn(*const c_char, u32, u64)>("mock_fail")(
+                name.as_ptr(),
+                status,
+                times,
+            )
+        }
+    }
+
+    pub fn calls(self, function: &str) -> u64 {
+        let name = CString::new(function).unwrap();
+        // SAFETY: this is the function's type.
+        unsafe { self.function::<extern "C" fn(*const c_char) -> u64>("mock_calls")(name.as_ptr()) }
+    }
+}

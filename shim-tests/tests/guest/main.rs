@@ -1,0 +1,5 @@
+//! The tests that run in the VM: real soft-RoCE, libibverbs and dma-bufs, with mock GPUs.
+
+mod kernel;
+#[path = "../quick/transfers.rs"]
+mod transfers;

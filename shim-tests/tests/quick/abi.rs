@@ -1,0 +1,74 @@
+//! The library's own declarations, against those made from the real headers.
+
+#[allow(dead_code)]
+#[path = "../../../src/gpu/cuda/abi.rs"]
+mod cuda;
+#[allow(dead_code)]
+#[path = "../../../src/verbs/abi.rs"]
+pub mod library;
+
+use std::mem::offset_of;
+
+#[test]
+fn verbs_structs_match_ibverbs_sys() {
+    use ibverbs_sys::*;
+    assert_eq!(offset_of!(library::ProtectionDomain, context), offset_of!(ibv_pd, context));
+    assert_eq!(offset_of!(library::Context, device), offset_of!(ibv_context, device));
+    assert_eq!(offset_of!(library::Context, abi_compat), offset_of!(ibv_context, abi_compat));
+    assert_eq!(offset_of!(library::Device, name), offset_of!(ibv_device, name));
+    assert_eq!(offset_of!(library::Mr, addr), offset_of!(ibv_mr, addr));
+    assert_eq!(
+        offset_of!(library::DeviceAttr, max_mr_size),
+        offset_of!(ibv_device_attr, max_mr_size)
+    );
+    assert_eq!(size_of::<library::DeviceAttr>(), size_of::<ibv_device_attr>());
+}
+
+/// `ibverbs-sys` has neither `verbs_context` nor, being older, `ibv_mr_init_attr`.
+#[test]
+fn the_rest_matches_verbs_h() {
+    let launch = shim_tests::Launch::bare();
+    let words = format!("-DWORDS_BEFORE={}", library::CREATE_CQ_EX_WORDS_BEFORE);
+    launch.compile("verbs_layout", "layout.o", &["-c", "-w", "-idirafter", "/usr/include", &words]);
+
+    use library::MrInitAttr as Attributes;
+    let offsets = [
+        offset_of!(Attributes, access),
+        offset_of!(Attributes, comp_mask),
+        offset_of!(Attributes, iova),
+    ];
+    let later = [
+        offset_of!(Attributes, addr),
+        offset_of!(Attributes, fd),
+        offset_of!(Attributes, fd_offset),
+        offset_of!(Attributes, dmah),
+    ];
+    assert_eq!((offsets, later, size_of::<Attributes>()), ([8, 16, 24], [32, 40, 48, 56], 64));
+}
+
+#[test]
+fn cuda_constants_match_cudarc() {
+    use cudarc::driver::sys::{
+        CUdevice_attribute::*, CUmemRangeHandleType::*, CUmemorytype::*, CUpointer_attribute::*,
+        CUresult::*,
+    };
+    let pairs = [
+        (cuda::SUCCESS, CUDA_SUCCESS as u32),
+        (cuda::ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE as u32),
+        (cuda::ERROR_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED as u32),
+        (cuda::ERROR_DEINITIALIZED, CUDA_ERROR_DEINITIALIZED as u32),
+        (cuda::ERROR_STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY as u32),
+        (cuda::ERROR_NO_DEVICE, CUDA_ERROR_NO_DEVICE as u32),
+        (cuda::ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT as u32),
+        (cuda::ERROR_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED as u32),
+        (cuda::POINTER_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT as u32),
+        (cuda::POINTER_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32),
+        (cuda::POINTER_IS_MANAGED, CU_POINTER_ATTRIBUTE_IS_MANAGED as u32),
+        (cuda::POINTER_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32),
+        (cuda::POINTER_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR as u32),
+        (cuda::MEMORY_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE as u32),
+        (cuda::DEVICE_DMA_BUF_SUPPORTED, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED as u32),
+        (cuda::HANDLE_TYPE_DMA_BUF_FD, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD as u32),
+    ];
+    assert_eq!(pairs.map(|(ours, _)| ours), pairs.map(|(_, theirs)| theirs));
+}

@@ -1,0 +1,106 @@
+//! Each kind of CUDA memory, and the care of contexts.
+
+use libc::EFAULT;
+use probe::cuda::Cuda;
+use serde_json::json;
+use shim_tests::allocators::{Allocator, Kind, current_context, map_vmm};
+use shim_tests::*;
+
+fn in_both_modes(body: impl Fn(&Nic, Cuda)) {
+    for mode in MODES {
+        Launch::default().mode(mode).scenario(|| body(&first_nic(), Cuda::open(0).unwrap()));
+    }
+}
+
+#[test]
+fn only_the_pages_in_use_are_exported() {
+    in_both_modes(|nic, gpu| {
+        let large = buffer(&gpu, 8 * MIB);
+        let facts = facts(&register(nic, &large, 3 * PAGE + 5..4 * PAGE + 6));
+        assert_eq!((facts.offset, facts.dmabuf_length), (5, 2 * PAGE as u64));
+        let tiny = [1000, 1, 777].map(|length| buffer(&gpu, length));
+        tiny.iter().for_each(|tiny| register_and_check(nic, tiny, 0..tiny.length()));
+    });
+}
+
+#[test]
+fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
+    in_both_modes(|nic, gpu| {
+        let pool = Allocator(&gpu, Kind::Pool);
+        let chunks = buffer(&pool, 40 * MIB);
+        let pair = QueuePair::connect(nic, None, None).unwrap();
+        for (range, offset) in
+            [(9..PAGE, 9), (33 * MIB + 9..34 * MIB, MIB + 9), (31 * MIB + 9..33 * MIB, 9)]
+        {
+            let region = register(nic, &chunks, range.clone());
+            assert_traced(json!({"offset": offset}));
+            assert_right_ends(&pair, loopback::check::Target::new(&chunks, range, &region));
+        }
+        assert_eq!(current_context(), 0);
+        assert_eq!(
+            CUDA.calls("cuDevicePrimaryCtxRetain"),
+            CUDA.calls("cuDevicePrimaryCtxRelease_v2") + 1
+        );
+    });
+}
+
+#[test]
+fn an_inactive_primary_context_is_not_created() {
+    in_both_modes(|nic, gpu| {
+        let address = map_vmm(&gpu, 2 * MIB, 2 * MIB, 2 * MIB).unwrap();
+        drop(gpu);
+        assert_refused(register_at(nic, address, PAGE, 1), EFAULT, "no_context");
+        assert_eq!(CUDA.calls("cuDevicePrimaryCtxRetain"), 1);
+    });
+}
+
+#[test]
+fn a_range_into_the_unmapped_part_of_a_reservation_is_refused() {
+    in_both_modes(|nic, gpu| {
+        let address = map_vmm(&gpu, 4 * MIB, 2 * MIB, 2 * MIB).unwrap();
+        assert_refused(register_at(nic, address + MIB, 2 * MIB, 1), EFAULT, "export_refused");
+    });
+}
+
+#[test]
+fn pinned_and_managed_memory_is_host_memory() {
+    in_both_modes(|nic, gpu| {
+        for kind in [Kind::Pinned, Kind::Managed] {
+            register_and_check(nic, &buffer(&Allocator(&gpu, kind), 2 * PAGE), 8..PAGE);
+        }
+        assert_eq!((exports(Vendor::Cuda), trace().len(), log().len()), (0, 0, 0));
+    });
+}
+
+#[test]
+fn an_address_that_is_reused_gets_the_new_memory() {
+    each_mode_and_vendor(|launch, vendor| {
+        launch.scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(vendor);
+            let addresses = [(); 2].map(|()| {
+                let buffer = buffer(&*gpu, 4 * PAGE);
+                register_and_check(&nic, &buffer, PAGE..2 * PAGE);
+                buffer.address()
+            });
+            assert_eq!(addresses[0], addresses[1]);
+        })
+    });
+}
+
+#[test]
+fn a_gpu_that_cannot_export_is_named() {
+    for mode in MODES {
+        Launch::default()
+            .mode(mode)
+            .env("MOCK_CUDA_NO_DMABUF", "1")
+            .env("MOCK_FAIL", "cuMemGetHandleForAddressRange=1")
+            .scenario(|| {
+                let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+                assert_refused(
+                    register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1),
+                    EFAULT,
+                    "export_unsupported",
+                );
+            });
+    }
+}

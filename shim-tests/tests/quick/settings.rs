@@ -1,0 +1,114 @@
+//! The modes, the log and the trace.
+
+use serde_json::json;
+use shim_tests::*;
+
+/// Two rewrites, two refusals for one cause, and a host registration.
+fn mixed_work() {
+    let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+    let (device, host) = (buffer(&*gpu, 2 * PAGE), buffer(&Host, PAGE));
+    for length in [PAGE, PAGE, 0, 0] {
+        let _is_checked_by_the_caller = register_at(&nic, device.address() + 16, length, 1);
+    }
+    register(&nic, &host, 0..PAGE);
+}
+
+#[test]
+fn modes_ignore_case_and_space() {
+    // Plain attempts: `auto` makes one for each call, and `always` none for the two that it rewrites.
+    let cases = [
+        ("", 5, 2),
+        (" Auto\r\n", 5, 2),
+        ("1", 5, 2),
+        ("on", 5, 2),
+        ("ALWAYS ", 3, 2),
+        ("Off", 5, 0),
+        (" 0", 5, 0),
+    ];
+    for (value, plain, rewritten) in cases {
+        Launch::default().mode(value).scenario(|| {
+            mixed_work();
+            assert_eq!((VERBS.calls("plain"), VERBS.calls("dmabuf")), (plain, rewritten));
+            assert_eq!((log().len(), trace().len()), if rewritten == 0 { (0, 0) } else { (2, 4) });
+        });
+    }
+}
+
+#[test]
+fn an_unknown_value_gets_one_warning_and_the_default() {
+    Launch::default().mode("some\ntimes").env("DMABUF_SHIM_REPAIR", "x".repeat(100_000)).scenario(
+        || {
+            mixed_work();
+            let mode =
+                r#"DMABUF_SHIM_MODE="some\ntimes" is not one of auto, always, off. Using auto."#;
+            assert_logged(&[mode, "is not one of on, off. Using on.", "registered", "empty"]);
+            assert!(log()[1].len() < 200);
+        },
+    );
+}
+
+#[test]
+fn log_levels() {
+    let (rewrite, refusal) =
+        ("registered 4 KiB of CUDA memory at 0x", "cannot register 0 B of CUDA memory at 0x");
+    let cases: [(&str, &[&str]); 5] = [
+        ("OFF", &[]),
+        ("0", &[]),
+        ("warn", &[rewrite, refusal]),
+        ("Info", &[rewrite, rewrite, refusal, refusal]),
+        (
+            "debug",
+            &[
+                rewrite,
+                rewrite,
+                refusal,
+                refusal,
+                "plain registration accepted 4 KiB of host memory",
+            ],
+        ),
+    ];
+    for (level, lines) in cases {
+        Launch::default().env("DMABUF_SHIM_LOG", level).env("DMABUF_SHIM_TRACE", "").scenario(
+            || {
+                mixed_work();
+                assert_logged(lines);
+            },
+        );
+    }
+}
+
+#[test]
+fn auto_asks_no_runtime_about_memory_that_registers() {
+    Launch::default().env("DMABUF_SHIM_TRACE", "off").scenario(|| {
+        let (nic, _gpu) = first_nic_and_gpu(Vendor::Cuda);
+        register(&nic, &buffer(&Host, PAGE), 0..PAGE);
+        assert_eq!(CUDA.calls("cuPointerGetAttributes"), 0);
+        assert!(!std::fs::exists("off").unwrap());
+    });
+}
+
+#[test]
+fn a_trace_line_has_exactly_the_documented_fields() {
+    Launch::default().env("MOCK_NICS", "odd\"name\\").scenario(|| {
+        mixed_work();
+        let mut line = trace().remove(0);
+        assert!(line["micros"].take().is_u64() && line["address"].take().as_str().unwrap().ends_with("010"));
+        let expected = json!({
+            "version": 1, "pid": std::process::id(), "entry": "ibv_reg_mr_iova2", "nic": "odd\"name\\", "gpu": "cuda:0",
+            "address": null, "length": 4096, "offset": 16, "route": "dmabuf", "outcome": "ok", "cause": null, "errno": null,
+            "micros": null,
+        });
+        assert_eq!(line, expected);
+    });
+}
+
+#[test]
+fn a_relative_trace_stays_put_when_the_program_changes_directory() {
+    Launch::default().env("DMABUF_SHIM_TRACE", " My Trace.jsonl\r\n").scenario(|| {
+        let start = std::env::current_dir().unwrap();
+        mixed_work();
+        std::env::set_current_dir("/").unwrap();
+        mixed_work();
+        assert_eq!(read_trace(&start.join("My Trace.jsonl")).len(), 8);
+    });
+}
