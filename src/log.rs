@@ -6,6 +6,7 @@ use crate::gpu::DeviceMemory;
 use crate::output::say;
 use crate::request::Request;
 use diagnosis::{Cause, Errno, Size, trace::Route};
+use std::ffi::CStr;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fmt, io};
@@ -64,6 +65,12 @@ pub fn host_registration(request: &Request) {
 fn plain_registration(subject: Subject) {
     if config::get().log == Level::Debug {
         say(format_args!("plain registration accepted {subject}."));
+    }
+}
+
+pub fn runtime_found(path: &CStr) {
+    if config::get().log == Level::Debug {
+        say(format_args!("found a GPU runtime: {}", path.to_string_lossy()));
     }
 }
 

@@ -40,6 +40,11 @@ pub fn in_guest() -> bool {
     env::var_os("MOCK_UDMABUF").is_some()
 }
 
+/// How many times longer than usual the searches and soaks run.
+pub fn effort() -> u64 {
+    env::var("TEST_EFFORT").map_or(1, |effort| effort.parse().expect("TEST_EFFORT is a number"))
+}
+
 #[derive(Debug)]
 pub struct Finished {
     pub status: ExitStatus,
@@ -76,6 +81,18 @@ impl Default for Launch {
 }
 
 impl Launch {
+    /// The shim over mock verbs, on the real CUDA driver if `TEST_REAL_CUDA` is set.
+    pub fn on_cuda() -> Self {
+        let launch = Self::bare().preload([product(SHIM)]);
+        match env::var_os("TEST_REAL_CUDA") {
+            // Containers often find the driver through the library path.
+            Some(folders) => {
+                env::split_paths(&folders).fold(launch, Self::libraries).mocks("verbs")
+            }
+            None => launch.mocks("cuda").mocks("verbs"),
+        }
+    }
+
     /// No shim and no mocks.
     pub fn bare() -> Self {
         let scratch = tempfile::tempdir().unwrap();

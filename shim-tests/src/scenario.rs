@@ -60,3 +60,15 @@ impl Launch {
         None
     }
 }
+
+pub fn holds_in_a_forked_child(claim: impl FnOnce() -> bool) -> bool {
+    let mut status = -1;
+    // SAFETY: the child only evaluates the claim, and leaves without running any handler.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit(i32::from(!claim())),
+            child => libc::waitpid(child, &mut status, 0),
+        };
+    }
+    status == 0
+}

@@ -49,11 +49,9 @@ pub fn open_dmabufs() -> usize {
 }
 
 pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+    let limits = libc::rlimit { rlim_cur: value, rlim_max: value };
     // SAFETY: the struct is valid.
-    assert_eq!(
-        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: value, rlim_max: value }) },
-        0
-    );
+    assert_eq!(unsafe { libc::setrlimit(resource, &limits) }, 0);
 }
 
 /// One mock library, by soname.

@@ -5,6 +5,7 @@
 
 use super::{Classification, Runtime, VENDORS};
 use crate::loader::{self, Generation, Object};
+use crate::log;
 use diagnosis::Errno;
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -66,7 +67,12 @@ impl Known {
         for vendor in VENDORS {
             while let Some(runtime) = loader::pin_for_thread(
                 |object| object.is_named(vendor.library) && !self.has(object),
-                |object| (object.base(), (vendor.resolve)(object)),
+                |object| {
+                    (
+                        object.base(),
+                        (vendor.resolve)(object).inspect(|_| log::runtime_found(object.path())),
+                    )
+                },
                 forget_runtimes,
             ) {
                 self.runtimes.push(runtime);

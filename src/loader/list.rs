@@ -2,7 +2,7 @@
 
 use super::elf::{self, Function, SymbolTable};
 use super::fork;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::iter;
 
 /// The public head of glibc's `struct link_map`. A reference to one means that it is still loaded.
@@ -51,6 +51,11 @@ impl Object {
             }
             elf::after_prefix(name, stem).is_some_and(|rest| matches!(*rest, b'.' | b'-'))
         }
+    }
+
+    pub fn path(&self) -> &CStr {
+        // SAFETY: the loader keeps the path, a C string, for as long as the object.
+        unsafe { CStr::from_ptr(self.path.cast()) }
     }
 
     pub fn function(&self, name: &str) -> Option<Function> {

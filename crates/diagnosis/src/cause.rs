@@ -81,6 +81,8 @@ causes! {
     ErdmaBudget "erdma_budget":
         "this eRDMA NIC has likely used up its total registration budget, which small pages use faster",
         "Register less, or back host memory with huge pages";
+    PinningExhausted "pinning_exhausted": "the kernel or the NIC likely has no room to pin and map that much",
+        "Register less, or back it with huge pages";
     PlainRefused "plain_refused": "no loaded GPU runtime claims it as device memory, and the kernel refused it",
         "Check that the range is mapped and that the access flags are valid";
 }

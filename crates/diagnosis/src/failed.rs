@@ -33,7 +33,11 @@ impl Failed<'_> {
             return Cause::Memlock
                 .because(Evidence::Limit { errno: self.errno, limit: Size(limit) });
         }
-        self.nic_limit_or(Cause::PlainRefused)
+        self.nic_limit_or(if self.errno.0 == libc::ENOMEM {
+            Cause::PinningExhausted
+        } else {
+            Cause::PlainRefused
+        })
     }
 
     fn nic_limit_or(&self, otherwise: Cause) -> Refusal {

@@ -7,8 +7,6 @@ use std::ffi::CStr;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 
-pub const VMM_GRANULE: usize = 2 << 20;
-
 /// Calls a function of `cudarc::driver::sys`, and names it in the error.
 #[macro_export]
 macro_rules! cuda_call {
@@ -165,6 +163,14 @@ impl Gpu for Cuda {
 
     fn export(&self, buffer: &Buffer) -> Result<(OwnedFd, u64)> {
         self.export_without_offset(buffer.address(), buffer.length()).map(|fd| (fd, 0))
+    }
+
+    fn capacity(&self) -> Option<u64> {
+        let mut bytes = 0;
+        // SAFETY: `bytes` is a valid place for the answer.
+        unsafe { cuda_call!(cuDeviceTotalMem_v2(&mut bytes, self.device)) }
+            .ok()
+            .map(|()| bytes as u64)
     }
 
     fn usage(&self) -> Usage {

@@ -2,6 +2,8 @@
 //! loads and initialises their runtimes.
 
 pub mod cuda;
+pub mod inspect;
+pub mod jobs;
 mod memory;
 pub mod rocm;
 

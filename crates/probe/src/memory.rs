@@ -67,6 +67,7 @@ pub trait Gpu: Memory {
     /// A dma-buf that holds the whole of `buffer`, and where in it the buffer starts.
     fn export(&self, buffer: &Buffer) -> Result<(OwnedFd, u64)>;
     fn usage(&self) -> Usage;
+    fn capacity(&self) -> Option<u64>;
 }
 
 pub struct Buffer<'a> {

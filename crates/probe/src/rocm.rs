@@ -144,6 +144,10 @@ impl Gpu for Rocm {
         Self::export_by_hsa(buffer.address(), buffer.length())
     }
 
+    fn capacity(&self) -> Option<u64> {
+        self.counter("mem_info_vram_total").map(|bytes| bytes as u64)
+    }
+
     fn usage(&self) -> Usage {
         Usage {
             vram: self.counter("mem_info_vram_used"),

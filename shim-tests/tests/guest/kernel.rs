@@ -2,6 +2,7 @@
 
 use shim_tests::*;
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
 
 const NOBODY: u32 = 65534;
 
@@ -59,4 +60,27 @@ fn the_memlock_limit_is_named() {
         assert_eq!(unsafe { libc::seteuid(0) }, 0);
         assert_logged(&["RLIMIT_MEMLOCK (ENOMEM; the limit is 1 MiB)"]);
     });
+}
+
+#[test]
+fn variables_are_ignored_in_a_set_uid_program() {
+    // Linked, since the loader itself ignores LD_PRELOAD there.
+    let launch = Launch::bare().mode("nonsense");
+    let shim = launch.path(SHIM);
+    fs::copy(product(SHIM), &shim).unwrap();
+    let program =
+        launch.compile("refused", "refused", &["-Wl,--no-as-needed", shim.to_str().unwrap()]);
+    let ordinary = launch.run(&program, &[]).ok();
+    assert!(ordinary.stderr.contains("is not one of") && ordinary.trace.len() == 1, "{ordinary:?}");
+
+    chown(&program, Some(NOBODY), None).unwrap();
+    for (path, mode) in [(&program, 0o4755), (&launch.path(""), 0o777)] {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    }
+    let set_uid = launch.run(&program, &[]).ok();
+    assert!(
+        set_uid.stderr.contains("cannot register") && !set_uid.stderr.contains("is not one of"),
+        "{set_uid:?}"
+    );
+    assert!(set_uid.trace.is_empty());
 }

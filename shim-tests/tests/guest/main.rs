@@ -1,5 +1,7 @@
 //! The tests that run in the VM: real soft-RoCE, libibverbs and dma-bufs, with mock GPUs.
 
 mod kernel;
+#[path = "../quick/repair.rs"]
+mod repair;
 #[path = "../quick/transfers.rs"]
 mod transfers;

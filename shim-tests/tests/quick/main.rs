@@ -2,10 +2,18 @@
 
 mod abi;
 mod binaries;
+mod concurrency;
+mod conformance;
 mod cuda;
 mod entry_points;
+mod faults;
 mod field_reports;
+mod loader;
+mod neighbours;
+mod properties;
+mod real_rocr;
 mod refusals;
+mod repair;
 mod rocm;
 mod settings;
 mod transfers;

@@ -59,6 +59,7 @@ fn log_levels() {
         (
             "debug",
             &[
+                "found a GPU runtime",
                 rewrite,
                 rewrite,
                 refusal,

@@ -1,0 +1,96 @@
+//! `dmabuf-shim doctor`.
+
+mod devices;
+mod host;
+mod topology;
+
+use crate::screen::{self, name_of};
+use crate::{exit_code, hardware};
+use anyhow::Result;
+use console::style;
+use probe::Vendor;
+use serde::Serialize;
+use std::process::ExitCode;
+
+/// Inspect this node for what stops GPU memory from registering. It transfers nothing.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dmabuf-shim doctor
+  dmabuf-shim doctor --json | jq '.checks[] | select(.status != \"ok\")'
+
+Exits 1 if any line is a failure.")]
+pub struct Options {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    Warning,
+    Failure,
+    Unknown,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Status,
+    detail: String,
+    cure: Option<String>,
+}
+
+/// The subject of a check, before its result is known.
+struct About(String);
+
+fn about(name: impl ToString) -> About {
+    About(name.to_string())
+}
+
+impl About {
+    fn ok(self, detail: impl ToString) -> Check {
+        Check { name: self.0, status: Status::Ok, detail: detail.to_string(), cure: None }
+    }
+
+    fn is(self, status: Status, detail: impl ToString, cure: &str) -> Check {
+        Check { status, cure: Some(cure.into()), ..self.ok(detail) }
+    }
+}
+
+const TRUST_LOOPBACK: &str = "Trust the live test: `dmabuf-shim loopback`";
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let mut checks = Vec::new();
+    let nics = devices::check_nics(&mut checks);
+    let gpus = devices::check_gpus(&mut checks);
+    checks.extend(host::device_nodes());
+    checks.push(host::peer_memory());
+    let has = |vendor| gpus.iter().any(|gpu| gpu.id.vendor == vendor);
+    checks.extend(host::kernel_options(has(Vendor::Rocm)));
+    checks.extend(topology::check(&gpus, &nics));
+    checks.extend([host::locked_memory(), host::open_files(), devices::imex(&gpus)]);
+    checks.push(host::descriptor_sharing(hardware::descriptor_sharing(), has(Vendor::Rocm)));
+
+    let all_is_well = checks.iter().all(|check| check.status != Status::Failure);
+    if options.json {
+        screen::json(&serde_json::json!({"ok": all_is_well, "checks": checks}))?;
+    } else {
+        screen::table(checks.iter().flat_map(Check::rows))?;
+    }
+    Ok(exit_code(all_is_well))
+}
+
+impl Check {
+    fn rows(&self) -> impl Iterator<Item = String> {
+        let status = style(name_of(self.status));
+        let status = match self.status {
+            Status::Ok => status.green(),
+            Status::Warning | Status::Unknown => status.yellow(),
+            Status::Failure => status.red(),
+        };
+        let cure = self.cure.iter().map(|cure| format!("\t\t{cure}."));
+        [format!("{status}\t{}\t{}", self.name, self.detail)].into_iter().chain(cure)
+    }
+}

@@ -1,0 +1,83 @@
+//! The `dmabuf-shim` command. It links neither libibverbs nor a GPU library, so it starts anywhere.
+
+mod child;
+mod doctor;
+mod hardware;
+mod installed;
+mod loopback;
+mod pci;
+mod report;
+mod run;
+mod screen;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+use std::{fmt, io};
+
+/// GPUDirect RDMA through dma-buf, for unmodified programs on hosts with no peer-memory driver.
+#[derive(Parser)]
+#[command(name = "dmabuf-shim", version, propagate_version = true, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  dmabuf-shim loopback                      Does the shim cure this node?
+  dmabuf-shim run -- python -m my_server    Run a program under it
+  dmabuf-shim doctor                        What else is wrong?
+
+Exit status: 0 when all is well, 1 for a finding, 2 for a wrong call.";
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Options),
+    Path(run::PathOptions),
+    Loopback(loopback::Options),
+    Doctor(doctor::Options),
+    Report(report::Options),
+    /// One of the inspections that the other commands run in a process of their own.
+    #[command(hide = true, subcommand)]
+    Inspect(hardware::Inspection),
+}
+
+/// A mistake in the arguments that only shows later, such as the name of a NIC that is not there.
+#[derive(Debug)]
+struct WrongCall(String);
+
+impl fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+fn exit_code(all_is_well: bool) -> ExitCode {
+    ExitCode::from(u8::from(!all_is_well))
+}
+
+fn main() -> ExitCode {
+    let (as_json, result) = match Arguments::parse().command {
+        Command::Run(options) => (false, run::run(options)),
+        Command::Path(options) => (options.json, run::print_path(options)),
+        Command::Loopback(options) => (options.json, loopback::run(options)),
+        Command::Doctor(options) => (options.json, doctor::run(options)),
+        Command::Report(options) => (options.json, report::run(options)),
+        Command::Inspect(inspection) => (false, inspection.run()),
+    };
+    result.unwrap_or_else(|error| {
+        // Whoever closed the pipe has read enough.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
+            eprintln!("dmabuf-shim: {error:#}");
+        }
+        if as_json {
+            let _already_failing =
+                screen::json(&serde_json::json!({"error": format!("{error:#}")}));
+        }
+        ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+    })
+}

@@ -1,0 +1,81 @@
+//! Where devices sit on the PCI bus, from sysfs.
+
+use std::fs;
+
+const EXTENDED_CAPABILITIES: usize = 0x100;
+const ACS_CAPABILITY: u32 = 0x000d;
+/// Request redirect, completion redirect and egress control: each sends peer traffic to the CPU.
+const ACS_REDIRECTS: u32 = 0x2c;
+
+pub struct Place {
+    /// The root complex, each bridge, and then the device.
+    pub chain: Vec<String>,
+}
+
+fn device_file(address: &str, name: &str) -> String {
+    format!("/sys/bus/pci/devices/{address}/{name}")
+}
+
+impl Place {
+    pub fn of_gpu(address: Option<&str>) -> Self {
+        address.map_or(Self { chain: Vec::new() }, |address| {
+            Self::behind(&format!("/sys/bus/pci/devices/{address}"))
+        })
+    }
+
+    pub fn of_nic(name: &str) -> Self {
+        Self::behind(&format!("/sys/class/infiniband/{name}"))
+    }
+
+    fn behind(link: &str) -> Self {
+        let target = fs::read_link(link).unwrap_or_default();
+        let parts = target.iter().map(|part| part.to_string_lossy().into_owned());
+        Self { chain: parts.filter(|part| part.contains(':')).collect() }
+    }
+
+    pub fn read(&self, name: &str) -> Option<String> {
+        Some(fs::read_to_string(device_file(self.chain.last()?, name)).ok()?.trim().into())
+    }
+
+    /// Larger is nearer: the bridges in common, and then the NUMA node.
+    pub fn nearness(&self, other: &Self) -> (usize, bool) {
+        let shared =
+            self.chain.iter().zip(&other.chain).take_while(|(ours, theirs)| ours == theirs).count();
+        (shared, self.read("numa_node") == other.read("numa_node"))
+    }
+
+    pub fn bridges(&self) -> &[String] {
+        self.chain.get(1..self.chain.len().saturating_sub(1)).unwrap_or_default()
+    }
+
+    /// The window onto VRAM is a GPU's largest BAR: BAR1 on NVIDIA, BAR0 on AMD.
+    pub fn largest_bar(&self) -> Option<u64> {
+        let length = |line: &str| {
+            let mut bounds = line
+                .split_whitespace()
+                .map(|number| u64::from_str_radix(number.trim_start_matches("0x"), 16).ok());
+            let (start, end) = (bounds.next()??, bounds.next()??);
+            end.checked_sub(start).filter(|&span| span > 0)?.checked_add(1)
+        };
+        self.read("resource")?.lines().take(6).filter_map(length).max()
+    }
+}
+
+/// `None` if the extended configuration space cannot be read, which takes root.
+pub fn redirects_peer_traffic(bridge: &str) -> Option<bool> {
+    let config = fs::read(device_file(bridge, "config")).ok()?;
+    let word = |at: usize| Some(u32::from_le_bytes(*config.get(at..)?.first_chunk()?));
+    let mut at = EXTENDED_CAPABILITIES;
+    // Bounded, since a broken device's list may loop.
+    for _ in 0..1024 {
+        let header = word(at)?;
+        if header & 0xffff == ACS_CAPABILITY {
+            return Some(word(at + 4)? >> 16 & ACS_REDIRECTS != 0);
+        }
+        at = (header >> 20) as usize;
+        if at < EXTENDED_CAPABILITIES {
+            break;
+        }
+    }
+    Some(false)
+}

@@ -1,0 +1,79 @@
+//! `dmabuf-shim run` and `dmabuf-shim path`.
+
+use crate::{WrongCall, installed, screen};
+use anyhow::Result;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::{fs::OpenOptionsExt, process::CommandExt};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+/// Run a command under the shim. Its signals and exit status are its own.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dmabuf-shim run -- python -m sglang.launch_server --disaggregation-mode prefill ...
+  dmabuf-shim run --mode always --trace /tmp/shim.jsonl -- ./my-program")]
+pub struct Options {
+    /// auto (rewrite what plain registration refuses), always (rewrite GPU memory at once) or off
+    #[arg(long, value_parser = mode)]
+    mode: Option<&'static str>,
+    /// Hook dlsym too, for clients that find the verbs that way (Mooncake TENT, MSCCL++)
+    #[arg(long)]
+    hook_dlsym: bool,
+    /// Append a line to FILE for each GPU registration and each failed one
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn mode(text: &str) -> Result<&'static str, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "auto" | "on" | "1" => Ok("auto"),
+        "always" => Ok("always"),
+        "off" | "0" => Ok("off"),
+        _ => Err("the modes are auto, always and off"),
+    }
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]).envs(options.mode.map(|mode| ("DMABUF_SHIM_MODE", mode)));
+    installed::preload(&mut command, options.hook_dlsym)?;
+    if let Some(trace) = options.trace {
+        // Made now, so that an empty file means "nothing registered" and a bad path shows at once.
+        let opened =
+            File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(&trace);
+        opened
+            .map_err(|error| WrongCall(format!("cannot write the trace to {trace:?}: {error}")))?;
+        command.env("DMABUF_SHIM_TRACE", std::path::absolute(trace)?);
+    }
+    let error = command.exec();
+    eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
+    // As a shell would have it.
+    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// Print the library's path, for LD_PRELOAD.
+#[derive(clap::Args)]
+#[command(after_help = "Example, in a Dockerfile:
+  RUN ln -s \"$(dmabuf-shim path)\" /usr/local/lib/libdmabuf_shim.so
+  ENV LD_PRELOAD=/usr/local/lib/libdmabuf_shim.so")]
+pub struct PathOptions {
+    /// The library that hooks dlsym too
+    #[arg(long)]
+    hook_dlsym: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn print_path(options: PathOptions) -> Result<ExitCode> {
+    let library = installed::library(options.hook_dlsym)?;
+    match options.json {
+        true => screen::json(&serde_json::json!({"path": library.to_string_lossy()}))?,
+        false => screen::line(library.display())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,283 @@
+//! What the CUDA driver answers. This runs on the mock in CI and on the real driver in
+//! `make test-gpu`, so that the two cannot drift apart.
+
+use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUpointer_attribute::*};
+use probe::cuda::Cuda;
+use shim_tests::allocators::{Allocator, Kind, map_vmm};
+use shim_tests::*;
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::os::fd::{AsRawFd, FromRawFd};
+
+const UNTOUCHED: u64 = 0x5555_5555_5555_5555;
+
+fn with_driver(body: impl FnOnce(&Cuda)) {
+    Launch::on_cuda().without_shim().scenario(|| {
+        let gpu = Cuda::open(0).unwrap();
+        gpu.in_context(|| {
+            body(&gpu);
+            Ok(())
+        })
+        .unwrap();
+    });
+}
+
+/// The status, and the answer as 64 bits of which the driver may set only the low ones.
+fn ask(mut attribute: Attribute, address: usize) -> (u32, u64) {
+    let mut answer = UNTOUCHED;
+    // SAFETY: no attribute asked for is wider than the answer.
+    let status = unsafe {
+        sys::cuPointerGetAttributes(
+            1,
+            &mut attribute,
+            &mut (&raw mut answer).cast(),
+            address as u64,
+        )
+    };
+    (status as u32, answer)
+}
+
+fn wide(attribute: Attribute, address: usize) -> usize {
+    let (status, answer) = ask(attribute, address);
+    assert_eq!(status, 0, "{attribute:?}");
+    answer as usize
+}
+
+fn narrow(attribute: Attribute, address: usize) -> i32 {
+    wide(attribute, address) as i32
+}
+
+fn flag(attribute: Attribute, address: usize) -> bool {
+    wide(attribute, address) as u8 != 0
+}
+
+fn export_with(address: usize, length: usize, flags: u64) -> Result<File, u32> {
+    let (mut fd, kind) = (-1, sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+    // SAFETY: `fd` is a valid place, and on success a new descriptor.
+    unsafe {
+        match sys::cuMemGetHandleForAddressRange(
+            (&raw mut fd).cast(),
+            address as u64,
+            length,
+            kind,
+            flags,
+        ) as u32
+        {
+            0 => Ok(File::from_raw_fd(fd)),
+            status => Err(status),
+        }
+    }
+}
+
+/// The length of the dma-buf.
+fn export(address: usize, length: usize) -> Result<usize, u32> {
+    export_with(address, length, 0).map(|mut file| file.seek(SeekFrom::End(0)).unwrap() as usize)
+}
+
+#[test]
+fn nothing_is_answered_before_init_or_in_a_forked_child() {
+    Launch::on_cuda().without_shim().scenario(|| {
+        assert_eq!(ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, PAGE), (3, UNTOUCHED));
+        let gpu = Cuda::open(0).unwrap();
+        let device = buffer(&gpu, PAGE);
+        assert!(holds_in_a_forked_child(|| ask(
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            device.address()
+        ) == (3, UNTOUCHED)));
+    });
+}
+
+#[test]
+fn unknown_pointers() {
+    with_driver(|_| {
+        let heap = Box::new(0u64);
+        for address in [0, &raw const *heap as usize] {
+            assert_eq!(
+                [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
+                    .map(|each| narrow(each, address)),
+                [0, -2]
+            );
+            assert_eq!(wide(CU_POINTER_ATTRIBUTE_CONTEXT, address), 0);
+            for range in [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE] {
+                assert_eq!(ask(range, address), (0, UNTOUCHED));
+            }
+            let mut answer = 0u64;
+            // SAFETY: the answer is wide enough.
+            let single = unsafe {
+                sys::cuPointerGetAttribute(
+                    (&raw mut answer).cast(),
+                    CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                    address as u64,
+                )
+            };
+            assert_eq!(single as u32, 1);
+        }
+    });
+}
+
+#[test]
+fn each_kind_of_memory() {
+    with_driver(|gpu| {
+        let [vmm, pool, pinned, managed] =
+            [Kind::Vmm(2 * MIB), Kind::Pool, Kind::Pinned, Kind::Managed]
+                .map(|kind| Allocator(gpu, kind));
+        // The memory type, whether it has a context, whether it is managed, and the export's result.
+        let kinds: [(&dyn Memory, _); 5] = [
+            (gpu, (2, true, false, Ok(PAGE))),
+            (&vmm, (2, false, false, Ok(PAGE))),
+            (&pool, (2, false, false, Ok(PAGE))),
+            (&pinned, (1, true, false, Err(1))),
+            (&managed, (2, true, true, Err(1))),
+        ];
+        for (memory, expected) in kinds {
+            let buffer = buffer(memory, 2 * MIB);
+            let at = buffer.address();
+            let (kind, has_context) = (
+                narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at),
+                wide(CU_POINTER_ATTRIBUTE_CONTEXT, at) != 0,
+            );
+            assert_eq!(
+                (kind, has_context, flag(CU_POINTER_ATTRIBUTE_IS_MANAGED, at), export(at, PAGE)),
+                expected
+            );
+            assert_eq!(narrow(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, at), 0);
+            assert!(has_context || !flag(CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, at));
+        }
+        let registered = buffer(&Host, PAGE);
+        // SAFETY: the page is allocated.
+        assert_eq!(
+            unsafe { sys::cuMemHostRegister_v2(registered.address() as _, PAGE, 0) } as u32,
+            0
+        );
+        assert_eq!(
+            (
+                narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, registered.address()),
+                export(registered.address(), PAGE)
+            ),
+            (1, Err(1))
+        );
+    });
+}
+
+#[test]
+fn a_thread_with_no_context_can_ask_but_not_export() {
+    with_driver(|gpu| {
+        let device = buffer(gpu, 2 * MIB);
+        let at = device.address();
+        let answers = std::thread::spawn(move || {
+            (narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at), export(at, PAGE))
+        });
+        assert_eq!(answers.join().unwrap(), (2, Err(201)));
+    });
+}
+
+#[test]
+fn windows_on_plain_allocations() {
+    with_driver(|gpu| {
+        let blocks = [(); 2].map(|()| buffer(gpu, 2 * MIB));
+        let at = blocks[0].address();
+        assert_eq!(blocks[1].address(), at + 2 * MIB);
+        for (address, length) in [(at + 512, PAGE), (at, PAGE + 512), (at, 0), (at, 64 * MIB)] {
+            assert_eq!(export(address, length), Err(1));
+        }
+        assert_eq!(
+            [export(at + PAGE, 3 * PAGE), export(at + MIB, 2 * MIB)],
+            [Ok(3 * PAGE), Ok(2 * MIB)]
+        );
+        assert_eq!(export_with(at, PAGE, 1).err(), Some(801));
+
+        let (left, small) = (buffer(gpu, 1000), buffer(gpu, 5001));
+        let page = small.address() - small.address() % PAGE;
+        assert_eq!(export(page, 2 * PAGE), Ok(2 * PAGE));
+        drop(left);
+        assert_eq!(export(page, 2 * PAGE), Ok(2 * PAGE));
+        assert_eq!(wide(CU_POINTER_ATTRIBUTE_MAPPING_SIZE, small.address()), 2 * MIB);
+    });
+}
+
+#[test]
+fn windows_on_vmm() {
+    with_driver(|gpu| {
+        let at = map_vmm(gpu, 16 * MIB, 8 * MIB, 2 * MIB).unwrap();
+        assert_eq!([export(at + MIB, 6 * MIB), export(at + MIB, 8 * MIB)], [Ok(6 * MIB), Err(1)]);
+        let extents = [
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+            CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+            CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+        ];
+        assert_eq!(
+            extents.map(|each| wide(each, at + 3 * MIB)),
+            [at, 16 * MIB, at + 2 * MIB, 2 * MIB]
+        );
+        // SAFETY: the value is a readable flag.
+        let sync = unsafe {
+            sys::cuPointerSetAttribute(
+                std::ptr::from_ref(&1u32).cast(),
+                CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                at as u64,
+            )
+        };
+        assert_eq!(sync as u32, 801);
+    });
+}
+
+#[test]
+fn windows_on_a_stream_ordered_pool() {
+    with_driver(|gpu| {
+        let pool = Allocator(gpu, Kind::Pool);
+        let chunks = buffer(&pool, 80 * MIB);
+        let at = chunks.address();
+        let mapping = [CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE]
+            .map(|each| wide(each, at + 33 * MIB));
+        assert_eq!(mapping, [at + 32 * MIB, 32 * MIB]);
+        assert_eq!(
+            [
+                export(at + 33 * MIB, MIB),
+                export(at + 32 * MIB, 2 * MIB),
+                export(at + MIB, 70 * MIB)
+            ],
+            [Err(1), Ok(2 * MIB), Ok(70 * MIB)]
+        );
+    });
+}
+
+#[test]
+fn freeing_with_the_dmabuf_open_reuses_the_address() {
+    with_driver(|gpu| {
+        let first = buffer(gpu, 64 * MIB);
+        let (at, dmabuf) = (first.address(), export_with(first.address(), 64 * MIB, 0).unwrap());
+        // SAFETY: it only reads the descriptor's flags.
+        assert_eq!(unsafe { libc::fcntl(dmabuf.as_raw_fd(), libc::F_GETFD) }, libc::FD_CLOEXEC);
+        drop(first);
+        assert_eq!(narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at), 0);
+        assert_eq!(buffer(gpu, 64 * MIB).address(), at);
+    });
+}
+
+#[test]
+fn an_export_with_no_descriptor_left() {
+    with_driver(|gpu| {
+        let device = buffer(gpu, 2 * MIB);
+        limit(libc::RLIMIT_NOFILE, 256);
+        let _all: Vec<_> = std::iter::from_fn(|| File::open("/").ok()).collect();
+        assert_eq!(export(device.address(), PAGE), Err(304));
+    });
+}
+
+#[test]
+fn a_fabric_handle_needs_an_imex_channel() {
+    with_driver(|gpu| {
+        let has_channel = std::fs::read_dir("/dev/nvidia-caps-imex-channels")
+            .is_ok_and(|mut channels| channels.next().is_some());
+        assert_eq!(
+            gpu.attribute(
+                sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED
+            ),
+            Some(1)
+        );
+        let handle =
+            gpu.create_handle(2 * MIB, sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_FABRIC);
+        assert_eq!(handle.err().map(|status| status as u32), (!has_channel).then_some(800));
+    });
+}

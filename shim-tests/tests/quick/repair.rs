@@ -1,0 +1,88 @@
+//! A program's own `ibv_reg_dmabuf_mr` calls: one mistake is mended, and all else is left alone.
+
+use loopback::check::Target;
+use serde_json::json;
+use shim_tests::*;
+use std::os::fd::AsRawFd;
+
+/// What MORI 1.2.2's fallback does.
+fn export_with_hip_and_pass_offset_zero(binding: Binding) {
+    let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+    let (pool, range) = (buffer(&*gpu, 4 * MIB), MIB..MIB + 3 * PAGE);
+    let address = pool.address() + range.start;
+    let fd = gpu.export_without_offset(address, range.len()).unwrap();
+    for _ in 0..2 {
+        let region =
+            Region::dmabuf(&nic, binding, (fd.as_raw_fd(), 0), address, range.len(), ALL_RIGHTS)
+                .unwrap();
+        assert_right_bytes(&nic, Target::new(&pool, range.clone(), &region));
+    }
+    assert_traced(
+        json!({"entry": "ibv_reg_dmabuf_mr", "route": "repair", "outcome": "ok", "offset": MIB}),
+    );
+    assert_logged(&["the program passed dma-buf offset 0"]);
+    drop((fd, pool));
+    assert_eq!(open_dmabufs(), 0);
+}
+
+#[test]
+fn a_dropped_offset_is_restored() {
+    for mode in MODES {
+        for binding in [Binding::Linked, Binding::Dlvsym] {
+            Launch::default().mode(mode).scenario(|| export_with_hip_and_pass_offset_zero(binding));
+        }
+    }
+}
+
+#[test]
+fn without_repair_the_same_program_corrupts_data() {
+    for launch in [
+        Launch::default().without_shim(),
+        Launch::default().mode("off"),
+        Launch::default().env("DMABUF_SHIM_REPAIR", " Off"),
+    ] {
+        launch.scenario_fails("the bytes landed at offset 0x0", || {
+            export_with_hip_and_pass_offset_zero(Binding::Linked)
+        });
+    }
+}
+
+#[test]
+fn every_other_call_passes_through_untouched() {
+    each_mode_and_vendor(|launch, vendor| {
+        launch.scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(vendor);
+            let [pool, other] = [(); 2].map(|()| buffer(&*gpu, 4 * MIB));
+            let [own, others] = [&pool, &other].map(|buffer| gpu.export(buffer).unwrap().0);
+            let (own, others, inside) = (own.as_raw_fd(), others.as_raw_fd(), pool.address() + MIB);
+            let mut calls = vec![
+                (own, MIB, inside),
+                (own, 0, pool.address()),
+                (own, PAGE, inside),
+                (own, 0, 0),
+                (others, 0, inside),
+            ];
+            calls.extend((vendor == Vendor::Cuda).then_some((own, 0, inside)));
+            for (fd, offset, iova) in calls {
+                let region = Region::dmabuf(
+                    &nic,
+                    Binding::Linked,
+                    (fd, offset as u64),
+                    iova,
+                    PAGE,
+                    ALL_RIGHTS,
+                )
+                .unwrap();
+                // libibverbs puts the offset that it was given here.
+                assert_eq!(region.mr().addr as usize, offset);
+            }
+            for (fd, iova) in [(-1, 0), (-1, inside), (999, inside)] {
+                assert_eq!(
+                    Region::dmabuf(&nic, Binding::Linked, (fd, 0), iova, PAGE, 1).err(),
+                    Some(Errno(libc::EBADF))
+                );
+            }
+            assert_eq!((trace().len(), log().len()), (0, 0));
+        })
+    });
+}
