@@ -1,12 +1,14 @@
 #!/bin/bash
-# Usage: need.sh GROUP...   Installs the Debian packages that are missing for: build, vm, test.
+# Usage: need.sh GROUP...   Installs the Debian packages that are missing for each group below.
 set -euo pipefail
 
 declare -A groups=(
     [build]="gcc make cmake pkg-config python3 libclang-dev libibverbs-dev libnl-3-dev libnl-route-3-dev"
-    [vm]="binutils busybox-static cpio ibverbs-providers ibverbs-utils iproute2 kmod libelf1 python3-venv xz-utils
+    [vm]="binutils busybox-static cpio ibverbs-providers ibverbs-utils iproute2 kmod libelf1 xz-utils
           libcurl4 libdrm-amdgpu1 libnuma1 libpci3"
-    [test]="git libfabric-bin libjemalloc2 perftest python3-venv shellcheck strace valgrind"
+    [test]="git libfabric-bin libjemalloc2 perftest shellcheck strace valgrind"
+    [python]="python3-venv"
+    [aarch64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user-static"
 )
 wanted=()
 for group in "$@"; do
@@ -15,7 +17,8 @@ for group in "$@"; do
 done
 
 if ! command -v dpkg-query >/dev/null; then
-    echo "This is not Debian, so nothing is installed for you. You need the equivalents of: ${wanted[*]}" >&2
+    # check-build-tools.sh says exactly what a build lacks.
+    [[ $* == build ]] || echo "There is no apt here, so install the equivalents of these yourself: ${wanted[*]}" >&2
     exit 0
 fi
 

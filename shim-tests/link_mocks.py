@@ -69,7 +69,14 @@ def link(output: Path, soname: str, version_script: str, source: str, *inputs: s
         compiler = shlex.split(os.environ.get("CC", "cc"))
         runtime = shlex.split(os.environ.get("MOCK_LIBS", "-lpthread -ldl"))
         generated = f"{scratch}/generated.c"
-        subprocess.run([*compiler, "-shared", "-fPIC", "-O2", options, "-o", output, generated, *inputs, *runtime], check=True)
+        subprocess.run(
+            [*compiler, "-shared", "-fPIC", "-O2", options, "-o", output, generated, *inputs, *runtime], check=True
+        )
+
+
+def symlink(path: Path, target: str | Path) -> None:
+    path.unlink(missing_ok=True)
+    path.symlink_to(target)
 
 
 def pull_in(names: list[str]) -> str:
@@ -92,9 +99,7 @@ def link_gpu_mock(mock: Mock, archives: Path, folder: Path, imports: dict[str, s
     source += "".join(f"long {name}(void) {{ return {NOT_SUPPORTED if archive else 0}; }}\n" for name in stubs)
     needs = [folder / mock.needs] if mock.needs else []
     link(folder / mock.soname, mock.soname, script or "{ local: *; };", source, *archive, *needs)
-    unversioned = folder / re.sub(r"\.so\..*", ".so", mock.soname)
-    unversioned.unlink(missing_ok=True)
-    unversioned.symlink_to(mock.soname)
+    symlink(folder / re.sub(r"\.so\..*", ".so", mock.soname), mock.soname)
 
 
 def link_verbs(archives: Path, out: Path) -> None:
@@ -107,7 +112,9 @@ def link_verbs(archives: Path, out: Path) -> None:
     ]
     for folder, soname, exports, options in variants:
         source = pull_in(re.findall(r"\b((?:ibv|mock)_\w+);", exports.replace("ibv_reg_mr;", "")))
-        link(out / folder / soname, soname, exports, source, VERBS / "versions.c", archives / "libmock_verbs.a", *options)
+        link(
+            out / folder / soname, soname, exports, source, VERBS / "versions.c", archives / "libmock_verbs.a", *options
+        )
 
 
 def imports_of(wheels: list[Path]) -> dict[str, str]:
@@ -117,11 +124,20 @@ def imports_of(wheels: list[Path]) -> dict[str, str]:
     return {name: version for name, _, version in names}
 
 
+def join_bundled_libibverbs(wheels: tuple[Path, ...], out: Path) -> None:
+    """A wheel's own libibverbs has no rxe provider. Debian's works if it is made to load that copy."""
+    for bundled in (path for wheel in wheels for path in wheel.rglob("libibverbs-*.so*")):
+        provider = next(Path("/usr/lib").glob("*/libibverbs/librxe-rdmav*.so"))
+        symlink(out / "libibverbs.so.1", os.path.relpath(bundled, out))
+        symlink(out / provider.name, provider)
+
+
 def main(archives: Path, out: Path, *wheels: Path) -> None:
     if wheels:
         imports = imports_of(list(wheels))
         for mock in ROCM + CUDA + STAND_INS:
             link_gpu_mock(mock, archives, out, imports)
+        join_bundled_libibverbs(wheels, out)
         return
     link_verbs(archives, out)
     link(out / "libmock_host.so", "libmock_host.so", "{ global: *; };", "", VERBS.parent / "host.c")

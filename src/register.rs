@@ -3,9 +3,10 @@
 use crate::config::{self, Level, Mode};
 use crate::event::Event;
 use crate::gpu::{self, DeviceMemory};
+use crate::loader::page_size;
 use crate::log;
 use crate::output::Undisturbed;
-use crate::request::{Request, page_size};
+use crate::request::Request;
 use crate::trace::{self, Stopwatch};
 use crate::verbs::{Region, Verbs};
 use diagnosis::{Cause, Errno, Refusal, trace::Route};

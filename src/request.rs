@@ -33,8 +33,3 @@ impl Request {
 
 /// Addresses that are known to be neither empty nor wrapping.
 pub type Range = std::ops::Range<usize>;
-
-pub fn page_size() -> usize {
-    // SAFETY: sysconf has no precondition, and cannot fail for this name.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}

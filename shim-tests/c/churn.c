@@ -21,7 +21,8 @@ static void fork_once(void)
 		// This hangs if the fork caught one of the shim's threads holding the loader's lock.
 		if (loader_is_quiet)
 			load("libcudart.so.12");
-		_exit(0);
+		// At an exit, valgrind would take what the other threads held for leaks.
+		CHECK(!execle("/bin/true", "true", NULL, (char *[]){ NULL }));
 	}
 	CHECK(wait(&status) > 0 && status == 0);
 }

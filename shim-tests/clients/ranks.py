@@ -1,19 +1,22 @@
 """Starts an example's two ranks in the guest, on a released wheel."""
 
+import contextlib
 import itertools
 import json
 import os
-import resource
 import subprocess
 import tempfile
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-TOP = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+TOP = HERE.parents[1]
 COMMAND = TOP / "target/release/dmabuf-shim"
 PORTS = itertools.count(18500)
 OPEN_FILES = 1024
+PATIENCE = 400
 
 
 @dataclass(frozen=True)
@@ -23,30 +26,23 @@ class Client:
     vendor: str
     variables: dict[str, str] = field(default_factory=dict)
 
-    def environment(self) -> dict[str, str]:
-        packages = [TOP / ".cache/wheels" / self.wheel, TOP / ".cache/wheels/numpy-2.2.6"]
-        return {
-            **os.environ,
-            "PYTHONPATH": ":".join(map(str, [*packages, Path(__file__).parent / "stand_ins"])),
-            "LD_LIBRARY_PATH": str(TOP / "target/mocks/clients" / self.wheel),
-            **self.variables,
-        }
+    def using(self, **variables: str) -> "Client":
+        return replace(self, variables={**self.variables, **variables})
+
+
+MORI = Client("mori", "amd-mori-1.2.2", "rocm")
 
 
 class Rank:
-    def __init__(self, client: Client, side: int, port: int, shim: list[str], arguments: tuple[str, ...]) -> None:
+    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
         self.folder = Path(tempfile.mkdtemp())
-        program = [TOP / ".cache/python3.10/bin/python", TOP / "examples" / client.example / "transfer.py"]
-        place = ["--host", f"192.0.2.{side + 1}", "--nic", f"rxe{side}", "--port", str(port)]
-        place += ["--peer", "192.0.2.1"] if side else []
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
-                [*shim, *program, *place, "--vendor", client.vendor, *arguments],
-                env={**client.environment(), "DMABUF_SHIM_TRACE": str(self.folder / "trace")},
+                ["prlimit", f"--nofile={OPEN_FILES}", "--core=0", *command],
+                env={**os.environ, **variables, "DMABUF_SHIM_TRACE": str(self.folder / "trace")},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES)),
             )
 
     def output(self) -> str:
@@ -64,19 +60,48 @@ def with_shim(*options: str) -> list[str]:
     return [str(COMMAND), "run", *options, "--"]
 
 
-def start(client: Client, shim: list[str], *arguments: str) -> list[Rank]:
-    port = next(PORTS)
-    return [Rank(client, side, port, shim, arguments) for side in range(2)]
+def start(client: Client, shim: list[str], *arguments: str, libraries: str = "clients") -> list[Rank]:
+    """`libraries` is one more folder of target/mocks for the library path."""
+    packages = [TOP / ".cache/wheels" / client.wheel, TOP / ".cache/wheels/numpy-2.2.6", HERE / "stand_ins"]
+    variables = {
+        "PYTHONPATH": ":".join(map(str, packages)),
+        "LD_LIBRARY_PATH": f"{TOP}/target/mocks/clients/{client.wheel}:{TOP}/target/mocks/{libraries}",
+        **client.variables,
+    }
+    program = [f"{TOP}/.cache/python3.10/bin/python", f"{TOP}/examples/{client.example}/{client.example}_transfer.py"]
+    command = [*shim, *program, "--vendor", client.vendor, "--port", str(next(PORTS)), *arguments]
+    places = ["--host 192.0.2.1 --nic rxe0", "--host 192.0.2.2 --nic rxe1 --peer 192.0.2.1"]
+    return [Rank([*command, *place.split()], variables) for place in places]
 
 
-def finish(ranks: list[Rank], seconds: int = 240) -> list[Rank]:
+def wait_until_registered(ranks: list[Rank]) -> None:
+    """For ranks that were started with --pause."""
+    deadline = time.monotonic() + PATIENCE
+    for rank in ranks:
+        while "Press Enter" not in rank.output():
+            if rank.process.poll() is not None or time.monotonic() > deadline:
+                stop(ranks)
+                raise RuntimeError(f"A rank did not register its regions:\n{rank.output()}")
+            time.sleep(0.5)
+
+
+def finish(ranks: list[Rank]) -> list[Rank]:
     try:
         for rank in ranks:
-            rank.process.communicate(timeout=seconds)
-    finally:
+            if rank.process.stdin:
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(rank.process.stdin.fileno(), b"\n")
         for rank in ranks:
-            rank.process.kill()
+            rank.process.wait(PATIENCE)
+    finally:
+        stop(ranks)
     return ranks
+
+
+def stop(ranks: list[Rank]) -> None:
+    for rank in ranks:
+        rank.process.kill()
+        rank.process.communicate()
 
 
 def packets_sent() -> list[int]:

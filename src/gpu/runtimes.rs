@@ -3,7 +3,7 @@
 //! Each thread keeps its own list and pins what is on it, so a hit needs no lock and cannot race
 //! with `dlclose`. A miss asks the loader whether anything has been loaded since the last look.
 
-use super::{Classification, Runtime, VENDORS};
+use super::{Classification, Runtime, VENDORS, Vendor};
 use crate::loader::{self, Generation, Object};
 use crate::log;
 use diagnosis::Errno;
@@ -42,6 +42,13 @@ pub fn classify(address: usize) -> Classification {
     classification
 }
 
+fn resolve(vendor: &Vendor, object: &Object) -> Option<Box<dyn Runtime>> {
+    if object.is_torn_by_fork() {
+        return None;
+    }
+    (vendor.resolve)(object).inspect(|_| log::runtime_found(object.path()))
+}
+
 impl Known {
     const NOTHING: Self = Self { runtimes: Vec::new(), complete_at: None };
 
@@ -67,12 +74,7 @@ impl Known {
         for vendor in VENDORS {
             while let Some(runtime) = loader::pin_for_thread(
                 |object| object.is_named(vendor.library) && !self.has(object),
-                |object| {
-                    (
-                        object.base(),
-                        (vendor.resolve)(object).inspect(|_| log::runtime_found(object.path())),
-                    )
-                },
+                |object| (object.base(), resolve(&vendor, object)),
                 forget_runtimes,
             ) {
                 self.runtimes.push(runtime);

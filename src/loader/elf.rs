@@ -3,16 +3,19 @@
 //! The look-up hooks run this while allocators and sanitizers are still starting, so it calls
 //! nothing in libc, not even `strcmp`.
 
-use libc::Elf64_Sym;
+use libc::{Elf64_Rela, Elf64_Sym};
 use std::num::NonZeroUsize;
 
 const DT_NULL: usize = 0;
+const DT_PLTRELSZ: usize = 2;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
+const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const STT_FUNC: u8 = 2;
+const STB_WEAK: u8 = 2;
 const SHN_UNDEF: u16 = 0;
 const VERSYM_HIDDEN: u16 = 0x8000;
 
@@ -112,11 +115,39 @@ impl SymbolTable {
         }
     }
 
-    fn table<T>(&self, wanted: usize) -> Option<*const T> {
+    /// Whether the loader has filled in the last PLT slot, which it does last of all.
+    pub fn is_relocated(&self) -> bool {
+        let last_slot = || {
+            let symbols: *const Elf64_Sym = self.table(DT_SYMTAB)?;
+            let count = self.entry(DT_PLTRELSZ)? / size_of::<Elf64_Rela>();
+            // SAFETY: the table has this many entries, each naming a symbol and a slot of this object.
+            unsafe {
+                let relocations: &[Elf64_Rela] =
+                    std::slice::from_raw_parts(self.table(DT_JMPREL)?, count);
+                // The slot of a weak symbol may rightly stay empty.
+                let is_strong = |entry: &&Elf64_Rela| {
+                    (*symbols.add(entry.r_info as usize >> 32)).st_info >> 4 != STB_WEAK
+                };
+                Some(
+                    *((self.base + relocations.iter().rfind(is_strong)?.r_offset as usize)
+                        as *const usize),
+                )
+            }
+        };
+        // Until then the slot holds an offset into the object, not an address.
+        last_slot().is_none_or(|slot| slot > self.dynamic as usize - self.base)
+    }
+
+    fn entry(&self, wanted: usize) -> Option<usize> {
         // SAFETY: the dynamic section is mapped, and is read no further than its DT_NULL.
         let entries = (0..).map(|index| unsafe { *self.dynamic.add(index) });
-        let [_, address] =
-            entries.take_while(|[tag, _]| *tag != DT_NULL).find(|[tag, _]| *tag == wanted)?;
+        entries
+            .take_while(|[tag, _]| *tag != DT_NULL)
+            .find_map(|[tag, value]| (tag == wanted).then_some(value))
+    }
+
+    fn table<T>(&self, tag: usize) -> Option<*const T> {
+        let address = self.entry(tag)?;
         // glibc relocates these entries in place, unless the section is read-only.
         Some(if address < self.base { self.base + address } else { address } as *const T)
     }

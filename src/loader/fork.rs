@@ -5,13 +5,14 @@
 //! child does not take it until a change to the list has proved that it is free.
 
 use super::list;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 static LOCK_HOLDERS: AtomicUsize = AtomicUsize::new(0);
 /// The list's fingerprint at the fork that made this process, or 0 once the lock is trusted.
 static LIST_AT_FORK: AtomicUsize = AtomicUsize::new(0);
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
 pub fn watch_forks() {
     extern "C" fn before() {
@@ -22,12 +23,17 @@ pub fn watch_forks() {
         FORKS_UNDER_WAY.fetch_sub(1, SeqCst);
     }
     extern "C" fn in_child() {
+        IS_CHILD.store(true, SeqCst);
         FORKS_UNDER_WAY.store(0, SeqCst);
         LOCK_HOLDERS.store(0, SeqCst);
         LIST_AT_FORK.store(fingerprint(), SeqCst);
     }
     // SAFETY: the handlers stay loaded, and neither allocate nor lock.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+pub(super) fn is_child() -> bool {
+    IS_CHILD.load(SeqCst)
 }
 
 pub(super) fn lock_may_be_orphaned() -> bool {

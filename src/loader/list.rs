@@ -59,8 +59,21 @@ impl Object {
     }
 
     pub fn function(&self, name: &str) -> Option<Function> {
+        self.symbols().find(name)
+    }
+
+    /// A fork can catch another thread halfway through loading or unloading an object, and the
+    /// child keeps that half for good.
+    pub fn is_torn_by_fork(&self) -> bool {
+        let page = self.anchor() - self.anchor() % super::page_size();
+        // SAFETY: with this flag, msync only says whether the page is mapped.
+        let is_mapped = || unsafe { libc::msync(page as _, 1, libc::MS_ASYNC) } == 0;
+        fork::is_child() && !(is_mapped() && self.symbols().is_relocated())
+    }
+
+    fn symbols(&self) -> SymbolTable {
         // SAFETY: the object is loaded for as long as it is borrowed.
-        unsafe { SymbolTable::new(self.base, self.dynamic) }.find(name)
+        unsafe { SymbolTable::new(self.base, self.dynamic) }
     }
 
     fn is_this_library(&self) -> bool {

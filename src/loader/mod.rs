@@ -10,3 +10,8 @@ pub use elf::{Function, after_prefix, equals};
 pub use fork::watch_forks;
 pub use list::{Generation, Object, later_preloads, next_libc_function, with_objects};
 pub use pin::pin_for_thread;
+
+pub fn page_size() -> usize {
+    // SAFETY: sysconf has no precondition, and cannot fail for this name.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}

@@ -67,14 +67,14 @@ fn clean_under_valgrind() {
         "--fair-sched=yes",
         "--leak-check=full",
         "--errors-for-leak-kinds=definite",
+        "--show-leak-kinds=definite",
         &suppressions,
     ];
     let program = text(workshop.program("churn"));
     for (shim, mode) in [(SHIM, "auto"), (DLSYM_SHIM, "always")] {
         let launch = Launch::default().preload([product(shim)]).mode(mode);
-        assert!(
-            rewritten(&launch.run("valgrind", &[&options[..], &[&program, "3"]].concat()).ok()) > 0
-        );
+        let finished = launch.run("valgrind", &[&options[..], &[&program, "3"]].concat()).ok();
+        assert!(rewritten(&finished) > 0 && !finished.stderr.contains("=="), "{}", finished.stderr);
     }
 }
 

@@ -3,8 +3,8 @@
 mod abi;
 
 use super::{Classification, DeviceMemory, Runtime, Vendor};
-use crate::loader::Object;
-use crate::request::{Range, page_size};
+use crate::loader::{Object, page_size};
+use crate::request::Range;
 use abi::*;
 use diagnosis::{Cause, Evidence, Refusal};
 use std::ffi::{c_int, c_void};

@@ -15,10 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gpu_memory import RUNTIMES, Pool
 
-# Not a whole page, so that regions start at many different places within one.
-GUARD = 4096 + 512
 BLOCKS_PER_REGION = 2
-BLOCKS_PER_REQUEST = 24
 
 
 class Block(NamedTuple):
@@ -62,10 +59,11 @@ class Peer:
                 time.sleep(0.2)
 
     def exchange(self, message: Any = None) -> Any:
-        print(json.dumps(message), file=self.outgoing, flush=True)
-        if not (line := self.incoming.readline()):
+        try:
+            print(json.dumps(message), file=self.outgoing, flush=True)
+            return json.loads(next(self.incoming))
+        except (ConnectionError, StopIteration):
             sys.exit("The other rank has stopped.")
-        return json.loads(line)
 
 
 def parse_options(vendor: str) -> argparse.Namespace:
@@ -78,16 +76,19 @@ def parse_options(vendor: str) -> argparse.Namespace:
     parser.add_argument("--gpu", type=int, default=0, help="its index")
     parser.add_argument("--regions", type=int, default=4, help="how many regions to cut from the pool")
     parser.add_argument("--block", type=int, default=65536, help="the size of a block, in bytes")
+    # Not a whole page, so that regions start at many different places within one.
+    parser.add_argument("--guard", type=int, default=4608, help="the bytes left around each region")
     parser.add_argument("--requests", type=int, default=4, help="how many requests to make")
+    parser.add_argument("--blocks", type=int, default=24, help="the most blocks in a request, one to a region")
     parser.add_argument("--pause", action="store_true", help="wait for a line of input once registered")
     options = parser.parse_args()
-    if min(options.regions, options.block, options.requests) < 1:
-        parser.error("--regions, --block and --requests must be at least 1")
+    if min(options.regions, options.block, options.guard, options.requests, options.blocks) < 1:
+        parser.error("sizes and counts must be at least 1")
     return options
 
 
 def plan_request(plan: random.Random, options: argparse.Namespace) -> list[Block]:
-    regions = plan.sample(range(options.regions), min(options.regions, BLOCKS_PER_REQUEST))
+    regions = plan.sample(range(options.regions), min(options.regions, options.blocks))
     offsets = range(0, BLOCKS_PER_REGION * options.block, options.block)
     return [Block(region, plan.choice(offsets), plan.choice(offsets), options.block) for region in regions]
 
@@ -96,12 +97,14 @@ def main(make_engine: Callable[[argparse.Namespace], Engine], vendor: str) -> No
     options = parse_options(vendor)
     rank, plan = int(options.peer is not None), random.Random(options.port)
     region_size = BLOCKS_PER_REGION * options.block
-    starts = [GUARD + index * (region_size + GUARD) for index in range(options.regions)]
-    expected = [bytearray(plan.randbytes(starts[-1] + region_size + GUARD)) for _ in range(2)]
+    starts = [options.guard + index * (region_size + options.guard) for index in range(options.regions)]
+    expected = [bytearray(plan.randbytes(starts[-1] + region_size + options.guard)) for _ in range(2)]
 
     peer = Peer(options)
     pool = Pool(options.vendor, options.gpu, bytes(expected[rank]))
     engine = make_engine(options)
+    peer.exchange()
+    began = time.monotonic()
     engine.connect(peer.exchange(engine.register([pool.address + start for start in starts], region_size)))
     if options.pause:
         input(f"Registered {options.regions} regions. Press Enter.\n")
@@ -124,6 +127,9 @@ def main(make_engine: Callable[[argparse.Namespace], Engine], vendor: str) -> No
             sys.exit(f"DATA_MISMATCH after request {request}: the pool is wrong from offset {first:#x}")
 
     peer.exchange()
+    seconds = time.monotonic() - began
     engine.deregister()
     pool.free()
-    print(f"DATA_OK: {options.requests} requests over {options.regions} regions; compared {pool.size} bytes after each")
+    print(
+        f"DATA_OK: {options.requests} requests over {options.regions} regions in {seconds:.2f} s, every byte compared"
+    )

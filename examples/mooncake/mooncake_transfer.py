@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "common"))
 
 from mooncake.engine import TransferEngine
-
 from transfer_check import Block, main
 
 

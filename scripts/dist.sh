@@ -1,0 +1,32 @@
+#!/bin/bash
+# Builds the wheel and the tarball into dist/, for this machine's architecture and glibc 2.28.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+PATH=$PWD/.cache/tools/bin:$PATH
+oldest_glibc=2.28
+architecture=$(uname -m)
+triple=$architecture-unknown-linux-gnu
+built=target/$triple/release
+
+# Zig sees none of the system's libraries. It is shown libibverbs alone, which is not bundled.
+mkdir -p target/zig-libraries
+ln -sf "$(cc -print-file-name=libibverbs.so)" target/zig-libraries/
+CARGO_ENCODED_RUSTFLAGS=-L$PWD/target/zig-libraries cargo zigbuild --release --locked --target "$triple.$oldest_glibc"
+
+name=dmabuf-shim-$("$built/dmabuf-shim" --version | cut -d ' ' -f 2)-$architecture
+stage=target/dist/$name
+rm -rf dist target/dist
+mkdir -p dist
+scripts/install.sh "$built" "$stage"
+
+# cargo-zigbuild falls back to a newer glibc without saying so.
+newest=$(objdump -T "$stage"/bin/* "$stage"/lib/dmabuf-shim/* | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+if ! printf '%s\n' "$newest" "GLIBC_$oldest_glibc" | sort -V -C; then
+    echo "The built files need $newest, not GLIBC_$oldest_glibc." >&2
+    exit 1
+fi
+
+tar -C target/dist --owner 0 --group 0 --sort name -czf "dist/$name.tar.gz" "$name"
+DMABUF_SHIM_PREBUILT=$built hatchling build --target wheel --directory dist
+(cd dist && sha256sum -- *.tar.gz *.whl >SHA256SUMS)
+ls dist

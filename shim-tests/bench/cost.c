@@ -1,0 +1,124 @@
+// Times one thing with and without the shim, in alternating batches in one process, and prints the
+// two medians in nanoseconds. report.py runs it under the right preload.
+#include "../c/common.h"
+#include <spawn.h>
+#include <sys/wait.h>
+#include <time.h>
+
+enum { BATCHES = 101, LENGTH = 2 * PAGE };
+
+typedef void *iova2(void *pd, void *address, size_t length, void *iova, unsigned access);
+typedef void *look_up(void *handle, const char *name, const char *version);
+
+static void *verbs, *pd, *context;
+static char *address;
+static iova2 *real_verb, *shim_verb;
+static look_up *real_look_up, *shim_look_up;
+static int (*push)(void *), (*pop)(void **), (*export)(int *, char *, size_t, int, long), (*deregister)(void *);
+static void *(*register_dmabuf)(void *, long, size_t, void *, int, int);
+static char *preloads[2];
+
+static void host_direct(void) { CHECK(real_verb(pd, address, LENGTH, address, RIGHTS)); }
+static void host_by_shim(void) { CHECK(shim_verb(pd, address, LENGTH, address, RIGHTS)); }
+static void look_up_direct(void) { CHECK(real_look_up(verbs, "ibv_dereg_mr", "libibverbs.so.1")); }
+static void look_up_by_shim(void) { CHECK(shim_look_up(verbs, "ibv_dereg_mr", "libibverbs.so.1")); }
+
+static void gpu_by_hand(void)
+{
+	int fd;
+	void *popped, *region;
+	CHECK(!push(context) && !export(&fd, address - OFFSET % PAGE, LENGTH + PAGE, 1, 0) && !pop(&popped));
+	CHECK((region = register_dmabuf(pd, OFFSET % PAGE, LENGTH, address, fd, RIGHTS)) && !close(fd));
+	deregister(region);
+}
+
+static void *gpu_region(void)
+{
+	void *region = shim_verb(pd, address, LENGTH, address, RIGHTS);
+	CHECK(region);
+	return region;
+}
+
+static void gpu_by_shim(void) { deregister(gpu_region()); }
+
+static void start_true(char *preload)
+{
+	pid_t child;
+	int status;
+	CHECK(!posix_spawn(&child, "/bin/true", NULL, NULL, (char *[]){ "true", NULL }, (char *[]){ preload, NULL }));
+	CHECK(wait(&status) == child && status == 0);
+}
+
+static void start_with_empty(void) { start_true(preloads[0]); }
+static void start_with_shim(void) { start_true(preloads[1]); }
+
+static double time_batch(void (*work)(void), int count)
+{
+	struct timespec start, end;
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	for (int done = 0; done < count; done++)
+		work();
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	return ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / count;
+}
+
+static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
+
+static void compare(void (*baseline)(void), void (*with_shim)(void), int count)
+{
+	double times[2][BATCHES];
+	for (int batch = 0; batch < BATCHES; batch++) {
+		times[0][batch] = time_batch(baseline, count);
+		times[1][batch] = time_batch(with_shim, count);
+	}
+	for (int side = 0; side < 2; side++) {
+		qsort(times[side], BATCHES, sizeof(double), ascending);
+		printf("%.1f ", times[side][BATCHES / 2]);
+	}
+}
+
+static char *start_cuda(void)
+{
+	void *cuda = load(CUDA);
+	char *device = cuda_memory(cuda);
+	push = symbol(cuda, "cuCtxPushCurrent_v2");
+	pop = symbol(cuda, "cuCtxPopCurrent_v2");
+	export = symbol(cuda, "cuMemGetHandleForAddressRange");
+	CHECK(!CALL(int, cuda, "cuCtxGetCurrent", &context));
+	return device;
+}
+
+int main(int count, char **arguments)
+{
+	const char *what = arguments[1];
+	verbs = load(VERBS);
+	pd = symbol(verbs, "null_pd");
+	real_verb = symbol(verbs, "ibv_reg_mr_iova2");
+	shim_verb = dlsym(RTLD_DEFAULT, "ibv_reg_mr_iova2");
+	register_dmabuf = symbol(verbs, "ibv_reg_dmabuf_mr");
+	deregister = symbol(verbs, "ibv_dereg_mr");
+
+	if (!strncmp(what, "host", 4)) {
+		address = malloc(LENGTH);
+		if (!strcmp(what, "host-beside-cuda"))
+			start_cuda();
+		compare(host_direct, host_by_shim, 20000);
+	} else if (!strcmp(what, "gpu")) {
+		// The other arguments are how many regions to keep live, and libraries to load.
+		address = start_cuda();
+		*(int *)symbol(verbs, "null_refuses_plain") = 1;
+		for (int live = atoi(arguments[2]); live > 0; live--)
+			gpu_region();
+		for (int index = 3; index < count; index++)
+			load(arguments[index]);
+		compare(gpu_by_hand, gpu_by_shim, 200);
+	} else if (!strcmp(what, "start")) {
+		memcpy(preloads, &arguments[2], sizeof preloads);
+		compare(start_with_empty, start_with_shim, 30);
+	} else {
+		real_look_up = symbol(load("libc.so.6"), what);
+		shim_look_up = symbol(RTLD_DEFAULT, what);
+		CHECK(real_look_up != shim_look_up);
+		compare(look_up_direct, look_up_by_shim, 10000);
+	}
+}

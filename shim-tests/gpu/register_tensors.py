@@ -1,0 +1,72 @@
+"""Registers views of real PyTorch tensors with the mock verbs library, and checks what it is told."""
+
+import ctypes
+import random
+from ctypes import POINTER, c_size_t, c_uint32, c_uint64, c_void_p
+
+import torch
+
+PAGE, MIB, GIB = 4096, 1 << 20, 1 << 30
+RANGES = 2000
+
+
+class Facts(ctypes.Structure):
+    _fields_ = (
+        ("iova", c_uint64),
+        ("length", c_uint64),
+        ("access", c_uint32),
+        ("is_real_dmabuf", c_uint32),
+        ("dmabuf_length", c_uint64),
+        ("offset", c_uint64),
+        ("dmah", c_size_t),
+    )
+
+
+class Nic:
+    def __init__(self) -> None:
+        self.verbs = ctypes.CDLL("libibverbs.so.1", ctypes.RTLD_GLOBAL)
+        self.reg_mr = ctypes.CDLL(None).ibv_reg_mr
+        self.reg_mr.restype = self.verbs.ibv_open_device.restype = self.verbs.ibv_alloc_pd.restype = c_void_p
+        self.verbs.ibv_get_device_list.restype = POINTER(c_void_p)
+        self.verbs.mock_region.restype = Facts
+        device = c_void_p(self.verbs.ibv_get_device_list(None)[0])
+        self.pd = c_void_p(self.verbs.ibv_alloc_pd(c_void_p(self.verbs.ibv_open_device(device))))
+
+    def check(self, view: torch.Tensor) -> None:
+        address, length = view.data_ptr(), view.nbytes
+        region = c_void_p(self.reg_mr(self.pd, c_void_p(address), c_size_t(length), 7))
+        assert region, f"registration failed for {length} bytes at {address:#x}"
+        facts = self.verbs.mock_region(region)
+        assert (facts.is_real_dmabuf, facts.iova, facts.length) == (1, address, length)
+        # The dma-buf ends with the range's last page, which fixes where the offset must be.
+        assert facts.dmabuf_length - facts.offset == length + -(address + length) % PAGE
+        self.verbs.ibv_dereg_mr(region)
+
+
+def free_vram() -> int:
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    return int(torch.cuda.mem_get_info()[0])
+
+
+def register_random_views(nic: Nic) -> None:
+    choices, tensors = random.Random(1), {}
+    for _ in range(RANGES):
+        # Replacing tensors at random leaves the allocator with holes, splits and reused addresses.
+        size = choices.randint(1, choices.choice([2000, MIB, 30 * MIB, 300 * MIB]))
+        tensors[choices.randrange(40)] = torch.empty(size, dtype=torch.uint8, device="cuda")
+        tensor = choices.choice(list(tensors.values()))
+        start = choices.randrange(len(tensor))
+        nic.check(tensor[start : choices.randint(start + 1, len(tensor))])
+
+
+def main() -> None:
+    nic, before = Nic(), free_vram()
+    register_random_views(nic)
+    free_vram()
+    nic.check(torch.empty(40 * GIB + 512, dtype=torch.uint8, device="cuda")[512:])
+    assert before - free_vram() < 64 * MIB, "the VRAM did not come back"
+
+
+if __name__ == "__main__":
+    main()

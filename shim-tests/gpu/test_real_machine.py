@@ -1,0 +1,66 @@
+"""Real PyTorch and `dmabuf-shim doctor`, on a machine with an NVIDIA GPU. run.sh runs this."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+KIT = HERE.parents[1] / "target/gpu-kit"
+COMMAND = KIT / "dmabuf-shim"
+ALLOCATORS = ["", "expandable_segments:True", "backend:cudaMallocAsync"]
+
+
+def register_tensors(shim, allocator):
+    libraries = f"{KIT}/verbs:{os.environ['TEST_REAL_CUDA']}"
+    variables = {**os.environ, "LD_LIBRARY_PATH": libraries, "PYTORCH_CUDA_ALLOC_CONF": allocator}
+    command = [*shim, sys.executable, HERE / "register_tensors.py"]
+    return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_every_tensor_is_rewritten_and_the_vram_comes_back(allocator, tmp_path):
+    finished = register_tensors([COMMAND, "run", "--trace", tmp_path / "trace", "--"], allocator)
+    assert finished.returncode == 0, finished.stderr
+    report = json.loads(subprocess.check_output([COMMAND, "report", "--json", tmp_path / "trace"]))
+    assert report["total"] == {"rewritten": 2001, "plain": 0, "repaired": 0, "failed": 0}
+
+
+def test_the_same_program_fails_without_the_shim():
+    assert "registration failed" in register_tensors([], "").stderr
+
+
+def test_pytorch_computes_as_usual_under_both_libraries():
+    script = """
+import torch
+torch.manual_seed(1)
+torch.backends.cudnn.deterministic = True
+model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Flatten(), torch.nn.Linear(8 * 30 * 30, 10)).cuda()
+loss = model(torch.randn(16, 3, 32, 32, device="cuda")).square().sum()
+loss.backward()
+print(loss.item().hex(), model[0].weight.grad.sum().item().hex())
+"""
+    shims = [[], [COMMAND, "run", "--"], [COMMAND, "run", "--hook-dlsym", "--mode", "always", "--"]]
+    plain, *preloaded = (subprocess.check_output([*shim, sys.executable, "-c", script]) for shim in shims)
+    assert plain.startswith(b"0x") and preloaded == [plain, plain]
+
+
+def test_doctor_agrees_with_the_machine():
+    finished = subprocess.run([COMMAND, "doctor", "--json"], capture_output=True)
+    checks = {check["name"]: check for check in json.loads(finished.stdout)["checks"]}
+    query = ["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"]
+    addresses = [address[-12:].lower() for address in subprocess.check_output(query, text=True).split()]
+    gpus = [check for name, check in checks.items() if name.startswith("GPU cuda")]
+    assert sorted(gpu["detail"] for gpu in gpus) == [f"at {at}; a trial dma-buf export worked" for at in addresses]
+
+    nics = {f"NIC {nic.name}" for nic in Path("/sys/class/infiniband").glob("*")}
+    if not list(Path("/dev/infiniband").glob("uverbs*")):
+        assert (checks["NICs"]["status"], finished.returncode) == ("failure", 1)
+    else:
+        assert nics & set(checks)
+    has_channel = any(Path("/dev/nvidia-caps-imex-channels").glob("channel*"))
+    assert has_channel or "could be made" not in checks["IMEX channels"]["detail"]
+    assert ("nvidia_peermem" in checks["peer memory"]["detail"]) == Path("/sys/module/nvidia_peermem").exists()

@@ -1,0 +1,21 @@
+#!/bin/bash
+# Runs cargo-mutants on the policy, flag and offset code. .cargo/mutants.toml names the files, and
+# explains each mutant that no test can kill.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+if [[ ! -x .cache/mutants/bin/cargo-mutants ]]; then
+    echo "Installing cargo-mutants from crates.io into .cache/mutants" >&2
+    cargo install --quiet --locked --root .cache/mutants cargo-mutants
+fi
+
+# The tests preload the library instead of linking it, so cargo does not rebuild it for them.
+cat >target/cargo-for-mutants <<'END'
+#!/bin/bash
+[[ $1 == test ]] || exec cargo "$@"
+cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym || exit
+[[ $* != *--no-run* ]] || exit 0
+TEST_PRODUCT=target/debug exec cargo test --locked -p shim-tests --test quick -- \
+    cuda:: entry_points:: faults:: field_reports:: properties:: refusals:: repair:: rocm:: settings:: transfers::
+END
+chmod +x target/cargo-for-mutants
+CARGO=$PWD/target/cargo-for-mutants .cache/mutants/bin/cargo-mutants mutants --in-place --timeout 60 -p dmabuf-shim "$@"

@@ -1,0 +1,33 @@
+#!/bin/bash
+# Builds the libraries for aarch64, and runs the quick tests under qemu-user.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+triple=aarch64-unknown-linux-gnu
+out=target/aarch64
+mkdir -p "$out"
+
+cat >"$out/run" <<'END'
+#!/bin/bash
+exec qemu-aarch64-static -L /usr/aarch64-linux-gnu \
+    -E "LD_PRELOAD=${TARGET_PRELOAD-}" -E "LD_LIBRARY_PATH=${TARGET_LIBRARIES-}:${0%/*}/mocks/verbs" "$@"
+END
+chmod +x "$out/run"
+
+PATH=$PWD/.cache/rust-aarch64/bin:$PATH
+export CARGO_BUILD_TARGET=$triple CARGO_TARGET_DIR=$out
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
+export BINDGEN_EXTRA_CLANG_ARGS=--sysroot=/usr/aarch64-linux-gnu
+# There is no libibverbs for this target, so the tests link against the mock.
+export CARGO_ENCODED_RUSTFLAGS=-L$PWD/$out/mocks/verbs
+
+cargo build --locked --release -p dmabuf-shim -p dmabuf-shim-dlsym
+cargo build --locked -p mock-hsa -p mock-hip -p mock-cuda -p mock-cudart -p mock-verbs
+CC=aarch64-linux-gnu-gcc python3 shim-tests/link_mocks.py "$out/$triple/debug" "$out/mocks"
+ln -sf libibverbs.so.1 "$out/mocks/verbs/libibverbs.so"
+shim-tests/plant-offset-zero.sh "$out/mocks"
+
+# The two modules left out run this machine's own programs and libraries, which are x86-64.
+TEST_PRODUCT=$out/$triple/release TEST_MOCKS=$out/mocks TEST_CC=aarch64-linux-gnu-gcc TEST_RUNNER=$PWD/$out/run \
+    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$PWD/$out/run \
+    cargo test --locked -p shim-tests --test quick -- --skip neighbours:: --skip real_rocr:: "$@"

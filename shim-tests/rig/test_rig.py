@@ -1,0 +1,24 @@
+"""scripts/vm.sh, as users run it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+VM = Path(__file__).resolve().parents[2] / "scripts/vm.sh"
+
+
+def test_arguments_output_status_and_the_writable_folder(tmp_path):
+    shared = tmp_path / "a, b"
+    shared.mkdir()
+    script = 'echo "$1 $MOCK_GPUS"; echo problem >&2; touch lost "a, b/kept"; exit 7'
+    variables = {**os.environ, "VM_WRITABLE": str(shared), "MOCK_GPUS": "3"}
+    command = [VM, "sh", "-c", script, "sh", "it's $HOME"]
+    finished = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (finished.returncode, finished.stdout, finished.stderr) == (7, "it's $HOME 3\n", "problem\n")
+    assert [path.name for path in tmp_path.rglob("*")] == ["a, b", "kept"]
+
+
+def test_the_time_limit():
+    variables = {**os.environ, "VM_TIMEOUT": "3"}
+    finished = subprocess.run([VM, "sleep", "1000"], env=variables, capture_output=True, text=True, timeout=60)
+    assert finished.returncode == 124 and "after 3 s" in finished.stderr

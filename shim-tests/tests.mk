@@ -1,0 +1,79 @@
+# The tests, the demo and the benchmarks. docs/contributing.md describes each target.
+TEST := cargo test --locked -p shim-tests
+# Mooncake 0.3.5 pins 2 GiB in each rank, and the scale test runs 16 ranks.
+CLIENT_VM := VM_MEMORY=8G VM_TIMEOUT=1500 scripts/vm.sh
+PYTEST := $(TOOLS)/python -m pytest -v --tb=short -p no:cacheprovider
+KIT := target/gpu-kit
+# Prints where cargo has built the test program of this name.
+test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
+
+.PHONY: demo test test-full lint test-quick test-debug test-vm test-clients test-packages
+.PHONY: test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm
+
+demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
+	@scripts/vm.sh $(PYTHON310) shim-tests/clients/demo.py
+
+test: lint test-quick test-debug test-vm test-clients test-packages test-old-glibc
+
+test-full: test test-soak test-aarch64 mutants
+
+lint: build-tools test-tools
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p shim-tests --test guest --test gpu -- -D warnings
+	shellcheck .ci/run shim-tests/guest/init $$(find examples scripts shim-tests -name '*.sh')
+	$(TOOLS)/ruff check .
+	$(TOOLS)/ruff format --check .
+	$(TOOLS)/python -m mypy
+
+test-quick: build mocks planted test-tools
+	cargo test --locked -p diagnosis -p shim-tests
+
+test-debug: mocks planted test-tools
+	cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym
+	TEST_PRODUCT=target/debug $(TEST) --test quick
+
+test-vm: build rig planted test-tools
+	scripts/vm.sh "$$($(call test_program,guest))" --test-threads 1
+	$(PYTEST) shim-tests/rig
+
+test-clients: build rig planted clients test-tools
+	$(CLIENT_VM) $(PYTEST) shim-tests/clients
+
+test-packages: dist build rig test-tools
+	$(PYTEST) shim-tests/packages
+
+test-old-glibc: dist mocks .cache/glibc-2.28/installed
+	shim-tests/portability/old-glibc.sh
+
+test-aarch64: build-tools .cache/rust-aarch64/installed
+	@scripts/need.sh aarch64
+	shim-tests/portability/aarch64.sh
+
+# A million property cases, and 10,000 forks among registering threads in each set-up.
+test-soak: build mocks planted
+	TEST_EFFORT=500 $(TEST) -- exactly_the_callers_bytes threads_register_while however_a_trace_is_damaged
+
+mutants: mocks planted test-tools
+	shim-tests/mutants.sh
+
+# Everything that a GPU machine needs, so that it can do without a compiler.
+gpu-kit: build mocks
+	mkdir -p $(KIT)/null
+	cp -r target/mocks/verbs $(addprefix target/release/,dmabuf-shim dmabuf-shim-loopback *.so) $(KIT)
+	strip -o $(KIT)/gpu "$$($(call test_program,gpu))"
+	$(CC) -O2 -D_GNU_SOURCE -o $(KIT)/cost shim-tests/bench/cost.c -ldl
+	$(CC) -O2 -shared -fPIC -Wl,--default-symver,-soname,libibverbs.so.1 -o $(KIT)/null/libibverbs.so.1 shim-tests/bench/null_verbs.c
+	$(CC) -shared -o $(KIT)/libempty.so -x c /dev/null
+
+test-gpu: gpu-kit
+	shim-tests/gpu/run.sh
+
+bench: gpu-kit
+	python3 shim-tests/bench/report.py
+	@$(MAKE) --no-print-directory bench-vm
+
+bench-vm: build rig clients
+	cargo build --locked -p shim-tests --bin bandwidth
+	scripts/vm.sh target/release/dmabuf-shim run -- target/debug/bandwidth
+	$(CLIENT_VM) $(PYTHON310) shim-tests/clients/bench_registration.py

@@ -1,0 +1,103 @@
+//! The `dmabuf-shim` command, on a mock host with mock GPUs and mock verbs.
+
+mod doctor;
+mod loopback;
+mod report;
+mod run;
+
+use serde_json::Value;
+use shim_tests::*;
+
+const GPU: &str = "/sys/bus/pci/devices/0000:00:10.0";
+const BRIDGE_CONFIG: &str = "/sys/bus/pci/devices/0000:00:01.0/config";
+const KERNEL_CONFIG: &str = "/boot/config-6.12";
+
+/// A healthy node with one GPU and one NIC, under one bridge.
+fn node(vendor: Vendor) -> Launch {
+    let runtime = if vendor == Vendor::Rocm { "rocm-7.0" } else { "cuda" };
+    let launch =
+        Launch::bare().mocks("verbs").mocks(runtime).env("MOCK_GPUS", "1").env("MOCK_IMEX", "1");
+    let real = "/sys/devices/pci0000:00/0000:00:01.0/0000:00:10.0";
+    launch.host([
+        ("/proc/sys/kernel/osrelease", "6.12\n"),
+        (KERNEL_CONFIG, "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n"),
+        (&format!("{real}/resource"), "0x0000000080000000 0x0000000080ffffff 0x0\n0x0000002000000000 0x0000003fffffffff 0x0\n"),
+        (&format!("{real}/iommu_group/type"), "identity\n"),
+        (&format!("{real}/mem_info_vram_total"), "85899345920\n"),
+        (GPU, "-> ../../../devices/pci0000:00/0000:00:01.0/0000:00:10.0"),
+        (BRIDGE_CONFIG, &"\0".repeat(4096)),
+        ("/sys/class/infiniband/mock0", "-> ../../devices/pci0000:00/0000:00:01.0/0000:00:02.0/infiniband/mock0"),
+    ])
+}
+
+fn shim(launch: &Launch, arguments: &[&str]) -> Finished {
+    launch.run(product("dmabuf-shim"), arguments)
+}
+
+#[track_caller]
+fn json(launch: &Launch, arguments: &[&str], status: i32) -> Value {
+    let finished = shim(launch, &[arguments, &["--json"]].concat());
+    assert_eq!(finished.status.code(), Some(status), "{}{}", finished.stdout, finished.stderr);
+    serde_json::from_str(&finished.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_says(value: &Value, phrase: &str) {
+    assert!(value.to_string().contains(phrase), "{phrase:?} is not in {value:#}");
+}
+
+#[test]
+fn every_command_has_help_with_examples_and_a_version() {
+    for command in [&[][..], &["run"], &["path"], &["loopback"], &["doctor"], &["report"]] {
+        assert!(
+            shim(&Launch::bare(), &[command, &["--help"]].concat()).ok().stdout.contains("Example")
+        );
+        assert!(
+            shim(&Launch::bare(), &[command, &["--version"]].concat())
+                .ok()
+                .stdout
+                .contains(env!("CARGO_PKG_VERSION"))
+        );
+    }
+}
+
+#[test]
+fn a_wrong_call_exits_2_and_names_the_mistake() {
+    let calls: [(&[&str], &str); 10] = [
+        (&[], "Usage"),
+        (&["run"], "COMMAND"),
+        (&["run", "--mode", "never", "true"], "auto, always and off"),
+        (&["run", "--trace", "no/folder/trace", "true"], "cannot write the trace"),
+        (&["report", "absent"], "cannot read \"absent\""),
+        (&["loopback", "--size", "99999999999T"], "from 64 B to 1 GiB"),
+        (&["loopback", "--size", "big"], "such as 512M"),
+        (&["loopback", "--cap", "1G"], "--sweep"),
+        (&["loopback", "--gpu", "7"], "This node has: cuda:0"),
+        (&["loopback", "--nic", "mlx5_9"], "This node has: mock0"),
+    ];
+    for (arguments, phrase) in calls {
+        let finished = shim(&node(Vendor::Cuda), arguments);
+        assert!(
+            finished.status.code() == Some(2) && finished.stderr.contains(phrase),
+            "{finished:?}"
+        );
+    }
+}
+
+#[test]
+fn with_no_gpu_nic_or_libibverbs_it_says_so_and_exits_1() {
+    let broken_verbs = node(Vendor::Cuda);
+    std::fs::write(broken_verbs.path("libibverbs.so.1"), "not a library").unwrap();
+    let folder = broken_verbs.path("");
+    let nodes = [
+        (node(Vendor::Cuda).env("MOCK_GPUS", "0"), "cuInit returned 100"),
+        (node(Vendor::Rocm).env("MOCK_GPUS", "0"), "hipGetDeviceCount returned 100"),
+        (node(Vendor::Cuda).env("MOCK_NICS", ""), "no RDMA NIC"),
+        (broken_verbs.libraries(folder), "libibverbs.so.1 cannot be loaded"),
+    ];
+    for (launch, phrase) in nodes {
+        for command in ["loopback", "doctor"] {
+            assert_says(&json(&launch, &[command], 1), phrase);
+        }
+    }
+}

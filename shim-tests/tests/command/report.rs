@@ -1,0 +1,134 @@
+//! `dmabuf-shim report`.
+
+use crate::{assert_says, json, node, shim};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::{Value, json};
+use shim_tests::*;
+use std::fs;
+
+/// Every later release must read this file whole, so it never changes.
+const VERSION_1: &str = include_str!("trace-v1.jsonl");
+
+fn report(trace: impl AsRef<[u8]>, status: i32) -> Value {
+    let launch = Launch::bare();
+    fs::write(launch.path("input"), trace).unwrap();
+    json(&launch, &["report", "input"], status)
+}
+
+fn counts(rewritten: u64, plain: u64, repaired: u64, failed: u64) -> Value {
+    json!({"rewritten": rewritten, "plain": plain, "repaired": repaired, "failed": failed})
+}
+
+fn line(number: usize) -> String {
+    format!("{}\n", VERSION_1.lines().nth(number).unwrap())
+}
+
+#[test]
+fn version_1_is_summed_up_by_process_nic_gpu_and_cause() {
+    let expected = json!({
+        "total": counts(1, 1, 1, 2),
+        "by_process": {"41": counts(1, 0, 1, 0), "42": counts(0, 1, 0, 2)},
+        "by_nic": {"erdma_0": counts(0, 0, 0, 1), "mlx5_0": counts(1, 0, 1, 0), "mlx5_1": counts(0, 1, 0, 1)},
+        "by_gpu": {"cuda:1": counts(0, 1, 0, 1), "host": counts(0, 0, 0, 1), "rocm:0000:05:00.0": counts(1, 0, 1, 0)},
+        "by_cause": {"memlock": counts(0, 0, 0, 1), "nic_unsupported": counts(0, 0, 0, 1)},
+        "skipped_lines": 0,
+        "notes": [],
+    });
+    assert_eq!(report(VERSION_1, 1), expected);
+    assert_eq!(report(format!("\u{feff}{}", VERSION_1.replace('\n', " \r\n\r\n  ")), 1), expected);
+}
+
+#[test]
+fn it_reads_what_the_library_writes_from_several_files() {
+    let launch = node(Vendor::Cuda).env("DMABUF_SHIM_TRACE", "written");
+    let program = launch.compile("register", "register", &[]);
+    shim(&launch, &["run", program.to_str().unwrap()]).ok();
+    assert_eq!(
+        json(&launch, &["report", "written", "-", "written"], 0)["total"],
+        counts(4, 0, 0, 0)
+    );
+}
+
+#[test]
+fn the_table_explains_causes_and_keeps_names_as_text() {
+    let launch = Launch::bare();
+    fs::write(launch.path("input"), VERSION_1.replace("mlx5_1", "odd\\u001b[31m\\t")).unwrap();
+    let table = shim(&launch, &["report", "input"]).stdout;
+    assert!(
+        table.contains("memlock: it likely exceeds") && table.contains(r"NIC odd\u{1b}[31m\t"),
+        "{table}"
+    );
+}
+
+#[test]
+fn torn_overlong_and_foreign_lines_are_counted_and_skipped() {
+    let whole = line(0);
+    let lines = [
+        &whole[..70],
+        "\n",
+        &"x".repeat(20 * MIB),
+        "\n",
+        &whole,
+        &whole.replace(":1,", ":2,"),
+        "[]\n",
+        &whole,
+        &whole[..9],
+    ];
+    let report = report(lines.concat(), 0);
+    assert_eq!((&report["total"], &report["skipped_lines"]), (&counts(2, 0, 0, 0), &json!(5)));
+}
+
+#[test]
+fn when_nothing_was_rewritten_it_gives_the_likely_reasons() {
+    for (trace, phrase) in [
+        (String::new(), "--hook-dlsym"),
+        (line(2), "not needed"),
+        (line(3), "registration failed"),
+        ("?".into(), "UTF-8"),
+    ] {
+        assert_says(&report(trace, 1)["notes"], phrase);
+    }
+}
+
+#[test]
+fn a_million_lines_fit_in_flat_memory() {
+    let lines = "yes \"$1\" | head -n 1000000 | (ulimit -v 32768; exec \"$0\" report - --json)";
+    let command = product("dmabuf-shim").display().to_string();
+    let finished = Launch::bare().run("sh", &["-c", lines, &command, line(0).trim()]).ok();
+    assert_eq!(
+        serde_json::from_str::<Value>(&finished.stdout).unwrap()["total"],
+        counts(1_000_000, 0, 0, 0)
+    );
+}
+
+#[test]
+fn however_a_trace_is_damaged_each_line_is_counted_or_skipped() {
+    let edits = proptest::collection::vec(
+        (any::<prop::sample::Index>(), 0..40usize, proptest::collection::vec(any::<u8>(), 0..4)),
+        0..12,
+    );
+    let config = Config {
+        cases: 50 * effort() as u32,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let outcome = TestRunner::new(config).run(&edits, |edits| {
+        let mut trace = VERSION_1.as_bytes().to_vec();
+        for (at, removed, inserted) in edits {
+            let at = at.index(trace.len());
+            trace.splice(at..trace.len().min(at + removed), inserted);
+        }
+        let lines =
+            trace.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count()
+                as u64;
+        // The intact failure makes the exit status certain.
+        let report = report([line(3).as_bytes(), &trace].concat(), 1);
+        let counted: u64 =
+            report["total"].as_object().unwrap().values().filter_map(Value::as_u64).sum();
+        prop_assert_eq!(counted + report["skipped_lines"].as_u64().unwrap(), lines + 1);
+        Ok(())
+    });
+    outcome.unwrap();
+}

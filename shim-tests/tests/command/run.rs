@@ -1,0 +1,81 @@
+//! `dmabuf-shim run` and `dmabuf-shim path`.
+
+use crate::{json, node, shim};
+use shim_tests::*;
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+
+#[test]
+fn the_command_gets_the_shim_and_its_settings() {
+    let launch = node(Vendor::Cuda).env("DMABUF_SHIM_TRACE", "");
+    let program = launch.compile("register", "register", &[]).display().to_string();
+    assert!(!launch.run(&program, &[]).status.success());
+    let script = format!("cd / && {program} && echo \"$DMABUF_SHIM_MODE\" \"$1\"");
+    let finished = shim(
+        &launch,
+        &[
+            "run",
+            "--mode",
+            " ALWAYS",
+            "--trace",
+            "trace",
+            "--",
+            "sh",
+            "-c",
+            &script,
+            "sh",
+            "--help; $HOME",
+        ],
+    )
+    .ok();
+    assert_eq!((finished.stdout.as_str(), finished.trace.len()), ("always --help; $HOME\n", 2));
+}
+
+#[test]
+fn signals_and_exit_status_are_the_commands_own() {
+    let status = |command: &[&str]| shim(&Launch::bare(), &[&["run"], command].concat()).status;
+    assert_eq!(status(&["sh", "-c", "exit 37"]).code(), Some(37));
+    assert_eq!(status(&["sh", "-c", "kill -PIPE $$"]).signal(), Some(libc::SIGPIPE));
+    assert_eq!(
+        [status(&["no-such-command"]).code(), status(&["/dev/null"]).code()],
+        [Some(127), Some(126)]
+    );
+}
+
+#[test]
+fn other_preloads_are_kept_and_the_shim_is_there_once() {
+    let command = product("dmabuf-shim").display().to_string();
+    let preloads = |options: &[&str]| -> Vec<String> {
+        let launch = Launch::bare().env("LD_PRELOAD", " libm.so.6  libresolv.so.2:");
+        let printed =
+            shim(&launch, &[&["run"], options, &["--", "printenv", "LD_PRELOAD"]].concat())
+                .ok()
+                .stdout;
+        printed.trim().split(':').map(|entry| entry.rsplit('/').next().unwrap().into()).collect()
+    };
+    assert_eq!(preloads(&[]), ["libm.so.6", "libresolv.so.2", SHIM]);
+    for nested in [[&command, "run", "--hook-dlsym"], ["--hook-dlsym", &command, "run"]] {
+        assert_eq!(preloads(&nested), ["libm.so.6", "libresolv.so.2", DLSYM_SHIM]);
+    }
+}
+
+#[test]
+fn an_installed_copy_works_from_a_path_with_spaces_and_names_a_missing_library() {
+    let launch = node(Vendor::Cuda);
+    let [bin, lib] =
+        ["my prefix/bin", "my prefix/lib/dmabuf-shim"].map(|folder| launch.path(folder));
+    [&bin, &lib].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+    fs::copy(product("dmabuf-shim"), bin.join("dmabuf-shim")).unwrap();
+    let program = launch.compile("register", "register", &[]);
+    let run = || launch.run(bin.join("dmabuf-shim"), &["run", program.to_str().unwrap()]);
+    assert!(run().stderr.contains("libdmabuf_shim.so is missing"));
+    fs::copy(product(SHIM), lib.join(SHIM)).unwrap();
+    assert_eq!(run().ok().trace.len(), 2);
+}
+
+#[test]
+fn path_prints_each_library() {
+    let real = |name| product(name).canonicalize().unwrap().display().to_string();
+    assert_eq!(shim(&Launch::bare(), &["path"]).ok().stdout, real(SHIM) + "\n");
+    assert_eq!(json(&Launch::bare(), &["path", "--hook-dlsym"], 0)["path"], real(DLSYM_SHIM));
+}

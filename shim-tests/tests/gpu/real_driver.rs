@@ -1,0 +1,132 @@
+//! The shim on the real driver. Only a NIC can read a real GPU's dma-buf, so these tests check what
+//! the NIC would be told: a real dma-buf, and its size, offset and iova.
+
+use cudarc::driver::sys;
+use probe::cuda::Cuda;
+use probe::cuda_call;
+use shim_tests::allocators::{Allocator, Kind, current_context};
+use shim_tests::*;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+fn in_both_modes(body: impl Fn(&Nic)) {
+    for mode in MODES {
+        Launch::on_cuda().mode(mode).scenario(|| body(&first_nic()));
+    }
+}
+
+#[track_caller]
+fn assert_rewritten(nic: &Nic, address: usize, length: usize) {
+    let region = register_at(nic, address, length, ALL_RIGHTS).unwrap_or_else(|errno| panic!("registration failed: {errno}"));
+    let facts = facts(&region);
+    assert_eq!((facts.is_real_dmabuf, facts.iova, facts.length), (1, address as u64, length as u64));
+    // The dma-buf ends with the range's last page, which fixes where the offset must be.
+    let after_start = (address + length).next_multiple_of(PAGE) - address;
+    assert_eq!(facts.dmabuf_length - facts.offset, after_start as u64);
+    assert_eq!((region.mr().addr as usize, current_context(), open_dmabufs()), (address, 0, 0));
+}
+
+fn every_kind_of_device_memory(nic: &Nic) {
+    let gpu = Cuda::open(0).unwrap();
+    let kinds: [&dyn Memory; 3] = [&gpu, &Allocator(&gpu, Kind::Vmm(20 * MIB)), &Allocator(&gpu, Kind::Pool)];
+    for memory in kinds {
+        let buffers = [1, 1000, 5001, 3 * MIB + 1, 200 * MIB].map(|length| buffer(memory, length));
+        for (address, length) in buffers.iter().map(|buffer| (buffer.address(), buffer.length())) {
+            for (start, end) in [(0, length), (length / 3, length), (length / 3, length / 3 + 1), (length / 7, length / 2 + 1)] {
+                assert_rewritten(nic, address + start, end - start);
+                std::thread::scope(|scope| drop(scope.spawn(|| assert_rewritten(nic, address + start, end - start))));
+            }
+        }
+    }
+}
+
+#[test]
+fn device_memory_is_rewritten_on_old_and_new_threads() {
+    in_both_modes(every_kind_of_device_memory);
+    Launch::on_cuda().without_shim().scenario_fails("registration failed: EFAULT", || every_kind_of_device_memory(&first_nic()));
+}
+
+#[test]
+fn pinned_and_managed_memory_is_left_alone() {
+    in_both_modes(|nic| {
+        let gpu = Cuda::open(0).unwrap();
+        for kind in [Kind::Pinned, Kind::Managed] {
+            register_and_check(nic, &buffer(&Allocator(&gpu, kind), MIB), 8..PAGE);
+        }
+        assert_eq!((trace().len(), log().len()), (0, 0));
+    });
+}
+
+#[test]
+fn memory_imported_by_ipc() {
+    in_both_modes(|nic| {
+        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+        // SAFETY: the fork comes before the driver starts, and the child never returns. Each output
+        // is a valid place.
+        let imported = unsafe {
+            if libc::fork() == 0 {
+                drop(ours);
+                let gpu = Cuda::open(0).unwrap();
+                let owned = buffer(&gpu, 8 * MIB);
+                gpu.in_context(|| cuda_call!(cuIpcGetMemHandle(&mut handle, owned.address() as u64))).unwrap();
+                theirs.write_all(&handle.reserved.map(|byte| byte as u8)).unwrap();
+                libc::_exit(theirs.read(&mut [0]).is_err().into());
+            }
+            let (mut bytes, mut address) = ([0; 64], 0);
+            drop(theirs);
+            ours.read_exact(&mut bytes).unwrap();
+            handle.reserved = bytes.map(|byte| byte as _);
+            let gpu = Box::leak(Box::new(Cuda::open(0).unwrap()));
+            gpu.in_context(|| cuda_call!(cuIpcOpenMemHandle_v2(&mut address, handle, 1))).unwrap();
+            address as usize
+        };
+        assert_rewritten(nic, imported + MIB + 8, MIB);
+    });
+}
+
+#[test]
+fn a_forked_child_registers_host_memory_and_is_refused_its_parents_gpu_memory() {
+    in_both_modes(|nic| {
+        let gpu = Cuda::open(0).unwrap();
+        let (device, host) = (buffer(&gpu, MIB), buffer(&Host, PAGE));
+        assert_rewritten(nic, device.address(), PAGE);
+        assert!(holds_in_a_forked_child(|| {
+            register_at(nic, host.address(), PAGE, 1).is_ok() && register_at(nic, device.address(), PAGE, 1).err() == Some(Errno(libc::EFAULT))
+        }));
+        assert_rewritten(nic, device.address(), PAGE);
+    });
+}
+
+#[test]
+fn no_descriptor_left_is_named_and_survived() {
+    in_both_modes(|nic| {
+        let gpu = Cuda::open(0).unwrap();
+        let device = buffer(&gpu, MIB);
+        limit(libc::RLIMIT_NOFILE, 256);
+        let all: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/").ok()).collect();
+        assert_eq!(register_at(nic, device.address(), PAGE, 1).err(), Some(Errno(libc::EFAULT)));
+        drop(all);
+        assert_logged(&["no file descriptor is left", "cannot write the trace"]);
+        assert_rewritten(nic, device.address(), PAGE);
+    });
+}
+
+/// The mock has neither of these: its dma-bufs can be mapped, and it does not count them as VRAM.
+#[test]
+fn a_dmabuf_cannot_be_mapped_and_holds_its_vram_until_it_is_closed() {
+    Launch::on_cuda().without_shim().scenario(|| {
+        let gpu = Cuda::open(0).unwrap();
+        let (baseline, large) = (gpu.usage().vram.unwrap(), buffer(&gpu, GIB));
+        let gibibytes_taken = || (gpu.usage().vram.unwrap() - baseline + 512 * MIB as i64) / GIB as i64;
+        let (fd, _) = gpu.export(&large).unwrap();
+        // SAFETY: a new mapping disturbs nothing.
+        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), PAGE, libc::PROT_READ, libc::MAP_SHARED, fd.as_raw_fd(), 0) };
+        assert_eq!((mapping, Errno::last()), (libc::MAP_FAILED, Errno(Errno::ENOTSUPP)));
+        drop(large);
+        assert_eq!(gibibytes_taken(), 1);
+        drop(fd);
+        assert_eq!(gibibytes_taken(), 0);
+    });
+}
