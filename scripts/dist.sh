@@ -8,10 +8,16 @@ architecture=$(uname -m)
 triple=$architecture-unknown-linux-gnu
 built=target/$triple/release
 
-# Zig sees none of the system's libraries. It is shown libibverbs alone, which is not bundled.
-mkdir -p target/zig-libraries
-ln -sf "$(cc -print-file-name=libibverbs.so)" target/zig-libraries/
-CARGO_ENCODED_RUSTFLAGS=-L$PWD/target/zig-libraries cargo zigbuild --release --locked --target "$triple.$oldest_glibc"
+# Zig only links: no C goes into these files, and ibverbs-sys builds its own C with the system's
+# compiler. Zig sees no system library but libibverbs, which is not bundled.
+mkdir -p target/zig
+ln -sf "$(cc -print-file-name=libibverbs.so)" target/zig/
+cat >target/zig/zigcc <<END
+#!/bin/bash
+exec cargo-zigbuild zig cc -- -target $architecture-linux-gnu.$oldest_glibc -L "\${0%/*}" "\$@"
+END
+chmod +x target/zig/zigcc
+cargo build --release --locked --target "$triple" --config "target.$triple.linker='target/zig/zigcc'"
 
 name=dmabuf-shim-$("$built/dmabuf-shim" --version | cut -d ' ' -f 2)-$architecture
 stage=target/dist/$name
@@ -19,7 +25,7 @@ rm -rf dist target/dist
 mkdir -p dist
 scripts/install.sh "$built" "$stage"
 
-# cargo-zigbuild falls back to a newer glibc without saying so.
+# Zig falls back to a newer glibc without saying so.
 newest=$(objdump -T "$stage"/bin/* "$stage"/lib/dmabuf-shim/* | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
 if ! printf '%s\n' "$newest" "GLIBC_$oldest_glibc" | sort -V -C; then
     echo "The built files need $newest, not GLIBC_$oldest_glibc." >&2

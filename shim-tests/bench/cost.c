@@ -16,12 +16,20 @@ static iova2 *real_verb, *shim_verb;
 static look_up *real_look_up, *shim_look_up;
 static int (*push)(void *), (*pop)(void **), (*export)(int *, char *, size_t, int, long), (*deregister)(void *);
 static void *(*register_dmabuf)(void *, long, size_t, void *, int, int);
+static int (*ask)(unsigned, unsigned *, void **, void *);
 static char *preloads[2];
 
 static void host_direct(void) { CHECK(real_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void host_by_shim(void) { CHECK(shim_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void look_up_direct(void) { CHECK(real_look_up(verbs, "ibv_dereg_mr", "libibverbs.so.1")); }
 static void look_up_by_shim(void) { CHECK(shim_look_up(verbs, "ibv_dereg_mr", "libibverbs.so.1")); }
+
+static void host_and_question(void)
+{
+	unsigned memory_type = 2, answer;
+	CHECK(!ask(1, &memory_type, &(void *){ &answer }, address));
+	host_direct();
+}
 
 static void gpu_by_hand(void)
 {
@@ -81,6 +89,7 @@ static char *start_cuda(void)
 {
 	void *cuda = load(CUDA);
 	char *device = cuda_memory(cuda);
+	ask = symbol(cuda, "cuPointerGetAttributes");
 	push = symbol(cuda, "cuCtxPushCurrent_v2");
 	pop = symbol(cuda, "cuCtxPopCurrent_v2");
 	export = symbol(cuda, "cuMemGetHandleForAddressRange");
@@ -100,9 +109,9 @@ int main(int count, char **arguments)
 
 	if (!strncmp(what, "host", 4)) {
 		address = malloc(LENGTH);
-		if (!strcmp(what, "host-beside-cuda"))
+		if (strcmp(what, "host"))
 			start_cuda();
-		compare(host_direct, host_by_shim, 20000);
+		compare(strcmp(what, "host-and-question") ? host_direct : host_and_question, host_by_shim, 20000);
 	} else if (!strcmp(what, "gpu")) {
 		// The other arguments are how many regions to keep live, and libraries to load.
 		address = start_cuda();

@@ -26,9 +26,8 @@ def measure(*arguments: str | Path, mode: str = "auto", shim: Path = SHIM) -> tu
 
 def row(what: str, times: tuple[float, float], target: str) -> None:
     baseline, measured = times
-    print(
-        f"{what:<52}{baseline:>11.1f}{measured:>11.1f}{measured - baseline:>+10.1f}{measured / baseline:>7.2f}x  {target}"
-    )
+    figures = f"{baseline:>11.1f}{measured:>11.1f}{measured - baseline:>+10.1f}{measured / baseline:>7.2f}x"
+    print(f"{what:<52}{figures}  {target}")
 
 
 def main() -> None:
@@ -36,6 +35,7 @@ def main() -> None:
     print(f"{'Median nanoseconds':<52}{'baseline':>11}{'shim':>11}{'added':>10}{'ratio':>8}  target")
     row("Host registration, auto", measure("host"), "+25 ns")
     row(f"Host registration, always, {driver}", measure("host-beside-cuda", mode="always"), "+200 ns")
+    row("  against one bare question to the driver", measure("host-and-question", mode="always"), "")
     for mode in ("auto", "always"):
         row(f"GPU rewrite, {mode}, {driver}", measure("gpu", "0", mode=mode), "1.10x")
     row("dlvsym of another name", measure("dlvsym"), "1.2x")

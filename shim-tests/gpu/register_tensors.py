@@ -32,14 +32,16 @@ class Nic:
         device = c_void_p(self.verbs.ibv_get_device_list(None)[0])
         self.pd = c_void_p(self.verbs.ibv_alloc_pd(c_void_p(self.verbs.ibv_open_device(device))))
 
-    def check(self, view: torch.Tensor) -> None:
+    def check(self, tensor: torch.Tensor, start: int, end: int) -> None:
+        view = tensor[start:end]
         address, length = view.data_ptr(), view.nbytes
         region = c_void_p(self.reg_mr(self.pd, c_void_p(address), c_size_t(length), 7))
         assert region, f"registration failed for {length} bytes at {address:#x}"
         facts = self.verbs.mock_region(region)
         assert (facts.is_real_dmabuf, facts.iova, facts.length) == (1, address, length)
-        # The dma-buf ends with the range's last page, which fixes where the offset must be.
-        assert facts.dmabuf_length - facts.offset == length + -(address + length) % PAGE
+        # The dma-buf ends with the last page of the view or the tensor, which fixes the offset.
+        ends = [-(-(tensor.data_ptr() + size) // PAGE) * PAGE for size in (end, len(tensor))]
+        assert address - facts.offset + facts.dmabuf_length in ends
         self.verbs.ibv_dereg_mr(region)
 
 
@@ -57,15 +59,17 @@ def register_random_views(nic: Nic) -> None:
         tensors[choices.randrange(40)] = torch.empty(size, dtype=torch.uint8, device="cuda")
         tensor = choices.choice(list(tensors.values()))
         start = choices.randrange(len(tensor))
-        nic.check(tensor[start : choices.randint(start + 1, len(tensor))])
+        nic.check(tensor, start, choices.randint(start + 1, len(tensor)))
 
 
 def main() -> None:
+    # The stream-ordered allocator keeps 70 MiB from its first use on, with or without the shim.
+    torch.empty(1, device="cuda")
     nic, before = Nic(), free_vram()
     register_random_views(nic)
     free_vram()
-    nic.check(torch.empty(40 * GIB + 512, dtype=torch.uint8, device="cuda")[512:])
-    assert before - free_vram() < 64 * MIB, "the VRAM did not come back"
+    nic.check(torch.empty(40 * GIB + 512, dtype=torch.uint8, device="cuda"), 512, 40 * GIB + 512)
+    assert free_vram() >= before, "the VRAM did not come back"
 
 
 if __name__ == "__main__":

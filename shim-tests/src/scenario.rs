@@ -41,6 +41,16 @@ impl Launch {
         }
     }
 
+    #[track_caller]
+    pub fn scenario_is_killed(self, body: impl FnOnce()) {
+        if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
+            assert!(
+                status.code().is_none(),
+                "scenario {number} should die of a signal, but ended with {status}:\n{stderr}"
+            );
+        }
+    }
+
     fn in_child(self, body: impl FnOnce()) -> Option<(u32, Finished)> {
         thread_local!(static SCENARIOS: Cell<u32> = const { Cell::new(0) });
         let number = SCENARIOS.replace(SCENARIOS.get() + 1);

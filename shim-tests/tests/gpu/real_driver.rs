@@ -18,9 +18,13 @@ fn in_both_modes(body: impl Fn(&Nic)) {
 
 #[track_caller]
 fn assert_rewritten(nic: &Nic, address: usize, length: usize) {
-    let region = register_at(nic, address, length, ALL_RIGHTS).unwrap_or_else(|errno| panic!("registration failed: {errno}"));
+    let region = register_at(nic, address, length, ALL_RIGHTS)
+        .unwrap_or_else(|errno| panic!("registration failed: {errno}"));
     let facts = facts(&region);
-    assert_eq!((facts.is_real_dmabuf, facts.iova, facts.length), (1, address as u64, length as u64));
+    assert_eq!(
+        (facts.is_real_dmabuf, facts.iova, facts.length),
+        (1, address as u64, length as u64)
+    );
     // The dma-buf ends with the range's last page, which fixes where the offset must be.
     let after_start = (address + length).next_multiple_of(PAGE) - address;
     assert_eq!(facts.dmabuf_length - facts.offset, after_start as u64);
@@ -29,13 +33,21 @@ fn assert_rewritten(nic: &Nic, address: usize, length: usize) {
 
 fn every_kind_of_device_memory(nic: &Nic) {
     let gpu = Cuda::open(0).unwrap();
-    let kinds: [&dyn Memory; 3] = [&gpu, &Allocator(&gpu, Kind::Vmm(20 * MIB)), &Allocator(&gpu, Kind::Pool)];
+    let kinds: [&dyn Memory; 3] =
+        [&gpu, &Allocator(&gpu, Kind::Vmm(20 * MIB)), &Allocator(&gpu, Kind::Pool)];
     for memory in kinds {
         let buffers = [1, 1000, 5001, 3 * MIB + 1, 200 * MIB].map(|length| buffer(memory, length));
         for (address, length) in buffers.iter().map(|buffer| (buffer.address(), buffer.length())) {
-            for (start, end) in [(0, length), (length / 3, length), (length / 3, length / 3 + 1), (length / 7, length / 2 + 1)] {
+            for (start, end) in [
+                (0, length),
+                (length / 3, length),
+                (length / 3, length / 3 + 1),
+                (length / 7, length / 2 + 1),
+            ] {
                 assert_rewritten(nic, address + start, end - start);
-                std::thread::scope(|scope| drop(scope.spawn(|| assert_rewritten(nic, address + start, end - start))));
+                std::thread::scope(|scope| {
+                    drop(scope.spawn(|| assert_rewritten(nic, address + start, end - start)))
+                });
             }
         }
     }
@@ -44,7 +56,28 @@ fn every_kind_of_device_memory(nic: &Nic) {
 #[test]
 fn device_memory_is_rewritten_on_old_and_new_threads() {
     in_both_modes(every_kind_of_device_memory);
-    Launch::on_cuda().without_shim().scenario_fails("registration failed: EFAULT", || every_kind_of_device_memory(&first_nic()));
+    Launch::on_cuda().without_shim().scenario_fails("registration failed: EFAULT", || {
+        every_kind_of_device_memory(&first_nic())
+    });
+}
+
+#[test]
+fn a_range_past_the_end_of_any_kind_is_refused() {
+    in_both_modes(|nic| {
+        let gpu = Cuda::open(0).unwrap();
+        let (vmm, pool) = (Allocator(&gpu, Kind::Vmm(2 * MIB)), Allocator(&gpu, Kind::Pool));
+        for (memory, cause) in [
+            (&gpu as &dyn Memory, "export_refused"),
+            (&vmm, "export_refused"),
+            (&pool, "outside_allocation"),
+        ] {
+            assert_refused(
+                register_at(nic, buffer(memory, 4 * MIB).address() + PAGE, 200 * GIB, 1),
+                libc::EFAULT,
+                cause,
+            );
+        }
+    });
 }
 
 #[test]
@@ -59,7 +92,7 @@ fn pinned_and_managed_memory_is_left_alone() {
 }
 
 #[test]
-fn memory_imported_by_ipc() {
+fn memory_imported_by_ipc_is_refused_as_the_driver_will_not_export_it() {
     in_both_modes(|nic| {
         let (mut ours, mut theirs) = UnixStream::pair().unwrap();
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
@@ -70,7 +103,10 @@ fn memory_imported_by_ipc() {
                 drop(ours);
                 let gpu = Cuda::open(0).unwrap();
                 let owned = buffer(&gpu, 8 * MIB);
-                gpu.in_context(|| cuda_call!(cuIpcGetMemHandle(&mut handle, owned.address() as u64))).unwrap();
+                gpu.in_context(|| {
+                    cuda_call!(cuIpcGetMemHandle(&mut handle, owned.address() as u64))
+                })
+                .unwrap();
                 theirs.write_all(&handle.reserved.map(|byte| byte as u8)).unwrap();
                 libc::_exit(theirs.read(&mut [0]).is_err().into());
             }
@@ -82,7 +118,14 @@ fn memory_imported_by_ipc() {
             gpu.in_context(|| cuda_call!(cuIpcOpenMemHandle_v2(&mut address, handle, 1))).unwrap();
             address as usize
         };
-        assert_rewritten(nic, imported + MIB + 8, MIB);
+        for (start, length) in [(0, 8 * MIB), (MIB + 8, MIB)] {
+            assert_refused(
+                register_at(nic, imported + start, length, 1),
+                libc::EFAULT,
+                "export_refused",
+            );
+        }
+        assert_logged(&["allocated by this process"]);
     });
 }
 
@@ -93,7 +136,8 @@ fn a_forked_child_registers_host_memory_and_is_refused_its_parents_gpu_memory() 
         let (device, host) = (buffer(&gpu, MIB), buffer(&Host, PAGE));
         assert_rewritten(nic, device.address(), PAGE);
         assert!(holds_in_a_forked_child(|| {
-            register_at(nic, host.address(), PAGE, 1).is_ok() && register_at(nic, device.address(), PAGE, 1).err() == Some(Errno(libc::EFAULT))
+            register_at(nic, host.address(), PAGE, 1).is_ok()
+                && register_at(nic, device.address(), PAGE, 1).err() == Some(Errno(libc::EFAULT))
         }));
         assert_rewritten(nic, device.address(), PAGE);
     });
@@ -119,10 +163,20 @@ fn a_dmabuf_cannot_be_mapped_and_holds_its_vram_until_it_is_closed() {
     Launch::on_cuda().without_shim().scenario(|| {
         let gpu = Cuda::open(0).unwrap();
         let (baseline, large) = (gpu.usage().vram.unwrap(), buffer(&gpu, GIB));
-        let gibibytes_taken = || (gpu.usage().vram.unwrap() - baseline + 512 * MIB as i64) / GIB as i64;
+        let gibibytes_taken =
+            || (gpu.usage().vram.unwrap() - baseline + 512 * MIB as i64) / GIB as i64;
         let (fd, _) = gpu.export(&large).unwrap();
         // SAFETY: a new mapping disturbs nothing.
-        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), PAGE, libc::PROT_READ, libc::MAP_SHARED, fd.as_raw_fd(), 0) };
+        let mapping = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                PAGE,
+                libc::PROT_READ,
+                libc::MAP_SHARED,
+                fd.as_raw_fd(),
+                0,
+            )
+        };
         assert_eq!((mapping, Errno::last()), (libc::MAP_FAILED, Errno(Errno::ENOTSUPP)));
         drop(large);
         assert_eq!(gibibytes_taken(), 1);

@@ -174,10 +174,13 @@ fn a_thread_with_no_context_can_ask_but_not_export() {
 #[test]
 fn windows_on_plain_allocations() {
     with_driver(|gpu| {
-        let blocks = [(); 2].map(|()| buffer(gpu, 2 * MIB));
-        let at = blocks[0].address();
-        assert_eq!(blocks[1].address(), at + 2 * MIB);
-        for (address, length) in [(at + 512, PAGE), (at, PAGE + 512), (at, 0), (at, 64 * MIB)] {
+        let blocks = [(); 8].map(|()| buffer(gpu, 2 * MIB));
+        let starts = blocks.each_ref().map(Buffer::address);
+        let at = *starts
+            .iter()
+            .find(|&start| starts.contains(&(start + 2 * MIB)))
+            .expect("two blocks are adjacent");
+        for (address, length) in [(at + 512, PAGE), (at, PAGE + 512), (at, 0), (at, 1 << 40)] {
             assert_eq!(export(address, length), Err(1));
         }
         assert_eq!(
@@ -239,6 +242,38 @@ fn windows_on_a_stream_ordered_pool() {
             ],
             [Err(1), Ok(2 * MIB), Ok(70 * MIB)]
         );
+    });
+}
+
+#[test]
+fn a_short_pool_window_fails_even_across_chunks() {
+    with_driver(|gpu| {
+        let pool = Allocator(gpu, Kind::Pool);
+        let chunks = buffer(&pool, 80 * MIB);
+        let at = chunks.address() + 28 * MIB;
+        assert_eq!([export(at, 6 * MIB), export(at, 32 * MIB)], [Err(1), Ok(32 * MIB)]);
+    });
+}
+
+#[test]
+fn a_pool_window_from_free_memory_must_hold_a_whole_allocation() {
+    with_driver(|gpu| {
+        let pool = Allocator(gpu, Kind::Pool);
+        let [first, _second] = [(); 2].map(|()| buffer(&pool, 4 * MIB));
+        let at = first.address();
+        assert!(wide(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, at) != 0);
+        drop(first);
+        assert_eq!([export(at, 6 * MIB), export(at, 8 * MIB)], [Err(1), Ok(8 * MIB)]);
+    });
+}
+
+#[test]
+fn a_window_past_the_end_of_a_pool_kills_the_process() {
+    Launch::on_cuda().without_shim().scenario_is_killed(|| {
+        let gpu = Cuda::open(0).unwrap();
+        let pool = Allocator(&gpu, Kind::Pool);
+        let chunk = buffer(&pool, 32 * MIB);
+        let _is_never_returned = gpu.in_context(|| Ok(export(chunk.address(), 33 * MIB)));
     });
 }
 

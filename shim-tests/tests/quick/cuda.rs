@@ -29,9 +29,12 @@ fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
         let pool = Allocator(&gpu, Kind::Pool);
         let chunks = buffer(&pool, 40 * MIB);
         let pair = QueuePair::connect(nic, None, None).unwrap();
-        for (range, offset) in
-            [(9..PAGE, 9), (33 * MIB + 9..34 * MIB, MIB + 9), (31 * MIB + 9..33 * MIB, 9)]
-        {
+        for (range, offset) in [
+            (9..PAGE, 9),
+            (33 * MIB + 9..34 * MIB, MIB + 9),
+            (31 * MIB + 9..33 * MIB, 31 * MIB + 9),
+            (MIB + 9..34 * MIB, 9),
+        ] {
             let region = register(nic, &chunks, range.clone());
             assert_traced(json!({"offset": offset}));
             assert_right_ends(&pair, loopback::check::Target::new(&chunks, range, &region));
@@ -40,6 +43,36 @@ fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
         assert_eq!(
             CUDA.calls("cuDevicePrimaryCtxRetain"),
             CUDA.calls("cuDevicePrimaryCtxRelease_v2") + 1
+        );
+    });
+}
+
+#[test]
+fn a_pool_window_grows_to_the_allocation_only_if_its_chunk_starts_with_free_memory() {
+    in_both_modes(|nic, gpu| {
+        let pool = Allocator(&gpu, Kind::Pool);
+        let [first, second] = [(); 2].map(|()| buffer(&pool, MIB + 512));
+        let exported = || facts(&register(nic, &second, 8..100)).dmabuf_length as usize;
+        assert_eq!(exported(), MIB + PAGE);
+        drop(first);
+        assert_eq!(exported(), 2 * MIB + PAGE);
+        register_and_check(nic, &second, 8..100);
+    });
+}
+
+#[test]
+fn a_pool_range_may_span_allocations_but_never_reaches_the_driver_if_it_runs_past_them() {
+    in_both_modes(|nic, gpu| {
+        let pool = Allocator(&gpu, Kind::Pool);
+        let neighbours = [5000, 3 * PAGE].map(|length| buffer(&pool, length));
+        let start = neighbours[0].address();
+        for length in [5 * PAGE + 1, 40 * MIB] {
+            assert_refused(register_at(nic, start, length, 1), EFAULT, "outside_allocation");
+        }
+        assert_eq!(exports(Vendor::Cuda), 0);
+        assert_eq!(
+            facts(&register_at(nic, start, 5 * PAGE, 1).unwrap()).dmabuf_length,
+            5 * PAGE as u64
         );
     });
 }

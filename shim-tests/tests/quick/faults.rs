@@ -15,10 +15,11 @@ fn fails_once_and_recovers(
     let (nic, buffer) = (first_nic(), buffer(memory, 8 * PAGE));
     register(&nic, &buffer, 0..PAGE);
     let files = open_files();
-    mock.fail(call, status, 1);
+    mock.fail(call, status, u64::MAX);
     assert_refused(register_at(&nic, buffer.address(), PAGE, ALL_RIGHTS), EFAULT, cause);
     assert_logged(&["registered", "cannot register 4 KiB of"]);
     assert_eq!(open_files(), files);
+    mock.fail(call, status, 0);
     register_and_check(&nic, &buffer, PAGE + 8..3 * PAGE);
 }
 
@@ -101,7 +102,7 @@ fn a_failure_while_tidying_up_or_explaining_changes_no_result() {
                     assert_refused(
                         register_at(&nic, buffer.address(), 33 * MIB, 1),
                         EINVAL,
-                        "export_refused",
+                        "outside_allocation",
                     );
                 })
         });

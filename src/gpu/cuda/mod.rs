@@ -157,13 +157,49 @@ impl Memory {
         Ok(entered)
     }
 
-    fn mapping_base(&self, address: usize) -> Option<usize> {
-        let mut base = 0usize;
-        // SAFETY: the attribute is an address.
-        let status = unsafe {
-            self.driver.ask(address, [POINTER_MAPPING_BASE_ADDR], [(&raw mut base).cast()])
-        };
-        (status == SUCCESS && base != 0).then_some(base)
+    /// An attribute that is an address, a size or a handle, if the driver gives it.
+    fn word(&self, attribute: u32, address: usize) -> Option<usize> {
+        let mut word = 0usize;
+        // SAFETY: every such attribute is one word wide.
+        let status = unsafe { self.driver.ask(address, [attribute], [(&raw mut word).cast()]) };
+        (status == SUCCESS && word != 0).then_some(word)
+    }
+
+    /// The end of the last page of the stream-ordered allocations that `range` lies in. The driver
+    /// crashes on a window that runs into an unmapped part of a pool, so all must be allocated.
+    fn end_of_pool_allocations(&self, range: &Range, page: usize) -> Option<usize> {
+        const POOL_GRANULE: usize = 512;
+        let mut next = range.start;
+        loop {
+            let end =
+                self.word(POINTER_RANGE_START_ADDR, next)? + self.word(POINTER_RANGE_SIZE, next)?;
+            next = end.next_multiple_of(POOL_GRANULE);
+            if end.next_multiple_of(page) >= range.end {
+                return Some(end.next_multiple_of(page));
+            }
+        }
+    }
+
+    /// The windows that may hold `range`, smallest first: a NIC's mapping takes that much of BAR1.
+    fn windows(&self, range: &Range) -> Result<impl Iterator<Item = Range>, Cause> {
+        let (address, page) = (range.start, page_size());
+        let first_page = address - address % page;
+        let end = range.end.checked_next_multiple_of(page).ok_or(Cause::WrappingRange)?;
+        let is_pool =
+            self.context.is_null() && self.word(POINTER_MEMPOOL_HANDLE, address).is_some();
+        let pool_end = is_pool
+            .then(|| self.end_of_pool_allocations(range, page).ok_or(Cause::OutsideAllocation))
+            .transpose()?;
+        // A pool exports a short window only from the start of a chunk. If that start is free
+        // memory, the window must also hold the whole of an allocation.
+        let wider = [Some(end), pool_end].into_iter().flatten().filter_map(move |end| {
+            Some(
+                self.word(POINTER_MAPPING_BASE_ADDR, address).filter(|&base| base <= first_page)?
+                    ..end,
+            )
+        });
+        Ok(std::iter::once(first_page..end)
+            .chain(wider.filter(move |window| *window != (first_page..end))))
     }
 
     fn is_known_not_to_export(&self) -> bool {
@@ -199,30 +235,23 @@ impl DeviceMemory for Memory {
 
     fn export(&self, range: &Range) -> Result<(OwnedFd, u64), Refusal> {
         let export = self.driver.export.ok_or(Cause::RuntimeTooOld)?;
-        // Only the pages in use, since a NIC's mapping of the dma-buf takes that much of BAR1.
-        let page = page_size();
-        let first_page = range.start - range.start % page;
-        let end = range.end.checked_next_multiple_of(page).ok_or(Cause::WrappingRange)?;
-        let export_from = |start: usize| {
-            let mut fd = -1;
-            // SAFETY: `fd` is a valid place, and the driver checks the window.
-            match unsafe { export(&mut fd, start, end - start, HANDLE_TYPE_DMA_BUF_FD, 0) } {
-                SUCCESS if fd >= 0 => {
-                    // SAFETY: the descriptor is new, and ours to close.
-                    Ok((unsafe { OwnedFd::from_raw_fd(fd) }, (range.start - start) as u64))
-                }
-                status => Err(status),
+        let (windows, _context) = (self.windows(range)?, self.enter_context()?);
+        let (mut fd, mut status) = (-1, ERROR_INVALID_VALUE);
+        for window in windows {
+            // SAFETY: `fd` is a valid place, and the window is one that the driver can check.
+            status =
+                unsafe { export(&mut fd, window.start, window.len(), HANDLE_TYPE_DMA_BUF_FD, 0) };
+            if status == SUCCESS && fd >= 0 {
+                // SAFETY: the descriptor is new, and ours to close.
+                return Ok((
+                    unsafe { OwnedFd::from_raw_fd(fd) },
+                    (range.start - window.start) as u64,
+                ));
             }
-        };
-        let _context = self.enter_context()?;
-        export_from(first_page)
-            .or_else(|status| match self.mapping_base(range.start) {
-                // A stream-ordered pool exports a window inside a chunk only from the chunk's start.
-                Some(base) if status == ERROR_INVALID_VALUE && base < first_page => {
-                    export_from(base)
-                }
-                _ => Err(status),
-            })
-            .map_err(|status| self.explain(status))
+            if status != ERROR_INVALID_VALUE {
+                break;
+            }
+        }
+        Err(self.explain(status))
     }
 }

@@ -35,7 +35,8 @@ impl Driver {
             (10 | 15, ..) => answer.set(u32::from(kind == Some(Kind::Plain))), // legacy IPC, GPUDirect RDMA
             (11, Some((start, _)), _) => answer.set(start),
             (12, Some((_, range)), _) => answer.set(range.length),
-            (14 | 17, ..) => answer.set(0u64), // handle types, pool
+            (14, ..) => answer.set(0u64), // handle types
+            (17, ..) => answer.set(usize::from(kind == Some(Kind::Pool))),
             (18, _, Some((_, mapping))) => answer.set(mapping.extent.length),
             (19, _, Some((start, _))) => answer.set(start),
             (11 | 12 | 18 | 19, ..) => {}
@@ -44,16 +45,27 @@ impl Driver {
         Ok(())
     }
 
-    fn is_inside_pool_chunk(&self, address: usize, length: usize) -> bool {
-        self.vram.mapping(address).is_some_and(|(chunk, mapping)| {
-            let end = chunk + mapping.extent.length as usize;
-            let is_pool = self
-                .ranges
-                .range(..end)
-                .next_back()
-                .is_some_and(|(_, range)| range.kind == Kind::Pool);
-            is_pool && address != chunk && address + length <= end
-        })
+    fn check_pool_window(&self, address: usize, length: usize) -> Result<(), u32> {
+        let Some((chunk, mapping)) = self.vram.mapping(address) else { return Ok(()) };
+        let (end, chunk_length) = (address.saturating_add(length), mapping.extent.length as usize);
+        if self
+            .ranges
+            .range(..chunk + chunk_length)
+            .next_back()
+            .is_none_or(|(_, range)| range.kind != Kind::Pool)
+        {
+            return Ok(());
+        }
+        let holds_an_allocation =
+            self.ranges.range(address..end).any(|(start, range)| start + range.length <= end);
+        require(self.range(address).is_some() || holds_an_allocation, INVALID_VALUE)?;
+        if self.vram.extents(address, length).is_none() {
+            eprintln!(
+                "mock CUDA: the real driver crashes on a window into the unmapped part of a pool"
+            );
+            std::process::abort();
+        }
+        require(address == chunk || length >= chunk_length, INVALID_VALUE)
     }
 }
 
@@ -92,8 +104,8 @@ entry_points! {
         contexts::current()?;
         require(devices::can_export() && flags == 0, NOT_SUPPORTED)?;
         require(kind == 1 && length > 0 && (address | length).is_multiple_of(page_size()), INVALID_VALUE)?;
+        driver.check_pool_window(address, length)?;
         let extents = driver.vram.extents(address, length).ok_or(INVALID_VALUE)?;
-        require(!driver.is_inside_pool_chunk(address, length), INVALID_VALUE)?;
         *fd = dmabuf::export(&extents).map_err(|_| OPERATING_SYSTEM)?.into_raw_fd();
         Ok(())
     }
