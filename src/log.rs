@@ -2,7 +2,6 @@
 
 use crate::config::{self, Level};
 use crate::event::Event;
-use crate::gpu::DeviceMemory;
 use crate::output::say;
 use crate::request::Request;
 use diagnosis::{Cause, Errno, Size, trace::Route};
@@ -38,7 +37,12 @@ pub fn registration(event: &Event, failure: Option<Errno>) {
     static REWRITES: Topic = Topic::new();
     static REPAIRS: Topic = Topic::new();
 
-    let subject = Subject(event.request, event.memory);
+    let kind = match (event.memory, event.refusal) {
+        (Some(memory), _) => memory.vendor(),
+        (None, Some(refusal)) if refusal.cause == Cause::RuntimeFailed => "unidentified",
+        (None, _) => "host",
+    };
+    let subject = Subject(event.request, kind);
     match (event.refusal, event.route, event.offset) {
         (Some(refusal), ..) if failure.is_some() && FAILURES[refusal.cause as usize].is_due() => {
             say(format_args!("cannot register {subject}: {refusal}"))
@@ -59,7 +63,7 @@ pub fn registration(event: &Event, failure: Option<Errno>) {
 }
 
 pub fn host_registration(request: &Request) {
-    plain_registration(Subject(request, None));
+    plain_registration(Subject(request, "host"));
 }
 
 fn plain_registration(subject: Subject) {
@@ -84,13 +88,13 @@ pub fn trace_failure(path: &Path, error: &io::Error) {
     }
 }
 
-struct Subject<'a>(&'a Request, Option<&'a dyn DeviceMemory>);
+/// A request, and the kind of memory that it names.
+struct Subject<'a>(&'a Request, &'static str);
 
 impl fmt::Display for Subject<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self(request, memory) = self;
-        let (size, kind) =
-            (Size(request.length as u64), memory.map_or("host", |memory| memory.vendor()));
+        let Self(request, kind) = self;
+        let size = Size(request.length as u64);
         write!(f, "{size} of {kind} memory at {:#x} on {}", request.address, request.pd.nic())
     }
 }

@@ -1,6 +1,7 @@
 // Times one thing with and without the shim, in alternating batches in one process, and prints the
 // two medians in nanoseconds. report.py runs it under the right preload.
 #include "../c/common.h"
+#include <link.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -29,6 +30,14 @@ static void host_and_question(void)
 	unsigned memory_type = 2, answer;
 	CHECK(!ask(1, &memory_type, &(void *){ &answer }, address));
 	host_direct();
+}
+
+static int stop_at_once(struct dl_phdr_info *object, size_t size, void *data) { return 1; }
+
+static void host_and_both_questions(void)
+{
+	dl_iterate_phdr(stop_at_once, NULL);
+	host_and_question();
 }
 
 static void gpu_by_hand(void)
@@ -107,11 +116,13 @@ int main(int count, char **arguments)
 	register_dmabuf = symbol(verbs, "ibv_reg_dmabuf_mr");
 	deregister = symbol(verbs, "ibv_dereg_mr");
 
-	if (!strncmp(what, "host", 4)) {
+	if (!strcmp(what, "host")) {
+		// The other argument, if any, starts CUDA, and says how many questions the baseline asks.
+		void (*baselines[])(void) = { host_direct, host_and_question, host_and_both_questions };
 		address = malloc(LENGTH);
-		if (strcmp(what, "host"))
+		if (count > 2)
 			start_cuda();
-		compare(strcmp(what, "host-and-question") ? host_direct : host_and_question, host_by_shim, 20000);
+		compare(baselines[count > 2 ? atoi(arguments[2]) : 0], host_by_shim, 20000);
 	} else if (!strcmp(what, "gpu")) {
 		// The other arguments are how many regions to keep live, and libraries to load.
 		address = start_cuda();

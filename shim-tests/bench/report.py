@@ -34,8 +34,9 @@ def main() -> None:
     driver = "real driver" if HAS_GPU else "MOCK driver"
     print(f"{'Median nanoseconds':<52}{'baseline':>11}{'shim':>11}{'added':>10}{'ratio':>8}  target")
     row("Host registration, auto", measure("host"), "+25 ns")
-    row(f"Host registration, always, {driver}", measure("host-beside-cuda", mode="always"), "+200 ns")
-    row("  against one bare question to the driver", measure("host-and-question", mode="always"), "")
+    row(f"Host registration, always, {driver}", measure("host", "0", mode="always"), "+200 ns")
+    row("  against one bare question to the driver", measure("host", "1", mode="always"), "")
+    row("  against that and one bare dl_iterate_phdr", measure("host", "2", mode="always"), "")
     for mode in ("auto", "always"):
         row(f"GPU rewrite, {mode}, {driver}", measure("gpu", "0", mode=mode), "1.10x")
     row("dlvsym of another name", measure("dlvsym"), "1.2x")

@@ -4,6 +4,7 @@
 use crate::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
@@ -32,6 +33,8 @@ pub struct Link {
     pub nic: String,
     pub port: Option<u8>,
     pub gid_index: Option<u8>,
+    /// How long to wait for a completion.
+    pub patience: Duration,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -75,6 +75,7 @@ fn working_peer_memory_needs_no_shim() {
 fn each_fault_is_named() {
     let faults = [
         ("MOCK_NICS", "mock0:acs_status=4", "WC_ERROR", "likely PCIe ACS"),
+        ("MOCK_NICS", "mock0:acs_drops=1", "TIMEOUT", "likely PCIe ACS"),
         ("MOCK_NICS", "mock0:freezes=1", "TIMEOUT", "likely PCIe ACS"),
         ("MOCK_NICS", "mock0:attach_errno=524", "REG_FAILED", "refuses the PCIe topology"),
         ("MOCK_NICS", "erdma_0:dmabuf_errno=95", "REG_FAILED", "no dma-buf support"),
@@ -83,7 +84,7 @@ fn each_fault_is_named() {
         ("MOCK_CUDA_NO_DMABUF", "1", "REG_FAILED", "cannot export a dma-buf"),
     ];
     for (name, value, result, phrase) in faults {
-        let timeout = if value.contains("freezes") { "2" } else { "30" };
+        let timeout = if result == "TIMEOUT" { "2" } else { "30" };
         let pair =
             pair(node(Vendor::Cuda).env(name, value), &["--timeout", timeout], "not_curable");
         assert_eq!(results(&pair)[5], result, "{pair:#}");

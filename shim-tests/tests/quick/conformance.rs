@@ -145,10 +145,8 @@ fn each_kind_of_memory() {
         }
         let registered = buffer(&Host, PAGE);
         // SAFETY: the page is allocated.
-        assert_eq!(
-            unsafe { sys::cuMemHostRegister_v2(registered.address() as _, PAGE, 0) } as u32,
-            0
-        );
+        let status = unsafe { sys::cuMemHostRegister_v2(registered.address() as _, PAGE, 0) };
+        assert_eq!(status as u32, 0);
         assert_eq!(
             (
                 narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, registered.address()),

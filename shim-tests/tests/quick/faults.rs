@@ -18,6 +18,7 @@ fn fails_once_and_recovers(
     mock.fail(call, status, u64::MAX);
     assert_refused(register_at(&nic, buffer.address(), PAGE, ALL_RIGHTS), EFAULT, cause);
     assert_logged(&["registered", "cannot register 4 KiB of"]);
+    assert!(!log()[1].contains("host memory"));
     assert_eq!(open_files(), files);
     mock.fail(call, status, 0);
     register_and_check(&nic, &buffer, PAGE + 8..3 * PAGE);

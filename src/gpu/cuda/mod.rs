@@ -72,26 +72,26 @@ impl Driver {
 
 impl Runtime for Driver {
     fn classify(&self, address: usize) -> Classification {
-        let (mut kind, mut managed, mut ordinal, mut context): (u32, u32, c_int, Context) =
-            (0, 0, 0, null_mut());
-        let attributes =
-            [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_DEVICE_ORDINAL, POINTER_CONTEXT];
-        let places = [
-            (&raw mut kind).cast(),
-            (&raw mut managed).cast(),
-            (&raw mut ordinal).cast(),
-            (&raw mut context).cast(),
-        ];
-        // SAFETY: each place has its attribute's type.
-        match unsafe { self.ask(address, attributes, places) } {
+        // Asked alone, because each attribute adds to the cost of every host registration.
+        let mut kind = 0u32;
+        // SAFETY: the place has the attribute's type.
+        match unsafe { self.ask(address, [POINTER_MEMORY_TYPE], [(&raw mut kind).cast()]) } {
             ERROR_NOT_INITIALIZED | ERROR_DEINITIALIZED | ERROR_STUB_LIBRARY | ERROR_NO_DEVICE => {
                 return Ok(None);
             }
             status => check("cuPointerGetAttributes", status)?,
         }
+        if kind != MEMORY_TYPE_DEVICE {
+            return Ok(None);
+        }
+        let (mut managed, mut ordinal, mut context): (u32, c_int, Context) = (0, 0, null_mut());
+        let attributes = [POINTER_IS_MANAGED, POINTER_DEVICE_ORDINAL, POINTER_CONTEXT];
+        let places =
+            [(&raw mut managed).cast(), (&raw mut ordinal).cast(), (&raw mut context).cast()];
+        // SAFETY: each place has its attribute's type.
+        check("cuPointerGetAttributes", unsafe { self.ask(address, attributes, places) })?;
         // Managed memory claims to be device memory too.
-        let is_device = kind == MEMORY_TYPE_DEVICE && managed == 0;
-        Ok(is_device.then(|| Box::new(Memory { driver: *self, ordinal, context }) as _))
+        Ok((managed == 0).then(|| Box::new(Memory { driver: *self, ordinal, context }) as _))
     }
 }
 

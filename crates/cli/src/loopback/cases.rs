@@ -64,7 +64,10 @@ fn table_for(vendor: Vendor) -> [(Case, &'static str, Expected); 8] {
 }
 
 pub fn run_all(options: &Options, gpu: GpuId, nic: &str) -> Result<Vec<Row>> {
-    let link = Link { nic: nic.into(), port: options.port, gid_index: options.gid_index };
+    let limit = Duration::from_secs(options.timeout.into());
+    // Well inside the limit, so that a lost request is told apart from a hung process.
+    let patience = limit / 4;
+    let link = Link { nic: nic.into(), port: options.port, gid_index: options.gid_index, patience };
     let run = |(case, title, expected)| {
         let mut child =
             Child::for_job(&Job::Case { case, gpu, link: link.clone(), size: options.size })?;
@@ -72,7 +75,7 @@ pub fn run_all(options: &Options, gpu: GpuId, nic: &str) -> Result<Vec<Row>> {
             // In `auto`, a peer-memory driver would hide whether the rewrite works.
             child = child.under_shim("always")?;
         }
-        let ended = child.run(Duration::from_secs(options.timeout.into()), |_| ())?;
+        let ended = child.run(limit, |_| ())?;
         Ok(Row { case, title, expected, attempt: conclude(ended) })
     };
     table_for(gpu.vendor).into_iter().map(run).collect()

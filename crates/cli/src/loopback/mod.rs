@@ -41,7 +41,7 @@ pub struct Options {
     /// Bytes in each transfer, up to 1G; K, M and G are powers of 1024
     #[arg(long, default_value = "1M", value_parser = |text: &str| size(text, 64, 1 << 30))]
     size: usize,
-    /// Seconds that a case may go without progress
+    /// Seconds that a case may go without progress; one transfer may take a quarter of them
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     /// Also find the largest region and the total that will register. This can starve other jobs

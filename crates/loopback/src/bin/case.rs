@@ -8,7 +8,6 @@ use probe::jobs::{Attempt, Case, GpuId, Link, Outcome};
 use probe::{Buffer, Gpu, Host, Memory, Usage, Vendor};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::time::Duration;
 
 const MIB: usize = 1 << 20;
 /// Local write, remote write and remote read. Not every NIC has atomics.
@@ -16,7 +15,6 @@ pub const RIGHTS: u32 = 7;
 /// More than one round, since some hosts fail only after the first transfer.
 const TRANSFERS: [Operation; 4] =
     [Operation::Write, Operation::Read, Operation::Write, Operation::Read];
-const PATIENCE: Duration = Duration::from_secs(8);
 
 enum Stop {
     Refused(Refusal),
@@ -52,7 +50,7 @@ pub fn run(case: Case, gpu: GpuId, link: &Link, size: usize) {
                 (Outcome::SetupFailed, format!("cannot post a request ({})", Errno(errno)))
             }
             TransferError::NoCompletion => {
-                (Outcome::Timeout, format!("no completion in {} s", PATIENCE.as_secs()))
+                (Outcome::Timeout, format!("no completion in {:?}", link.patience))
             }
             TransferError::Status(status) => {
                 attempt.wc_status = Some(status);
@@ -85,7 +83,7 @@ fn attempt_case(
 ) -> Result<(), Stop> {
     let nic = Nic::open(&link.nic)?;
     let mut pair = QueuePair::connect(&nic, link.port, link.gid_index)?;
-    pair.patience = PATIENCE;
+    pair.patience = link.patience;
     let gpu = (case != Case::Host).then(|| id.vendor.open(id.index)).transpose()?;
     let (length, range) = layout(case, size);
     let buffer = Buffer::new(gpu.as_deref().map_or(&Host as &dyn Memory, |gpu| gpu), length)?;
