@@ -6,18 +6,20 @@ PATH=$PWD/.cache/tools/bin:$PATH
 oldest_glibc=2.28
 architecture=$(uname -m)
 triple=$architecture-unknown-linux-gnu
-built=target/$triple/release
+# A folder of its own, or this build and the native one would each rebuild the other's tools.
+out=target/portable
+built=$out/$triple/release
 
 # Zig only links: no C goes into these files, and ibverbs-sys builds its own C with the system's
 # compiler. Zig sees no system library but libibverbs, which is not bundled.
-mkdir -p target/zig
-ln -sf "$(cc -print-file-name=libibverbs.so)" target/zig/
-cat >target/zig/zigcc <<END
+mkdir -p $out/zig
+ln -sf "$(cc -print-file-name=libibverbs.so)" $out/zig/
+cat >$out/zig/zigcc <<END
 #!/bin/bash
 exec cargo-zigbuild zig cc -- -target $architecture-linux-gnu.$oldest_glibc -L "\${0%/*}" "\$@"
 END
-chmod +x target/zig/zigcc
-cargo build --release --locked --target "$triple" --config "target.$triple.linker='target/zig/zigcc'"
+chmod +x $out/zig/zigcc
+cargo build --release --locked --target "$triple" --target-dir $out --config "target.$triple.linker='$out/zig/zigcc'"
 
 name=dmabuf-shim-$("$built/dmabuf-shim" --version | cut -d ' ' -f 2)-$architecture
 stage=target/dist/$name

@@ -33,7 +33,7 @@ test-tools: $(TOOLS)/installed .cache/rocr/installed
 	@touch $@
 
 .cache/glibc-2.28/installed: | $(TOOLS)/installed
-	$(CONDA_INSTALL) $(@D) sysroot_linux-64=2.28
+	$(CONDA_INSTALL) $(@D) sysroot_linux-64=2.28 libgcc=14
 	@touch $@
 
 .cache/rust-aarch64/installed: | $(TOOLS)/installed

@@ -138,6 +138,8 @@ def main(archives: Path, out: Path, *wheels: Path) -> None:
         for mock in ROCM + CUDA + STAND_INS:
             link_gpu_mock(mock, archives, out, imports)
         join_bundled_libibverbs(wheels, out)
+        # MORI imports PyTorch only to name this class.
+        (out / "torch.py").write_text("class Tensor: ...\n")
         return
     link_verbs(archives, out)
     link(out / "libmock_host.so", "libmock_host.so", "{ global: *; };", "", VERBS.parent / "host.c")

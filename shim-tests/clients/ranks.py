@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
-TOP = HERE.parents[1]
+TOP = Path(__file__).resolve().parents[2]
 COMMAND = TOP / "target/release/dmabuf-shim"
 PORTS = itertools.count(18500)
 OPEN_FILES = 1024
@@ -62,10 +61,11 @@ def with_shim(*options: str) -> list[str]:
 
 def start(client: Client, shim: list[str], *arguments: str, libraries: str = "clients") -> list[Rank]:
     """`libraries` is one more folder of target/mocks for the library path."""
-    packages = [TOP / ".cache/wheels" / client.wheel, TOP / ".cache/wheels/numpy-2.2.6", HERE / "stand_ins"]
+    mocks = TOP / "target/mocks/clients" / client.wheel
+    packages = [TOP / ".cache/wheels" / client.wheel, TOP / ".cache/wheels/numpy-2.2.6", mocks]
     variables = {
         "PYTHONPATH": ":".join(map(str, packages)),
-        "LD_LIBRARY_PATH": f"{TOP}/target/mocks/clients/{client.wheel}:{TOP}/target/mocks/{libraries}",
+        "LD_LIBRARY_PATH": f"{mocks}:{TOP}/target/mocks/{libraries}",
         **client.variables,
     }
     program = [f"{TOP}/.cache/python3.10/bin/python", f"{TOP}/examples/{client.example}/{client.example}_transfer.py"]
