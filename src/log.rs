@@ -57,18 +57,14 @@ pub fn registration(event: &Event, failure: Option<Errno>) {
             "repaired the registration of {subject}: the program passed dma-buf offset 0, which names other bytes. \
              Using {offset:#x}. Upgrade the program, or keep the shim loaded."
         )),
-        (None, Route::Plain, _) => plain_registration(subject),
+        (None, Route::Plain, _) => plain_registration(event.request, kind),
         _ => {}
     }
 }
 
-pub fn host_registration(request: &Request) {
-    plain_registration(Subject(request, "host"));
-}
-
-fn plain_registration(subject: Subject) {
+pub fn plain_registration(request: &Request, kind: &'static str) {
     if config::get().log == Level::Debug {
-        say(format_args!("plain registration accepted {subject}."));
+        say(format_args!("plain registration accepted {}.", Subject(request, kind)));
     }
 }
 

@@ -58,9 +58,9 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     fn classify_first(&self) -> Result<Region, Errno> {
-        let memory = match gpu::classify(self.request.address) {
-            Ok(Some(memory)) => memory,
-            host => return self.report_host(self.verbs.register_plain(self.request), host.err()),
+        let mut unclassified = None;
+        let Some(memory) = gpu::classify(self.request.address, &mut unclassified) else {
+            return self.report_host(self.verbs.register_plain(self.request), &unclassified);
         };
         let _undisturbed = Undisturbed::new();
         self.rewrite_or(&*memory, || {
@@ -80,12 +80,13 @@ impl Attempt<'_> {
             errno_before.set();
         }
         let _undisturbed = Undisturbed::new();
-        match gpu::classify(self.request.address) {
-            Ok(Some(memory)) if plain.is_ok() => {
+        let mut unclassified = None;
+        match gpu::classify(self.request.address, &mut unclassified) {
+            Some(memory) if plain.is_ok() => {
                 self.report(plain, self.event(Route::Plain, Some(&*memory)))
             }
-            Ok(Some(memory)) => self.rewrite_or(&*memory, || plain),
-            host => self.report_host(plain, host.err()),
+            Some(memory) => self.rewrite_or(&*memory, || plain),
+            None => self.report_host(plain, &unclassified),
         }
     }
 
@@ -111,16 +112,23 @@ impl Attempt<'_> {
     fn report_host(
         &self,
         plain: Result<Region, Errno>,
+        unclassified: &Option<Refusal>,
+    ) -> Result<Region, Errno> {
+        plain
+            .inspect(|_| log::plain_registration(self.request, "host"))
+            .or_else(|errno| self.report_host_failure(errno, *unclassified))
+    }
+
+    #[cold]
+    fn report_host_failure(
+        &self,
+        errno: Errno,
         unclassified: Option<Refusal>,
     ) -> Result<Region, Errno> {
-        let Err(errno) = plain else {
-            log::host_registration(self.request);
-            return plain;
-        };
         let _undisturbed = Undisturbed::new();
         let refusal = unclassified
             .unwrap_or_else(|| self.verbs.diagnose(self.request, errno, |failed| failed.as_host()));
-        self.report(plain, Event { refusal: Some(refusal), ..self.event(Route::Plain, None) })
+        self.report(Err(errno), Event { refusal: Some(refusal), ..self.event(Route::Plain, None) })
     }
 
     fn event<'a>(&'a self, route: Route, memory: Option<&'a dyn DeviceMemory>) -> Event<'a> {

@@ -18,7 +18,7 @@ pub fn register(verbs: Verbs, request: &Request, window: Window) -> Result<Regio
     let is_suspect = window.offset == 0 && window.fd >= 0 && request.address != 0;
     if config.repair && config.mode != Mode::Off && is_suspect {
         let (_undisturbed, stopwatch) = (Undisturbed::new(), trace::stopwatch());
-        if let Ok(Some(memory)) = gpu::classify(request.address)
+        if let Some(memory) = gpu::classify(request.address, &mut None)
             && let Some(offset) = dropped_offset(&*memory, request, window.fd)
         {
             let result =

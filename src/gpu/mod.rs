@@ -23,7 +23,7 @@ struct Vendor {
 }
 
 /// `None` is host memory, which includes pinned and managed memory.
-pub type Classification = Result<Option<Box<dyn DeviceMemory>>, Refusal>;
+type Classification = Result<Option<Box<dyn DeviceMemory>>, Refusal>;
 
 /// One loaded copy of a GPU runtime.
 trait Runtime {

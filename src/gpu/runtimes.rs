@@ -3,10 +3,10 @@
 //! Each thread keeps its own list and pins what is on it, so a hit needs no lock and cannot race
 //! with `dlclose`. A miss asks the loader whether anything has been loaded since the last look.
 
-use super::{Classification, Runtime, VENDORS, Vendor};
+use super::{DeviceMemory, Runtime, VENDORS, Vendor};
 use crate::loader::{self, Generation, Object};
 use crate::log;
-use diagnosis::Errno;
+use diagnosis::{Errno, Refusal};
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -29,17 +29,19 @@ extern "C" fn forget_runtimes(_: *mut c_void) {
     });
 }
 
-pub fn classify(address: usize) -> Classification {
+/// The device memory at `address`, if a runtime claims it. One that cannot say sets `failure`,
+/// which is not in the result because copying it would slow every host registration.
+pub fn classify(address: usize, failure: &mut Option<Refusal>) -> Option<Box<dyn DeviceMemory>> {
     let errno = Errno::last();
-    let classification = KNOWN.with(|known| {
+    let memory = KNOWN.with(|known| {
         let mut known = known.borrow_mut();
-        match known.ask(address) {
-            Ok(None) | Err(_) if known.find_new_runtimes() => known.ask(address),
+        match known.ask(address, failure) {
+            None if known.find_new_runtimes() => known.ask(address, failure),
             answer => answer,
         }
     });
     errno.set();
-    classification
+    memory
 }
 
 fn resolve(vendor: &Vendor, object: &Object) -> Option<Box<dyn Runtime>> {
@@ -52,17 +54,15 @@ fn resolve(vendor: &Vendor, object: &Object) -> Option<Box<dyn Runtime>> {
 impl Known {
     const NOTHING: Self = Self { runtimes: Vec::new(), complete_at: None };
 
-    /// One runtime's failure counts only if no other claims the address.
-    fn ask(&self, address: usize) -> Classification {
-        let mut unclaimed = Ok(None);
+    fn ask(&self, address: usize, failure: &mut Option<Refusal>) -> Option<Box<dyn DeviceMemory>> {
         for runtime in self.runtimes.iter().filter_map(|(_, runtime)| runtime.as_ref()) {
             match runtime.classify(address) {
                 Ok(None) => {}
-                Err(refusal) => unclaimed = Err(refusal),
-                claimed => return claimed,
+                Ok(claimed) => return claimed,
+                Err(refusal) => *failure = Some(refusal),
             }
         }
-        unclaimed
+        None
     }
 
     fn find_new_runtimes(&mut self) -> bool {
