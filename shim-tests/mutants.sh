@@ -18,4 +18,6 @@ TEST_PRODUCT=target/debug exec cargo test --locked -p shim-tests --test quick --
     cuda:: entry_points:: faults:: field_reports:: properties:: refusals:: repair:: rocm:: settings:: transfers::
 END
 chmod +x target/cargo-for-mutants
-CARGO=$PWD/target/cargo-for-mutants .cache/mutants/bin/cargo-mutants mutants --in-place --timeout 60 -p dmabuf-shim "$@"
+# The mutants are made in a copy of the tree, which leaves out the ignored mocks.
+CARGO=$PWD/target/cargo-for-mutants TEST_MOCKS=$PWD/target/mocks \
+    .cache/mutants/bin/cargo-mutants mutants --gitignore true --output target --timeout 60 -p dmabuf-shim "$@"
