@@ -30,6 +30,7 @@ if __name__ == "__main__":
     mori = replace(MORI, wheel="amd-mori-1.2.4")
     compare("MORI 1.2.4", mori, mori, "auto")
     mooncake = Client("mooncake", "mooncake-transfer-engine-0.3.14", "cuda")
-    compare(
-        "Mooncake 0.3.14", mooncake.using(WITH_NVIDIA_PEERMEM="0"), mooncake.using(WITH_NVIDIA_PEERMEM="1"), "always"
-    )
+    own, plain = mooncake.using(WITH_NVIDIA_PEERMEM="0"), mooncake.using(WITH_NVIDIA_PEERMEM="1")
+    # Mooncake's own dma-buf path takes a batch in turn, but its plain path starts a thread a region.
+    compare("Mooncake 0.3.14, one thread", own, plain.using(MC_MAX_CONCURRENT_REG_MR="1"), "always")
+    compare("Mooncake 0.3.14, a thread a region", own, plain, "always")
