@@ -11,6 +11,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 const ERROR: u32 = 0x1000;
 const INVALID_ARGUMENT: u32 = 0x1001;
@@ -40,7 +41,6 @@ enum Other {
 
 #[derive(Default)]
 struct Runtime {
-    users: u32,
     vram: Vram,
     others: BTreeMap<usize, (usize, Other)>,
     /// Each VMM handle, and whether it was imported.
@@ -51,21 +51,27 @@ struct Runtime {
 }
 
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
+static USERS: AtomicU32 = AtomicU32::new(0);
 
 fn open() -> Result<MappedMutexGuard<'static, Runtime>, u32> {
+    // ROCr asks this before it takes any lock, so a fork cannot orphan one until it has started.
+    require(USERS.load(SeqCst) > 0, NOT_INITIALIZED)?;
     MutexGuard::try_map(RUNTIME.lock(), Option::as_mut).map_err(|_| NOT_INITIALIZED)
 }
 
 entry_points! {
     fn hsa_init() {
         require(mock_support::gpu_count() > 0, OUT_OF_RESOURCES)?;
-        RUNTIME.lock().get_or_insert_default().users += 1;
+        let mut runtime = RUNTIME.lock();
+        runtime.get_or_insert_default();
+        USERS.fetch_add(1, SeqCst);
         Ok(())
     }
 
     fn hsa_shut_down() {
-        open()?.users -= 1;
-        RUNTIME.lock().take_if(|runtime| runtime.users == 0);
+        let mut runtime = RUNTIME.lock();
+        require(runtime.is_some(), NOT_INITIALIZED)?;
+        runtime.take_if(|_| USERS.fetch_sub(1, SeqCst) == 1);
         Ok(())
     }
 
