@@ -13,7 +13,7 @@ cat >target/cargo-for-mutants <<'END'
 #!/bin/bash
 [[ $1 == test ]] || exec cargo "$@"
 cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym || exit
-[[ $* != *--no-run* ]] || exit 0
+[[ $* != *--no-run* ]] || exec cargo test --locked -p shim-tests --test quick --no-run
 TEST_PRODUCT=target/debug exec cargo test --locked -p shim-tests --test quick -- \
     cuda:: entry_points:: faults:: field_reports:: properties:: refusals:: repair:: rocm:: settings:: transfers::
 END
