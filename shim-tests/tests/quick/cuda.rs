@@ -88,10 +88,13 @@ fn an_inactive_primary_context_is_not_created() {
 }
 
 #[test]
-fn a_range_into_the_unmapped_part_of_a_reservation_is_refused() {
+fn the_driver_refuses_a_range_that_runs_past_a_vmm_mapping() {
     in_both_modes(|nic, gpu| {
         let address = map_vmm(&gpu, 4 * MIB, 2 * MIB, 2 * MIB).unwrap();
-        assert_refused(register_at(nic, address + MIB, 2 * MIB, 1), EFAULT, "export_refused");
+        for inside_or_past_the_reservation in [2 * MIB, 4 * MIB] {
+            let refused = register_at(nic, address + MIB, inside_or_past_the_reservation, 1);
+            assert_refused(refused, EFAULT, "export_refused");
+        }
     });
 }
 

@@ -24,6 +24,8 @@ fn fails_once_and_recovers(
     register_and_check(&nic, &buffer, PAGE + 8..3 * PAGE);
 }
 
+const SUCCESS_WITH_NO_FD: u32 = 0;
+
 const VERBS_FAULTS: [(Mock, &str, u32, &str); 5] = [
     (VERBS, "dmabuf", 12, "mapping_exhausted"),
     (VERBS, "dmabuf", 16, "dmabuf_rejected"),
@@ -37,6 +39,7 @@ fn each_call_for_rocm_memory() {
     let faults = [
         (HSA, "hsa_amd_pointer_info", 0x1000, "runtime_failed"),
         (HSA, "hsa_agent_get_info", 0x1004, "runtime_failed"),
+        (HSA, "hsa_amd_portable_export_dmabuf", SUCCESS_WITH_NO_FD, "export_failed"),
         (HSA, "hsa_amd_portable_export_dmabuf", 0x1000, "export_failed"),
         (HSA, "hsa_amd_portable_export_dmabuf", 0x1008, "export_failed"),
     ];
@@ -57,6 +60,7 @@ fn each_call_for_cuda_memory() {
         "cuCtxPushCurrent_v2",
     ];
     let exports = [
+        (SUCCESS_WITH_NO_FD, "export_failed"),
         (1, "export_refused"),
         (2, "export_failed"),
         (201, "no_context"),

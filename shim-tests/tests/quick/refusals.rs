@@ -11,9 +11,11 @@ fn bad_ranges() {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, 2 * MIB);
-            let (too_long, phrase) = match vendor {
-                Vendor::Rocm => ("outside_allocation", "past the end of its allocation"),
-                Vendor::Cuda => ("export_refused", "will not export this range"),
+            let (memory, too_long, phrase) = match vendor {
+                Vendor::Rocm => {
+                    ("ROCm memory", "outside_allocation", "past the end of its allocation")
+                }
+                Vendor::Cuda => ("CUDA memory", "export_refused", "will not export this range"),
             };
             let cases = [
                 (0, EINVAL, "empty_range"),
@@ -28,6 +30,7 @@ fn bad_ranges() {
                 );
             }
             assert_logged(&["the range is empty", "wraps around", phrase]);
+            assert!(log().iter().all(|line| line.contains(memory)), "{:?}", log());
             assert_eq!((open_dmabufs(), trace().len()), (0, 6));
         })
     });

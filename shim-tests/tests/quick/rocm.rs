@@ -5,6 +5,7 @@ use probe::rocm_call;
 use serde_json::json;
 use shim_tests::*;
 
+const CPU_POOL: u64 = 0x1000;
 const FIRST_GPU_POOL: u64 = 0x2000;
 
 fn on_profiles(profiles: &[&str], body: impl Fn(&Nic, &dyn Gpu)) {
@@ -26,6 +27,18 @@ fn reserve(flags: u64) -> usize {
     address
 }
 
+/// A reservation of 4 MiB, whose first half is mapped from `pool`.
+fn map_vmm(pool: u64) -> usize {
+    let (address, mut handle) = (reserve(0), 0u64);
+    // SAFETY: `handle` is a valid place, and is then mapped inside the reservation.
+    unsafe {
+        rocm_call!("hsa_amd_vmem_handle_create", pool, 2 * MIB, 0u32, 0u64, &raw mut handle)
+            .unwrap();
+        rocm_call!("hsa_amd_vmem_map", address, 2 * MIB, 0usize, handle, 0u64).unwrap();
+    }
+    address
+}
+
 #[test]
 fn fragments_get_their_place_in_the_block() {
     on_profiles(&["6", "7.0", "2026"], |nic, gpu| {
@@ -43,6 +56,16 @@ fn a_freed_fragment_is_not_taken_for_its_block() {
         let (_kept, freed) = (buffer(gpu, PAGE), buffer(gpu, PAGE).address());
         assert_refused(register_at(nic, freed, PAGE, 1), EFAULT, "plain_refused");
         assert_eq!(exports(Vendor::Rocm), 0);
+    });
+}
+
+#[test]
+fn a_null_address_or_a_stopped_runtime_is_no_failure_of_the_runtime() {
+    on_profiles(&["6", "2026"], |nic, _| {
+        assert_refused(register_at(nic, 0, PAGE, 1), EFAULT, "plain_refused");
+        // SAFETY: nothing uses the runtime's memory after this.
+        unsafe { rocm_call!("hsa_shut_down") }.unwrap();
+        assert_refused(register_at(nic, PAGE, PAGE, 1), EFAULT, "plain_refused");
     });
 }
 
@@ -72,7 +95,9 @@ fn pinned_locked_and_managed_memory_is_host_memory() {
         assert_eq!((trace().len(), log().len()), (0, 0));
     });
     on_profiles(&["2026"], |nic, _| {
-        register_at(nic, reserve(1), PAGE, 1).unwrap();
+        for managed_or_host_vmm in [reserve(1), map_vmm(CPU_POOL)] {
+            register_at(nic, managed_or_host_vmm, PAGE, 1).unwrap();
+        }
         assert_eq!((trace().len(), log().len()), (0, 0));
     });
 }
@@ -106,20 +131,7 @@ fn imports_are_refused_before_the_runtime_can_crash() {
 #[test]
 fn vmm_is_refused_with_its_cure() {
     on_profiles(&["6", "7.0", "2026"], |nic, _| {
-        let (address, mut handle) = (reserve(0), 0u64);
-        // SAFETY: `handle` is a valid place, and is then mapped inside the reservation.
-        unsafe {
-            rocm_call!(
-                "hsa_amd_vmem_handle_create",
-                FIRST_GPU_POOL,
-                2 * MIB,
-                0u32,
-                0u64,
-                &raw mut handle
-            )
-            .unwrap();
-            rocm_call!("hsa_amd_vmem_map", address, 2 * MIB, 0usize, handle, 0u64).unwrap();
-        }
+        let address = map_vmm(FIRST_GPU_POOL);
         for mapped_or_not in [address + PAGE, address + 3 * MIB] {
             assert_refused(register_at(nic, mapped_or_not, PAGE, 1), EFAULT, "vmm");
         }

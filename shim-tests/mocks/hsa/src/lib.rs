@@ -39,13 +39,21 @@ enum Other {
     Reserved { registered: bool },
 }
 
+/// What a VMM handle stands for.
+#[derive(Clone, Copy)]
+enum Handle {
+    Vram(Mapping),
+    Host,
+    Imported,
+}
+
 #[derive(Default)]
 struct Runtime {
     vram: Vram,
     others: BTreeMap<usize, (usize, Other)>,
-    /// Each VMM handle, and whether it was imported.
-    handles: Vec<(Mapping, bool)>,
-    imported_mappings: Vec<usize>,
+    handles: Vec<Handle>,
+    /// The length and handle of each VMM mapping.
+    mapped_handles: BTreeMap<usize, (usize, Handle)>,
     /// The kernel keeps one dma-buf for each block.
     dmabufs: BTreeMap<usize, OwnedFd>,
 }

@@ -1,17 +1,17 @@
 //! Every way to come by memory.
 
 use crate::agents::gpu_of;
-use crate::{INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES, Other, amdgpu, open};
+use crate::{Handle, INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES, Other, amdgpu, open};
 use mock_support::vram::{BLOCK, Packing};
-use mock_support::{entry_points, page_size};
+use mock_support::{entry_points, page_size, require};
 
 const RESERVE_NO_REGISTER: u64 = 1;
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 fn host_pages(length: usize) -> usize {
-    let (access, flags) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: a new anonymous mapping disturbs nothing.
-    unsafe { libc::mmap(std::ptr::null_mut(), length, access, flags, -1, 0) as usize }
+    unsafe { libc::mmap(std::ptr::null_mut(), length, READ_WRITE, flags, -1, 0) as usize }
 }
 
 fn record(address: usize, length: usize, kind: Other) -> Result<usize, u32> {
@@ -24,10 +24,9 @@ fn reserve(length: usize, kind: Other) -> Result<usize, u32> {
     record(address, length, kind)
 }
 
-fn new_handle(gpu: usize, length: usize, imported: bool) -> Result<u64, u32> {
+fn new_handle(handle: Handle) -> Result<u64, u32> {
     let mut runtime = open()?;
-    let mapping = runtime.vram.create(gpu, length);
-    runtime.handles.push((mapping, imported));
+    runtime.handles.push(handle);
     Ok(runtime.handles.len() as u64)
 }
 
@@ -86,20 +85,29 @@ entry_points! {
     }
 
     fn hsa_amd_vmem_handle_create(pool: u64, length: usize, _kind: u32, _flags: u64, handle: &mut u64) {
-        *handle = new_handle(gpu_of(pool)?.ok_or(INVALID_ARGUMENT)?, length, false)?;
+        let memory = match gpu_of(pool)? {
+            Some(gpu) => Handle::Vram(open()?.vram.create(gpu, length)),
+            None => Handle::Host,
+        };
+        *handle = new_handle(memory)?;
         Ok(())
     }
 
     fn hsa_amd_vmem_import_shareable_handle(_fd: i32, handle: &mut u64) {
-        *handle = new_handle(0, BLOCK, true)?;
+        *handle = new_handle(Handle::Imported)?;
         Ok(())
     }
 
-    fn hsa_amd_vmem_map(address: usize, _length: usize, _offset: usize, handle: u64, _flags: u64) {
+    fn hsa_amd_vmem_map(address: usize, length: usize, _offset: usize, handle: u64, _flags: u64) {
         let mut runtime = open()?;
-        let (mapping, imported) = *runtime.handles.get((handle as usize).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
-        runtime.vram.map(address, mapping);
-        runtime.imported_mappings.extend(imported.then_some(address));
+        let handle = *runtime.handles.get((handle as usize).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
+        match handle {
+            Handle::Vram(mapping) => runtime.vram.map(address, mapping),
+            // SAFETY: the caller has reserved these pages, and nothing is stored in them.
+            Handle::Host => require(unsafe { libc::mprotect(address as _, length, READ_WRITE) } == 0, INVALID_ARGUMENT)?,
+            Handle::Imported => {}
+        }
+        runtime.mapped_handles.insert(address, (length, handle));
         Ok(())
     }
 }

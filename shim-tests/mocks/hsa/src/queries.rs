@@ -1,7 +1,7 @@
 //! `hsa_amd_pointer_info` and the dma-buf export.
 
 use crate::{ERROR, INVALID_AGENT, INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES};
-use crate::{Other, Runtime, agents, amdgpu, is_2026, open};
+use crate::{Handle, Other, Runtime, agents, amdgpu, is_2026, open};
 use mock_support::vram::containing;
 use mock_support::{dmabuf, entry_points, require};
 use std::os::fd::IntoRawFd;
@@ -44,6 +44,17 @@ impl Runtime {
             .map(|(base, &(length, kind))| (base, length, kind))
     }
 
+    fn describe_mapped_vmm(&self, address: usize) -> Option<PointerInfo> {
+        let (_, &(length, handle)) =
+            containing(&self.mapped_handles, address, |(length, _)| *length)?;
+        let owner = match handle {
+            Handle::Vram(mapping) => agents::of_gpu(mapping.gpu),
+            Handle::Host => agents::CPU,
+            Handle::Imported => crash("asked about imported VMM"),
+        };
+        Some(info(6, address, length, owner))
+    }
+
     fn describe(&self, address: usize) -> PointerInfo {
         let mapping = self.vram.mapping(address);
         match (self.other(address), mapping) {
@@ -54,15 +65,11 @@ impl Runtime {
             (Some((base, length, _)), _) if !is_2026() => {
                 PointerInfo { host_base: 0, ..info(5, base, length, agents::CPU) }
             }
-            (Some((_, length, kind)), None) => PointerInfo {
-                registered: (kind == Other::Reserved { registered: true }).into(),
-                ..info(5, 0, length, 0)
-            },
-            (Some(_), Some((start, _))) if self.imported_mappings.contains(&start) => {
-                crash("asked about imported VMM")
-            }
-            (Some(_), Some((_, mapping))) => {
-                info(6, address, mapping.extent.length as usize, agents::of_gpu(mapping.gpu))
+            (Some((_, length, kind)), _) => {
+                self.describe_mapped_vmm(address).unwrap_or(PointerInfo {
+                    registered: (kind == Other::Reserved { registered: true }).into(),
+                    ..info(5, 0, length, 0)
+                })
             }
             (None, Some((block, mapping))) => match self.vram.allocation(address) {
                 Some((base, fragment)) if address - base < fragment.requested => {
