@@ -1,7 +1,7 @@
 # The tests, the demo and the benchmarks. docs/contributing.md describes each target.
 TEST := cargo test --locked -p shim-tests
 # Mooncake 0.3.5 pins 2 GiB in each rank, and the scale test runs 16 ranks.
-CLIENT_VM := VM_MEMORY=8G VM_TIMEOUT=1500 scripts/vm.sh
+CLIENT_VM := VM_MEMORY=8G scripts/vm.sh
 PYTEST := $(TOOLS)/python -m pytest -v --tb=short -p no:cacheprovider
 KIT := target/gpu-kit
 # Prints where cargo has built the test program of this name.
@@ -38,7 +38,7 @@ test-vm: build rig planted test-tools
 	$(PYTEST) shim-tests/rig
 
 test-clients: build rig planted clients test-tools
-	$(CLIENT_VM) $(PYTEST) shim-tests/clients
+	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/clients
 
 test-packages: dist build rig test-tools
 	$(PYTEST) shim-tests/packages
@@ -76,4 +76,4 @@ bench: gpu-kit
 bench-vm: build rig clients
 	cargo build --locked -p shim-tests --bin bandwidth
 	scripts/vm.sh target/release/dmabuf-shim run -- target/debug/bandwidth
-	$(CLIENT_VM) $(PYTHON310) shim-tests/clients/bench_registration.py
+	VM_TIMEOUT=3000 $(CLIENT_VM) $(PYTHON310) shim-tests/clients/bench_registration.py
