@@ -170,7 +170,7 @@ impl Summary {
 pub fn run(options: Options) -> Result<ExitCode> {
     let mut summary = Summary::default();
     for path in &options.files {
-        let read = if path == "-" {
+        let read = if path.as_os_str() == "-" {
             summary.read(io::stdin())
         } else {
             File::open(path).and_then(|file| summary.read(file))
