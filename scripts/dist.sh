@@ -10,7 +10,7 @@ triple=$architecture-unknown-linux-gnu
 out=target/portable
 built=$out/$triple/release
 
-# Zig only links: no C goes into these files, and ibverbs-sys builds its own C with the system's
+# Zig only links: no C goes into these files, and ibverbs-sys configures rdma-core with the system's
 # compiler. Zig sees no system library but libibverbs, which is not bundled.
 mkdir -p $out/zig
 ln -sf "$(cc -print-file-name=libibverbs.so)" $out/zig/
