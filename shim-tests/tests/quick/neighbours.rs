@@ -91,5 +91,6 @@ fn a_host_registration_in_auto_adds_no_system_call_and_nothing_starts_a_thread()
             - calls(launch(), &[&host_only, "1"]).lines().count()
     };
     assert_eq!(per_hundred(Launch::default), per_hundred(|| Launch::default().without_shim()));
-    assert!(!calls(Launch::default(), &[&with_gpu]).contains("clone"));
+    let made = calls(Launch::default(), &[&with_gpu]);
+    assert!(!made.lines().any(|call| call.starts_with("clone")), "{made}");
 }
