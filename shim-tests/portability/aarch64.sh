@@ -31,5 +31,5 @@ shim-tests/plant-offset-zero.sh "$out/mocks"
 
 # The two modules left out run this machine's own programs and libraries, which are x86-64.
 TEST_PRODUCT=$out/$triple/release TEST_MOCKS=$out/mocks TEST_CC=aarch64-linux-gnu-gcc TEST_RUNNER=$PWD/$out/run \
-    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$PWD/$out/run \
-    cargo test --locked -p shim-tests --test quick -- --skip neighbours:: --skip real_rocr:: "$@"
+    cargo test --locked --config "target.$triple.runner=['$out/run']" -p shim-tests --test quick -- \
+    --skip neighbours:: --skip real_rocr:: "$@"
