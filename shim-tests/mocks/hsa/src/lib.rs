@@ -30,7 +30,7 @@ fn is_2026() -> bool {
 }
 
 /// Memory that does not come from a GPU's pool.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Other {
     HostPool,
     Locked,

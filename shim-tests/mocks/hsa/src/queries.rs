@@ -55,30 +55,33 @@ impl Runtime {
         Some(info(6, address, length, owner))
     }
 
+    fn describe_pool_memory(&self, address: usize) -> Option<PointerInfo> {
+        let (block, mapping) = self.vram.mapping(address)?;
+        let owner = agents::of_gpu(mapping.gpu);
+        Some(match self.vram.allocation(address) {
+            Some((base, fragment)) if address - base < fragment.requested => {
+                info(1, base, fragment.requested, owner)
+            }
+            // A freed fragment, or padding: unknown, but with the block's fields left in.
+            _ => info(0, block, mapping.extent.length as usize, owner),
+        })
+    }
+
     fn describe(&self, address: usize) -> PointerInfo {
-        let mapping = self.vram.mapping(address);
-        match (self.other(address), mapping) {
-            (Some((base, length, Other::HostPool)), _) => info(1, base, length, agents::CPU),
-            (Some((base, length, Other::Locked)), _) => info(2, base, length, agents::CPU),
-            (Some((base, length, Other::Graphics)), _) => info(3, base, length, 0),
-            (Some((base, length, Other::Ipc)), _) => info(4, base, length, agents::of_gpu(0)),
-            (Some((base, length, _)), _) if !is_2026() => {
+        let Some((base, length, kind)) = self.other(address) else {
+            return self.describe_pool_memory(address).unwrap_or_default();
+        };
+        match kind {
+            Other::HostPool => info(1, base, length, agents::CPU),
+            Other::Locked => info(2, base, length, agents::CPU),
+            Other::Graphics => info(3, base, length, 0),
+            Other::Ipc => info(4, base, length, agents::of_gpu(0)),
+            Other::Reserved { .. } if !is_2026() => {
                 PointerInfo { host_base: 0, ..info(5, base, length, agents::CPU) }
             }
-            (Some((_, length, kind)), _) => {
-                self.describe_mapped_vmm(address).unwrap_or(PointerInfo {
-                    registered: (kind == Other::Reserved { registered: true }).into(),
-                    ..info(5, 0, length, 0)
-                })
-            }
-            (None, Some((block, mapping))) => match self.vram.allocation(address) {
-                Some((base, fragment)) if address - base < fragment.requested => {
-                    info(1, base, fragment.requested, agents::of_gpu(mapping.gpu))
-                }
-                // A freed fragment, or padding: unknown, but with the block's fields left in.
-                _ => info(0, block, mapping.extent.length as usize, agents::of_gpu(mapping.gpu)),
-            },
-            (None, None) => PointerInfo::default(),
+            Other::Reserved { registered } => self
+                .describe_mapped_vmm(address)
+                .unwrap_or(PointerInfo { registered: registered.into(), ..info(5, 0, length, 0) }),
         }
     }
 
