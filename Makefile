@@ -7,7 +7,7 @@ TOOLS := .cache/tools/bin
 .NOTPARALLEL:
 
 build: build-tools
-	cargo build --release --locked
+	cargo build-product
 
 install: build
 	scripts/install.sh target/release "$(DESTDIR)$(PREFIX)"

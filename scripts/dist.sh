@@ -19,7 +19,7 @@ cat >$out/zig/zigcc <<END
 exec cargo-zigbuild zig cc -- -target $architecture-linux-gnu.$oldest_glibc -L "\${0%/*}" "\$@"
 END
 chmod +x $out/zig/zigcc
-cargo build --release --locked --target "$triple" --target-dir $out --config "target.$triple.linker='$out/zig/zigcc'"
+cargo build-product --target "$triple" --target-dir $out --config "target.$triple.linker='$out/zig/zigcc'"
 
 name=dmabuf-shim-$("$built/dmabuf-shim" --version | cut -d ' ' -f 2)-$architecture
 stage=target/dist/$name

@@ -25,5 +25,5 @@ class NativeFiles(BuildHookInterface):  # type: ignore[type-arg]
     def build(self) -> str:
         if status := subprocess.call(["bash", "scripts/check-build-tools.sh"], cwd=self.root):
             raise SystemExit(status)
-        subprocess.check_call(["cargo", "build", "--release", "--locked", "--target-dir", "target"], cwd=self.root)
+        subprocess.check_call(["cargo", "build-product", "--target-dir", "target"], cwd=self.root)
         return "target/release"

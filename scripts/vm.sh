@@ -10,6 +10,8 @@ The guest has two soft-RoCE NICs (rxe0 at 192.0.2.1, rxe1 at 192.0.2.2; GID inde
 and mock ROCm and CUDA GPUs. It sees the host's files; what it writes is lost when it stops.
 PATH, HOME, DMABUF_SHIM_* and MOCK_* are passed in.
 
+  VM_ROCM       AMD's real ROCr and HIP, on an emulated amdgpu, in place of the mock: 6.3.3, or the
+                build in Debian's trixie, sid or experimental. No shader runs, only copies and fills.
   VM_TIMEOUT    seconds until the guest is stopped and the status is 124 (default 600)
   VM_WRITABLE   a folder in which the guest's writes reach the host
   VM_MEMORY     the guest's RAM (default 4G)
@@ -32,20 +34,31 @@ case ${1-} in
 esac
 limit=${VM_TIMEOUT:-600}
 [[ $limit =~ ^[1-9][0-9]*$ ]] || fail 2 "VM_TIMEOUT must be a number of seconds, not \"$limit\"."
+rocm=$(tr -d '[:space:]' <<<"${VM_ROCM-}" | tr '[:upper:]' '[:lower:]')
+[[ $rocm =~ ^(|6\.3\.3|trixie|sid|experimental)$ ]] || fail 2 "VM_ROCM must be 6.3.3, trixie, sid or experimental, not \"$VM_ROCM\"."
 [[ -d ${VM_WRITABLE:-/} ]] || fail 2 "VM_WRITABLE is not a folder: $VM_WRITABLE"
 
 top=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "$top/.cache"
-env -u MAKEFLAGS flock "$top/.cache/vm.lock" make -s --no-print-directory -C "$top" rig >&2 || fail 125 "the rig could not be set up."
+needed=(rig)
+[[ -z $rocm ]] || needed+=(emulators ".cache/rocm-$rocm/installed")
+env -u MAKEFLAGS flock "$top/.cache/vm.lock" make -s --no-print-directory -C "$top" "${needed[@]}" >&2 ||
+    fail 125 "the rig could not be set up."
 
 job=$(mktemp -d)
 guest=
 trap '[[ -z $guest ]] || kill "$guest" 2>/dev/null; rm -rf "$job"' EXIT
 touch "$job/stdout" "$job/stderr"
+libraries=$top/target/mocks/rocm-7.0
+if [[ -n $rocm ]]; then
+    libraries=$top/.cache/rocm-$rocm/lib
+    ln -s "$top/.cache/rocm-$rocm" "$job/rocm"
+    ln -s "$top/target/emulators" "$job/emulators"
+fi
 {
-    # Debian's kernel has no P2PDMA, and the mock GPU does not migrate.
+    # Debian's kernel has no P2PDMA, and no GPU here migrates.
     echo 'export DMABUF_SHIM_ALLOW_MIGRATION=on MOCK_UDMABUF=/dev/udmabuf'
-    printf 'export LD_LIBRARY_PATH=%q\n' "$top/target/mocks/rocm-7.0:$top/target/mocks/cuda"
+    printf 'export LD_LIBRARY_PATH=%q\n' "$libraries:$top/target/mocks/cuda"
     for name in PATH HOME "${!DMABUF_SHIM_@}" "${!MOCK_@}"; do printf 'export %s=%q\n' "$name" "${!name-}"; done
     printf 'cd %q && exec -- ' "$PWD"
     printf '%q ' "$@"

@@ -1,12 +1,13 @@
-# What the tests run on: the mocks, the guest and the clients' wheels.
+# What the tests run on: the mocks, the emulators, the real stacks, the guest and the clients' wheels.
 MOCK_CRATES := $(addprefix -p mock-,hsa hip cuda cudart verbs)
 PYTHON310 := .cache/python3.10/bin/python
 CONDA_INSTALL := $(TOOLS)/python scripts/conda_install.py
-WHEELS := amd-mori-1.2.0 amd-mori-1.2.2 amd-mori-1.2.4 nixl-cu12-1.5.2 \
-	mooncake-transfer-engine-0.3.5 mooncake-transfer-engine-0.3.14 \
-	mooncake-transfer-engine-non-cuda-0.3.13.post1 mooncake-transfer-engine-rocm-0.3.14
+MOONCAKE := mooncake-transfer-engine-non-cuda-0.3.13.post1
+NIXL := nixl-cu12-1.5.2
+WHEELS := amd-mori-1.2.0 amd-mori-1.2.2 amd-mori-1.2.4 $(NIXL) $(MOONCAKE) \
+	mooncake-transfer-engine-0.3.5 mooncake-transfer-engine-0.3.14 mooncake-transfer-engine-rocm-0.3.14
 
-.PHONY: mocks planted rig clients test-tools
+.PHONY: mocks emulators stacks planted rig clients test-tools
 
 mocks: target/mocks/linked
 
@@ -14,6 +15,50 @@ target/mocks/linked: $(shell find shim-tests/mocks -type f) shim-tests/link_mock
 	cargo build --locked $(MOCK_CRATES)
 	python3 shim-tests/link_mocks.py target/debug target/mocks
 	@touch $@
+
+emulators: target/emulators/libamdgpu.so target/emulators/libuverbs.so target/emulators/trees
+
+.SECONDEXPANSION:
+target/emulators/lib%.so: $$(wildcard shim-tests/emulators/*.[ch] shim-tests/emulators/$$*/*)
+	@scripts/need.sh emulators
+	@# KFD's header looks for libdrm's under this name.
+	@mkdir -p $(@D)/include && ln -sfn /usr/include/libdrm $(@D)/include/drm
+	$(CC) -shared -fPIC -O2 -Wall -Werror -D_GNU_SOURCE -U_FORTIFY_SOURCE -fvisibility=hidden -fno-strict-aliasing \
+		-I $(@D)/include -o $@ $(filter %.c,$^)
+
+target/emulators/trees: shim-tests/emulators/write_trees.py
+	rm -rf $@
+	python3 $< $@
+
+stacks: emulators mocks $(addprefix .cache/,$(addsuffix /installed,rocm-6.0.2 rocm-6.3.3 rdma-core-65))
+
+# Each ROCm's `installed` holds its version.
+.cache/rocm-6.3.3/installed: | $(TOOLS)/installed
+	$(CONDA_INSTALL) $(@D) rocr-runtime=6.3.3 hip-runtime-amd=6.3.3
+	@echo 6.3.3 >$@
+
+# The emulator does not know HIP 6.0's copy kernels, so the mock HIP runs on this one.
+.cache/rocm-6.0.2/installed: | $(TOOLS)/installed
+	$(CONDA_INSTALL) $(@D) rocr-runtime=6.0.2
+	@echo 6.0.2 >$@
+
+.cache/rdma-core-65/installed: | $(TOOLS)/installed
+	$(CONDA_INSTALL) $(@D) rdma-core=65
+	@touch $@
+
+# Debian's builds move with their suites. To get newer ones, remove these folders.
+PACKAGES_experimental := libamdhip64-7 libhsa-runtime64-1
+PACKAGES_sid := libamdhip64-6
+PACKAGES_trixie := libucx-dev libhsa-runtime-dev
+.cache/rocm-%/installed:
+	scripts/debian-unpack.sh $(@D) $* $(PACKAGES_$*)
+	@cd $(@D)/lib && ln -sf libamdhip64.so.? libamdhip64.so
+	@sed -n 's/^libhsa-runtime64-1\t\([0-9.]*\).*/\1/p' $(@D)/packages >$@
+
+# It runs on that suite's glibc, so what its libraries need of glibc cannot be resolved here.
+target/ucx_transfer: shim-tests/stacks/ucx_transfer.c .cache/rocm-trixie/installed
+	$(CC) -O1 -Wall -Werror -D_GNU_SOURCE -idirafter .cache/rocm-trixie/include -o $@ $< -Wl,--allow-shlib-undefined \
+		$(addprefix .cache/rocm-trixie/lib/,libuct.so libucs.so libhsa-runtime64.so.1)
 
 planted: | build-tools
 	shim-tests/plant-offset-zero.sh target/mocks
@@ -25,12 +70,8 @@ rig: mocks
 .cache/vm/initramfs: scripts/vm-build.sh $(wildcard shim-tests/guest/*)
 	scripts/vm-build.sh
 
-test-tools: $(TOOLS)/installed .cache/rocr/installed
+test-tools: $(TOOLS)/installed
 	@scripts/need.sh test
-
-.cache/rocr/installed: | $(TOOLS)/installed
-	$(CONDA_INSTALL) $(@D) rocr-runtime=6.3.3
-	@touch $@
 
 .cache/glibc-2.28/installed: | $(TOOLS)/installed
 	$(CONDA_INSTALL) $(@D) sysroot_linux-64=2.28 libgcc=14

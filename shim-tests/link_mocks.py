@@ -18,10 +18,15 @@ from pathlib import Path
 VERBS = Path(__file__).parent / "mocks" / "verbs"
 NOT_SUPPORTED = 801
 # What each profile's libraries do not have yet.
+SINCE_7 = "hsa_amd_portable_export_dmabuf_v2|hipMemGetHandleForAddressRange"
+SINCE_6_4 = f"hsa_amd_signal_wait_all|{SINCE_7}"
 ROCM_PROFILES = {
-    "5.5": (55, "hsa_amd_portable_export|hsa_amd_vmem|hipMemGetHandleForAddressRange"),
-    "6": (60, "hsa_amd_portable_export_dmabuf_v2|hipMemGetHandleForAddressRange"),
+    "5.5": (55, f"hsa_amd_portable_export|hsa_amd_vmem|{SINCE_6_4}"),
+    "6.0": (60, SINCE_6_4),
+    "6.3": (63, SINCE_6_4),
+    "6.4": (64, SINCE_7),
     "7.0": (70, "$"),
+    "7.2": (72, "$"),
     "2026": (2026, "$"),
 }
 HIP_NODES = {"hipMemGetHandleForAddressRange": "hip_6.5"}

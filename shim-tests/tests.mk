@@ -1,4 +1,6 @@
 # The tests, the demo and the benchmarks. docs/contributing.md describes each target.
+# Without TEST_PRODUCT, each test program would run make again to bring the libraries up to date.
+export TEST_PRODUCT ?= target/release
 TEST := cargo test --locked -p shim-tests
 # Mooncake 0.3.5 pins 2 GiB in each rank, and the scale test runs 16 ranks.
 CLIENT_VM := VM_MEMORY=8G scripts/vm.sh
@@ -8,32 +10,53 @@ KIT := target/gpu-kit
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
 
 .PHONY: demo test test-full lint test-quick test-debug test-vm test-clients test-packages
-.PHONY: test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm
+.PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(PYTHON310) shim-tests/clients/demo.py
 
-test: lint test-quick test-debug test-vm test-clients test-packages test-old-glibc
+test: lint test-quick test-debug test-stacks test-vm test-clients test-packages test-old-glibc
 
-test-full: test test-soak test-aarch64 mutants
+test-full: test test-debian-stacks test-soak test-aarch64 mutants
 
 lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked -p shim-tests --test guest --test gpu -- -D warnings
+	cargo clippy --locked -p shim-tests --test guest --test gpu --test providers -- -D warnings
 	shellcheck .ci/run shim-tests/guest/init $$(find examples scripts shim-tests -name '*.sh')
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/python -m mypy
 
-test-quick: build mocks planted test-tools
-	cargo test --locked -p diagnosis -p shim-tests
+quick-fixtures: build mocks planted test-tools .cache/rocm-6.3.3/installed
 
-test-debug: mocks planted test-tools
+test-quick: quick-fixtures
+	cargo test --locked
+
+test-debug: quick-fixtures
 	cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym
 	TEST_PRODUCT=target/debug $(TEST) --test quick
 
-test-vm: build rig planted test-tools
+# $(call on_real_rocm,NAME) runs the ROCm tests on the runtime in .cache/rocm-NAME.
+define on_real_rocm
+@echo "== The real ROCr $$(cat .cache/rocm-$(1)/installed), on the emulated amdgpu"
+TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: transfers:: refusals:: repair:: properties::
+endef
+
+test-stacks: quick-fixtures stacks rig $(addprefix target/mocks/clients/,$(addsuffix /linked,$(MOONCAKE) $(NIXL)))
+	$(call on_real_rocm,6.0.2)
+	$(call on_real_rocm,6.3.3)
+	TEST_ROCM=6.3.3 $(TEST) --test providers
+	VM_ROCM=6.3.3 scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mooncake.py shim-tests/stacks/test_command.py
+
+test-debian-stacks: quick-fixtures stacks rig target/mocks/clients/amd-mori-1.2.2/linked target/ucx_transfer \
+		.cache/rocm-sid/installed .cache/rocm-experimental/installed
+	$(call on_real_rocm,sid)
+	$(call on_real_rocm,experimental)
+	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mori.py shim-tests/stacks/test_command.py
+	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/stacks/test_ucx.py
+
+test-vm: build rig planted test-tools .cache/rdma-core-65/installed
 	scripts/vm.sh "$$($(call test_program,guest))" --test-threads 1
 	$(PYTEST) shim-tests/rig
 

@@ -16,6 +16,8 @@ COMMAND = TOP / "target/release/dmabuf-shim"
 PORTS = itertools.count(18500)
 OPEN_FILES = 1024
 PATIENCE = 400
+# Set by VM_ROCM.
+REAL_ROCM = Path(os.environ["ROCM_PATH"]) if "EMULATED_AMDGPU" in os.environ else None
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Client:
 
 
 MORI = Client("mori", "amd-mori-1.2.2", "rocm")
+MOONCAKE = Client("mooncake", "mooncake-transfer-engine-non-cuda-0.3.13.post1", "rocm")
 
 
 class Rank:
@@ -63,9 +66,10 @@ def start(client: Client, shim: list[str], *arguments: str, libraries: str = "cl
     """`libraries` is one more folder of target/mocks for the library path."""
     mocks = TOP / "target/mocks/clients" / client.wheel
     packages = [TOP / ".cache/wheels" / client.wheel, TOP / ".cache/wheels/numpy-2.2.6", mocks]
+    folders = [*([REAL_ROCM / "lib"] if REAL_ROCM else []), mocks, TOP / "target/mocks" / libraries]
     variables = {
         "PYTHONPATH": ":".join(map(str, packages)),
-        "LD_LIBRARY_PATH": f"{mocks}:{TOP}/target/mocks/{libraries}",
+        "LD_LIBRARY_PATH": ":".join(map(str, folders)),
         **client.variables,
     }
     program = [f"{TOP}/.cache/python3.10/bin/python", f"{TOP}/examples/{client.example}/{client.example}_transfer.py"]

@@ -5,13 +5,15 @@ import time
 from dataclasses import replace
 
 import pytest
-from ranks import MORI, Client, dmabufs_in_the_kernel, finish, packets_sent, start, wait_until_registered, with_shim
+from expectations import (
+    assert_a_planted_offset_is_caught,
+    assert_all_succeeded,
+    assert_fails_without_the_shim,
+    assert_the_shim_cures,
+    rewrites,
+)
+from ranks import MOONCAKE, MORI, Client, dmabufs_in_the_kernel, finish, start, wait_until_registered, with_shim
 
-REGIONS = 4
-# Each rank starts one write and answers one read, of a 64 KiB block a region, in 1 KiB packets.
-LEAST_PACKETS = 2 * REGIONS * 64
-
-MOONCAKE = Client("mooncake", "mooncake-transfer-engine-non-cuda-0.3.13.post1", "rocm")
 NIXL = Client("nixl", "nixl-cu12-1.5.2", "cuda", {"NIXL_PACKAGE": "nixl_cu12", "UCX_TLS": "rc,cuda_copy"})
 # No ROCm build of NIXL is on PyPI. This hands mock ROCm memory to the CUDA build's plain path,
 # and keeps UCX from copying it with the CPU, which a ROCm build knows not to do.
@@ -48,43 +50,23 @@ def peermem_that_does_not_work(request):
     subprocess.run(["umount", "/sys/kernel/mm"], check=True)
 
 
-def rewrites(rank):
-    on_gpu = [line for line in rank.trace() if line["gpu"]]
-    assert all((line["route"], line["outcome"]) == ("dmabuf", "ok") for line in on_gpu), on_gpu
-    return len({line["address"] for line in on_gpu})
-
-
-def assert_all_succeeded(ranks):
-    for rank in ranks:
-        assert rank.succeeded(), rank.output()
-    assert dmabufs_in_the_kernel() == 0
-
-
 @pytest.mark.parametrize("name", MATRIX)
 def test_with_the_shim(name):
-    before = packets_sent()
-    ranks = finish(start(MATRIX[name][0], with_shim()))
-    assert_all_succeeded(ranks)
-    assert [rewrites(rank) for rank in ranks] == [REGIONS, REGIONS]
-    assert min(now - then for now, then in zip(packets_sent(), before, strict=True)) >= LEAST_PACKETS
+    assert_the_shim_cures(MATRIX[name][0])
 
 
 @pytest.mark.parametrize("name", MATRIX)
 def test_without_the_shim(name):
     client, error = MATRIX[name]
-    ranks = finish(start(client, []))
     if error is None:
-        assert_all_succeeded(ranks)
+        assert_all_succeeded(finish(start(client, [])))
     else:
-        assert not any(rank.succeeded() for rank in ranks)
-        assert any(error in rank.output() for rank in ranks), ranks[0].output()
+        assert_fails_without_the_shim(client, error)
 
 
 @pytest.mark.parametrize("client", [MORI, MOONCAKE, NIXL_PLAIN_PATH], ids=lambda client: client.example)
 def test_a_planted_offset_is_caught(client):
-    # Without the offset, the kernel accepts only a region that starts a page.
-    ranks = finish(start(client, ["env", "LD_PRELOAD=libdmabuf_shim.so"], "--guard", "4096", libraries="planted"))
-    assert any("DATA_MISMATCH" in rank.output() for rank in ranks), ranks[0].output()
+    assert_a_planted_offset_is_caught(client)
 
 
 def test_nixl_on_nvidia_uses_dmabuf_by_itself_and_the_shim_stays_out():

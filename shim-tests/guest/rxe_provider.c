@@ -47,18 +47,29 @@ static size_t slot_of(register_verb *verb)
 	return slot;
 }
 
-void verbs_set_ops(struct verbs_context *context, const void *operations)
+// Each release adds fields at the struct's start, so only its end is as our header has it. The
+// field before the public context holds the size of the whole.
+static struct verbs_context *as_our_header_has_it(void *theirs)
+{
+	size_t *word = theirs;
+
+	while (*word != (char *)(word + 1) - (char *)theirs + sizeof(struct ibv_context))
+		word++;
+	return verbs_get_ctx((struct ibv_context *)(word + 1));
+}
+
+void verbs_set_ops(void *context, const void *operations)
 {
 	// A look-up through the caller's handle finds its own libibverbs, however that was loaded.
 	Dl_info caller;
 	dladdr(__builtin_return_address(0), &caller);
 	void *scope = dlopen(caller.dli_fname, RTLD_NOLOAD | RTLD_LAZY);
-	void (*real)(struct verbs_context *, const void *) = dlsym(scope, "verbs_set_ops");
+	void (*real)(void *, const void *) = dlsym(scope, "verbs_set_ops");
 
 	real(context, operations);
 	if (strstr(caller.dli_fname, "librxe")) {
 		ask_kernel = dlsym(scope, "ibv_cmd_reg_dmabuf_mr");
-		((void **)context->priv)[slot_of(dlsym(scope, "ibv_reg_dmabuf_mr"))] = register_dmabuf;
+		((void **)as_our_header_has_it(context)->priv)[slot_of(dlsym(scope, "ibv_reg_dmabuf_mr"))] = register_dmabuf;
 	}
 	dlclose(scope);
 }

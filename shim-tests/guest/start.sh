@@ -26,6 +26,16 @@ done
 
 # This file comes after LD_PRELOAD, which stays free for the job to set.
 echo /rig/rxe_provider.so >/etc/ld.so.preload
+if [[ -L /rig/job/rocm ]]; then
+    export ROCM_PATH=/rig/rocm EMULATED_AMDGPU=/rig/amdgpu
+    cp -P /rig/job/rocm /rig/
+    cp -a /rig/job/emulators/{libamdgpu.so,trees/amdgpu} /rig/
+    echo /rig/libamdgpu.so >>/etc/ld.so.preload
+    # Another suite's ROCm needs that suite's glibc, which then has to serve every program.
+    if [[ -e $ROCM_PATH/lib/libc.so.6 ]]; then
+        mount -t overlay -o "lowerdir=$ROCM_PATH/lib:/usr/lib/x86_64-linux-gnu" overlay /usr/lib/x86_64-linux-gnu
+    fi
+fi
 ln -sf /proc/self/fd/0 /dev/stdin
 ln -sf /proc/self/fd/1 /dev/stdout
 ln -sf /proc/self/fd/2 /dev/stderr

@@ -1,16 +1,16 @@
 // A preload that stands in for the host: its page size (MOCK_PAGE_SIZE), and the files that
-// describe its kernel and devices (MOCK_HOST_ROOT).
+// describe its kernel and devices (MOCK_HOST_ROOT). It reaches libc by other names, because a
+// look-up would take the loader's lock and clear dlerror, which tests watch.
 #define _GNU_SOURCE
 #include <dirent.h>
-#include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/types.h>
 #include <unistd.h>
 
-#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 #define MOVED(path) moved(path, (char[PATH_MAX]){ 0 })
 
 static const char *moved(const char *path, char *room)
@@ -21,6 +21,9 @@ static const char *moved(const char *path, char *room)
 	};
 	const char *root = getenv("MOCK_HOST_ROOT");
 
+	// The real ROCr does not start without this machine's CPUs and NUMA nodes.
+	if (strstr(path, "/sys/devices/system/") == path)
+		return path;
 	for (size_t i = 0; root && i < sizeof replaced / sizeof *replaced; i++) {
 		if (!strncmp(path, replaced[i], strlen(replaced[i]))) {
 			snprintf(room, PATH_MAX, "%s%s", root, path);
@@ -30,13 +33,29 @@ static const char *moved(const char *path, char *room)
 	return path;
 }
 
-int open64(const char *path, int flags, mode_t mode) { return REAL(open64)(MOVED(path), flags, mode); }
-DIR *opendir(const char *path) { return REAL(opendir)(MOVED(path)); }
-ssize_t readlink(const char *path, char *target, size_t room) { return REAL(readlink)(MOVED(path), target, room); }
+long __sysconf(int name);
+
+int open64(const char *path, int flags, ...)
+{
+	va_list rest;
+	va_start(rest, flags);
+	mode_t mode = va_arg(rest, mode_t);
+	va_end(rest);
+	return openat(AT_FDCWD, MOVED(path), flags, mode);
+}
+
+DIR *opendir(const char *path)
+{
+	int fd = openat(AT_FDCWD, MOVED(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd < 0 ? NULL : fdopendir(fd);
+}
+
+ssize_t readlink(const char *path, char *target, size_t room) { return readlinkat(AT_FDCWD, MOVED(path), target, room); }
 
 long sysconf(int name)
 {
 	const char *page_size = getenv("MOCK_PAGE_SIZE");
 
-	return name == _SC_PAGESIZE && page_size ? atol(page_size) : REAL(sysconf)(name);
+	return name == _SC_PAGESIZE && page_size ? atol(page_size) : __sysconf(name);
 }

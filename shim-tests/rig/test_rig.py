@@ -22,3 +22,14 @@ def test_the_time_limit():
     variables = {**os.environ, "VM_TIMEOUT": "3"}
     finished = subprocess.run([VM, "sleep", "1000"], env=variables, capture_output=True, text=True, timeout=60)
     assert finished.returncode == 124 and "after 3 s" in finished.stderr
+
+
+def test_a_program_that_brings_its_own_rdma_core():
+    command = [VM, VM.parents[1] / ".cache/rdma-core-65/bin/ibv_devinfo", "--ib-dev", "rxe1"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0 and "PORT_ACTIVE" in finished.stdout, finished.stderr
+
+
+def test_an_unknown_rocm_is_named_before_anything_starts():
+    finished = subprocess.run([VM, "true"], env={**os.environ, "VM_ROCM": "9"}, capture_output=True, text=True)
+    assert finished.returncode == 2 and "VM_ROCM must be 6.3.3" in finished.stderr

@@ -33,10 +33,12 @@ pub fn register<'a>(nic: &'a Nic, buffer: &Buffer, range: Range<usize>) -> Regio
     }
 }
 
-/// Asserts a null result with this errno, and a trace line with this cause.
+/// Asserts a null result with this errno, and that the log and the trace give this cause.
 #[track_caller]
 pub fn assert_refused(result: Result<Region, Errno>, errno: i32, cause: &str) {
     assert_eq!(result.err(), Some(Errno(errno)));
+    let explanation = diagnosis::Cause::from_code(cause).unwrap().explanation();
+    assert!(log().iter().any(|line| line.contains(explanation)), "{cause} is not in {:#?}", log());
     assert_traced(serde_json::json!({"outcome": "failed", "errno": errno, "cause": cause}));
 }
 
@@ -84,4 +86,13 @@ pub fn assert_right_ends(pair: &QueuePair, Target { buffer, range, region, iova 
             "the buffer's start changed"
         );
     }
+}
+
+/// What the NIC finds in a region.
+pub fn read_through(nic: &Nic, region: &Region, iova: usize, length: usize) -> Vec<u8> {
+    let (pair, staging) = (QueuePair::connect(nic, None, None).unwrap(), buffer(&Host, length));
+    let local = register(nic, &staging, 0..length);
+    pair.run(Operation::Read, local.piece(staging.address(), length), region.piece(iova, length))
+        .unwrap();
+    staging.read(0, length).unwrap()
 }

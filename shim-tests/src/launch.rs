@@ -1,5 +1,6 @@
 //! Starts a program with a chosen shim, mocks and variables, in a scratch folder of its own.
 
+use crate::{SHIM, emulator, in_guest, mock, product, top};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -7,50 +8,19 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 use tempfile::TempDir;
 
-pub const SHIM: &str = "libdmabuf_shim.so";
-pub const DLSYM_SHIM: &str = "libdmabuf_shim_dlsym.so";
-
-/// Found from the running test, so that a copy of the tree works on another machine.
-pub fn top() -> PathBuf {
-    let test = env::current_exe().unwrap();
-    test.ancestors()
-        .find(|folder| folder.join("shim-tests").is_dir())
-        .expect("the test is inside the checkout")
-        .into()
-}
-
-fn folder(variable: &str, default: &str) -> PathBuf {
-    top().join(env::var_os(variable).unwrap_or(default.into()))
-}
-
-/// A file under test. `TEST_PRODUCT` names another build's folder.
-pub fn product(name: &str) -> PathBuf {
-    let path = folder("TEST_PRODUCT", "target/release").join(name);
-    assert!(path.exists(), "{path:?} is missing: run `make test-quick`");
-    path
-}
-
-pub fn mock(name: &str) -> PathBuf {
-    let path = folder("TEST_MOCKS", "target/mocks").join(name);
-    assert!(path.exists(), "{path:?} is missing: run `make mocks`");
-    path
-}
-
-pub fn in_guest() -> bool {
-    env::var_os("MOCK_UDMABUF").is_some()
-}
-
-/// How many times longer than usual the searches and soaks run.
-pub fn effort() -> u64 {
-    env::var("TEST_EFFORT").map_or(1, |effort| effort.parse().expect("TEST_EFFORT is a number"))
-}
+/// A host on which amdgpu leaves an exported buffer in VRAM, whatever this machine's kernel is.
+const HEALTHY_HOST: [(&str, &str); 2] = [
+    ("/proc/sys/kernel/osrelease", "7.1.0\n"),
+    ("/boot/config-7.1.0", "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n"),
+];
 
 #[derive(Debug)]
 pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
-    pub trace: Vec<serde_json::Value>,
+    /// `None` if the launch had no trace.
+    pub trace: Option<Vec<serde_json::Value>>,
 }
 
 impl Finished {
@@ -64,23 +34,34 @@ impl Finished {
 pub struct Launch {
     scratch: TempDir,
     preloads: Vec<PathBuf>,
+    /// The mock host and the emulators, which are preloaded after all else.
+    stand_ins: Vec<PathBuf>,
     libraries: Vec<PathBuf>,
     variables: Vec<(String, OsString)>,
-    pub limit: Duration,
+    /// Another glibc's `ld.so`.
+    pub(crate) loader: Option<PathBuf>,
+    limit: Duration,
 }
 
 impl Default for Launch {
-    /// The shim, tracing, over mock GPUs and, outside the guest, mock verbs.
+    /// The shim with none of its variables set, over the GPUs and, outside the guest, mock verbs.
     fn default() -> Self {
-        let launch = ["cuda", "rocm-7.0"]
-            .into_iter()
-            .fold(Self::bare(), Self::mocks)
-            .preload([product(SHIM)]);
+        let launch = Self::on_gpus();
         if in_guest() { launch } else { launch.mocks("verbs") }
     }
 }
 
 impl Launch {
+    /// The shim over both vendors' GPUs, and this machine's own libibverbs.
+    pub fn on_gpus() -> Self {
+        let launch = Self::bare().preload([product(SHIM)]).mocks("cuda").default_rocm();
+        match in_guest() {
+            // Its kernel really lacks P2PDMA.
+            true => launch.env("DMABUF_SHIM_ALLOW_MIGRATION", "on"),
+            false => launch.host(HEALTHY_HOST),
+        }
+    }
+
     /// The shim over mock verbs, on the real CUDA driver if `TEST_REAL_CUDA` is set.
     pub fn on_cuda() -> Self {
         let launch = Self::bare().preload([product(SHIM)]);
@@ -96,17 +77,27 @@ impl Launch {
     /// No shim and no mocks.
     pub fn bare() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let (trace, stderr) = (scratch.path().join("trace"), scratch.path().join("stderr"));
+        let stderr = scratch.path().join("stderr");
         Self {
             scratch,
             preloads: Vec::new(),
+            stand_ins: Vec::new(),
             libraries: Vec::new(),
             variables: Vec::new(),
+            loader: None,
             limit: Duration::from_secs(300),
         }
-        .env("DMABUF_SHIM_ALLOW_MIGRATION", "on")
-        .env("DMABUF_SHIM_TRACE", trace)
         .env("TEST_STDERR", stderr)
+    }
+
+    /// How long the program may run before it counts as hung.
+    pub fn within(self, limit: Duration) -> Self {
+        Self { limit, ..self }
+    }
+
+    pub fn traced(self) -> Self {
+        let trace = self.path("trace");
+        self.env("DMABUF_SHIM_TRACE", trace)
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -150,8 +141,24 @@ impl Launch {
                 None => fs::write(path, text).unwrap(),
             }
         }
-        self.preloads.push(mock("libmock_host.so"));
+        let library = mock("libmock_host.so");
+        if !self.stand_ins.contains(&library) {
+            self.stand_ins.push(library);
+        }
         self.env("MOCK_HOST_ROOT", root)
+    }
+
+    /// Puts an emulated kernel driver under the real libraries: `amdgpu` or `uverbs`.
+    pub fn emulate(mut self, driver: &str) -> Self {
+        // Ahead of the mock host, which would hide its part of sysfs.
+        let library = emulator(&format!("lib{driver}.so"));
+        if !self.stand_ins.contains(&library) {
+            self.stand_ins.insert(0, library);
+        }
+        self.env(
+            &format!("EMULATED_{}", driver.to_uppercase()),
+            emulator(&format!("trees/{driver}")),
+        )
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -190,21 +197,24 @@ impl Launch {
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         // The loader splits LD_PRELOAD at spaces, which the checkout's path may hold.
-        let links = self.preloads.iter().enumerate().map(|(index, library)| {
-            let link = self.path(&format!("{index}-{}", library.file_name().unwrap().display()));
-            let _was_absent = fs::remove_file(&link);
-            std::os::unix::fs::symlink(library, &link).map(|()| link).unwrap()
-        });
+        let links =
+            self.preloads.iter().chain(&self.stand_ins).enumerate().map(|(index, library)| {
+                let link =
+                    self.path(&format!("{index}-{}", library.file_name().unwrap().display()));
+                let _was_absent = fs::remove_file(&link);
+                std::os::unix::fs::symlink(library, &link).map(|()| link).unwrap()
+            });
         let (preloads, libraries) =
             (env::join_paths(links).unwrap(), env::join_paths(&self.libraries).unwrap());
         // A runner starts programs under an emulator or another glibc, and must not be preloaded itself.
-        let mut command =
-            Command::new(env::var_os("TEST_RUNNER").unwrap_or(program.as_ref().into()));
-        match env::var_os("TEST_RUNNER") {
-            Some(_) => command
-                .env("TARGET_PRELOAD", preloads)
-                .env("TARGET_LIBRARIES", libraries)
-                .arg(program),
+        let runner = env::var_os("TEST_RUNNER");
+        let starter = runner.as_deref().or(self.loader.as_deref().map(Path::as_os_str));
+        let mut command = Command::new(starter.unwrap_or(program.as_ref()));
+        if starter.is_some() {
+            command.arg(program);
+        }
+        match runner {
+            Some(_) => command.env("TARGET_PRELOAD", preloads).env("TARGET_LIBRARIES", libraries),
             None => command.env("LD_PRELOAD", preloads).env("LD_LIBRARY_PATH", libraries),
         };
         for (name, _) in env::vars().filter(|(name, _)| name.starts_with("DMABUF_SHIM_")) {
@@ -217,6 +227,7 @@ impl Launch {
         command
     }
 
+    /// Fails the test if the program hangs.
     pub fn run(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Finished {
         let [stdout, stderr, trace] = ["stdout", "stderr", "trace"].map(|name| self.path(name));
         let _was_absent = fs::remove_file(&trace);
@@ -229,11 +240,18 @@ impl Launch {
         while child.try_wait().unwrap().is_none() && start.elapsed() < self.limit {
             std::thread::sleep(Duration::from_millis(2));
         }
+        let has_hung = child.try_wait().unwrap().is_none();
         child.kill().unwrap();
-        let (status, text) = (child.wait().unwrap(), |path| {
-            String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
-        });
-        Finished { status, stdout: text(&stdout), stderr: text(&stderr), trace: read_trace(&trace) }
+        let status = child.wait().unwrap();
+        let [stdout, stderr] = [stdout, stderr]
+            .map(|path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned());
+        assert!(
+            !has_hung,
+            "the program hung, and was stopped after {:?}:\n{stdout}{stderr}",
+            self.limit
+        );
+        let is_traced = trace.exists() || self.variables.iter().any(|(_, value)| *value == trace);
+        Finished { status, stdout, stderr, trace: is_traced.then(|| read_trace(&trace)) }
     }
 }
 

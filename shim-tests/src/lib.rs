@@ -1,13 +1,21 @@
 //! The test harness. `docs/contributing.md` says how to run the tests and what each suite needs.
 
 pub mod allocators;
+mod built;
 mod bytes;
+pub mod calls;
+mod headers;
+pub mod hsa;
 mod launch;
+mod rocm_stacks;
 mod scenario;
 mod witness;
 
+pub use built::*;
 pub use bytes::*;
+pub use headers::*;
 pub use launch::*;
+pub use rocm_stacks::*;
 pub use scenario::*;
 pub use witness::*;
 

@@ -5,19 +5,40 @@
 
 use crate::{Finished, Launch, Vendor};
 use std::cell::Cell;
+use std::os::unix::process::ExitStatusExt;
 use std::{env, process, thread};
 
 /// Not 0, which a child that found no test to run would also return.
 const RAN_TO_THE_END: i32 = 42;
-pub const MODES: [&str; 2] = ["auto", "always"];
 
-pub fn each_mode_and_vendor(test: impl Fn(Launch, Vendor)) {
-    for mode in MODES {
-        Vendor::ALL.into_iter().for_each(|vendor| test(Launch::default().mode(mode), vendor));
+/// The configurations that most tests run in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setup {
+    /// No variable is set, as for most users.
+    Default,
+    TracedAuto,
+    TracedAlways,
+}
+
+impl Setup {
+    pub const ALL: [Self; 3] = [Self::Default, Self::TracedAuto, Self::TracedAlways];
+}
+
+pub fn each_setup_and_vendor(test: impl Fn(Launch, Vendor)) {
+    for setup in Setup::ALL {
+        Vendor::ALL.into_iter().for_each(|vendor| test(Launch::default().set_up(setup), vendor));
     }
 }
 
 impl Launch {
+    pub fn set_up(self, setup: Setup) -> Self {
+        match setup {
+            Setup::Default => self.env("TEST_TRACE_IS_CHECKED_ELSEWHERE", "yes"),
+            Setup::TracedAuto => self.traced(),
+            Setup::TracedAlways => self.traced().mode("always"),
+        }
+    }
+
     #[track_caller]
     pub fn scenario(self, body: impl FnOnce()) {
         if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
@@ -41,12 +62,13 @@ impl Launch {
         }
     }
 
+    /// The mocks abort where a real runtime would dereference null.
     #[track_caller]
-    pub fn scenario_is_killed(self, body: impl FnOnce()) {
+    pub fn scenario_crashes(self, body: impl FnOnce()) {
         if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
             assert!(
-                status.code().is_none(),
-                "scenario {number} should die of a signal, but ended with {status}:\n{stderr}"
+                matches!(status.signal(), Some(libc::SIGSEGV | libc::SIGABRT)),
+                "scenario {number} should crash, but ended with {status}:\n{stderr}"
             );
         }
     }

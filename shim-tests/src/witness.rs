@@ -1,22 +1,47 @@
 //! What a scenario can see of its own process: the log, the trace, descriptors and the mocks' records.
 
-use crate::{Region, Vendor, read_trace};
+use crate::{Region, Vendor, on_real_rocm, read_trace};
 use libloading::Library;
 use serde_json::Value;
 use std::ffi::{CString, c_char};
 use std::{env, fs};
 
+/// `None` in the default setup, where a test's claims about the trace are left to its other setups.
+fn trace_if_on() -> Option<Vec<Value>> {
+    let is_off = env::var_os("DMABUF_SHIM_TRACE").is_none();
+    (!is_off || env::var_os("TEST_TRACE_IS_CHECKED_ELSEWHERE").is_none()).then(trace)
+}
+
 pub fn trace() -> Vec<Value> {
-    read_trace(env::var("DMABUF_SHIM_TRACE").unwrap().as_ref())
+    read_trace(env::var("DMABUF_SHIM_TRACE").expect("the launch is traced").as_ref())
 }
 
 /// Asserts that the trace's last line has these fields.
 #[track_caller]
 pub fn assert_traced(expected: Value) {
-    let line = trace().pop().expect("the trace has a line");
+    let Some(mut trace) = trace_if_on() else { return };
+    let line = trace.pop().expect("the trace has a line");
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(&line[field], value, "{field} in {line}");
     }
+}
+
+#[track_caller]
+pub fn assert_trace_length(lines: usize) {
+    if let Some(trace) = trace_if_on() {
+        assert_eq!(trace.len(), lines, "{trace:#?}");
+    }
+}
+
+/// Asserts that the shim has neither logged nor traced anything.
+#[track_caller]
+pub fn assert_silent() {
+    assert_logged(&[]);
+    assert_trace_length(0);
+}
+
+pub fn mode_is_always() -> bool {
+    env::var("DMABUF_SHIM_MODE").is_ok_and(|mode| mode == "always")
 }
 
 /// The shim's lines on standard error.
@@ -42,10 +67,24 @@ pub fn open_files() -> Vec<String> {
 }
 
 pub fn open_dmabufs() -> usize {
-    open_files()
-        .iter()
-        .filter(|name| name.starts_with("/dmabuf") || name.starts_with("/memfd:dmabuf"))
-        .count()
+    let is_dmabuf =
+        |name: &&String| name.starts_with("/dmabuf") || name.starts_with("/memfd:dmabuf");
+    let the_kernels = if on_real_rocm() { ask_amdgpu("emulated_amdgpu_dmabufs") } else { 0 };
+    open_files().iter().filter(is_dmabuf).count() - the_kernels as usize
+}
+
+/// A function that an emulator offers to tests.
+///
+/// # Safety
+/// `F` is its type.
+pub unsafe fn emulator_function<F: Copy>(name: &str) -> F {
+    // SAFETY: the caller vouches for the type, and a preload is never unloaded.
+    unsafe { *libloading::os::unix::Library::this().get::<F>(name).unwrap() }
+}
+
+fn ask_amdgpu(counter: &str) -> u64 {
+    // SAFETY: each counter has this type.
+    unsafe { emulator_function::<extern "C" fn() -> u64>(counter)() }
 }
 
 pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {
@@ -71,6 +110,9 @@ pub fn exporter(vendor: Vendor) -> (Mock, &'static str) {
 }
 
 pub fn exports(vendor: Vendor) -> u64 {
+    if vendor == Vendor::Rocm && on_real_rocm() {
+        return ask_amdgpu("emulated_amdgpu_exports");
+    }
     let (mock, function) = exporter(vendor);
     mock.calls(function)
 }

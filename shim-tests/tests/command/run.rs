@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 
 #[test]
 fn the_command_gets_the_shim_and_its_settings() {
-    let launch = node(Vendor::Cuda).env("DMABUF_SHIM_TRACE", "");
+    let launch = node(Vendor::Cuda);
     let program = launch.compile("register", "register", &[]).display().to_string();
     assert!(!launch.run(&program, &[]).status.success());
     let script = format!("cd / && {program} && echo \"$DMABUF_SHIM_MODE\" \"$1\"");
@@ -28,7 +28,10 @@ fn the_command_gets_the_shim_and_its_settings() {
         ],
     )
     .ok();
-    assert_eq!((finished.stdout.as_str(), finished.trace.len()), ("always --help; $HOME\n", 2));
+    assert_eq!(
+        (finished.stdout.as_str(), finished.trace.unwrap().len()),
+        ("always --help; $HOME\n", 2)
+    );
 }
 
 #[test]
@@ -61,7 +64,7 @@ fn other_preloads_are_kept_and_the_shim_is_there_once() {
 
 #[test]
 fn an_installed_copy_works_from_a_path_with_spaces_and_names_a_missing_library() {
-    let launch = node(Vendor::Cuda);
+    let launch = node(Vendor::Cuda).traced();
     let [bin, lib] =
         ["my prefix/bin", "my prefix/lib/dmabuf-shim"].map(|folder| launch.path(folder));
     [&bin, &lib].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
@@ -70,7 +73,7 @@ fn an_installed_copy_works_from_a_path_with_spaces_and_names_a_missing_library()
     let run = || launch.run(bin.join("dmabuf-shim"), &["run", program.to_str().unwrap()]);
     assert!(run().stderr.contains("libdmabuf_shim.so is missing"));
     fs::copy(product(SHIM), lib.join(SHIM)).unwrap();
-    assert_eq!(run().ok().trace.len(), 2);
+    assert_eq!(run().ok().trace.unwrap().len(), 2);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! The real NVIDIA driver, with mock verbs. `shim-tests/gpu/run.sh` runs this.
 
-#[path = "../quick/conformance.rs"]
-mod conformance;
+#[path = "../quick/cuda_conformance.rs"]
+mod cuda_conformance;
 mod real_driver;

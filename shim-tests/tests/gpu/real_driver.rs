@@ -10,9 +10,9 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
-fn in_both_modes(body: impl Fn(&Nic)) {
-    for mode in MODES {
-        Launch::on_cuda().mode(mode).scenario(|| body(&first_nic()));
+fn in_each_setup(body: impl Fn(&Nic)) {
+    for setup in Setup::ALL {
+        Launch::on_cuda().set_up(setup).scenario(|| body(&first_nic()));
     }
 }
 
@@ -55,7 +55,7 @@ fn every_kind_of_device_memory(nic: &Nic) {
 
 #[test]
 fn device_memory_is_rewritten_on_old_and_new_threads() {
-    in_both_modes(every_kind_of_device_memory);
+    in_each_setup(every_kind_of_device_memory);
     Launch::on_cuda().without_shim().scenario_fails("registration failed: EFAULT", || {
         every_kind_of_device_memory(&first_nic())
     });
@@ -63,7 +63,7 @@ fn device_memory_is_rewritten_on_old_and_new_threads() {
 
 #[test]
 fn a_range_past_the_end_of_any_kind_is_refused() {
-    in_both_modes(|nic| {
+    in_each_setup(|nic| {
         let gpu = Cuda::open(0).unwrap();
         let (vmm, pool) = (Allocator(&gpu, Kind::Vmm(2 * MIB)), Allocator(&gpu, Kind::Pool));
         for (memory, cause) in [
@@ -82,18 +82,18 @@ fn a_range_past_the_end_of_any_kind_is_refused() {
 
 #[test]
 fn pinned_and_managed_memory_is_left_alone() {
-    in_both_modes(|nic| {
+    in_each_setup(|nic| {
         let gpu = Cuda::open(0).unwrap();
         for kind in [Kind::Pinned, Kind::Managed] {
             register_and_check(nic, &buffer(&Allocator(&gpu, kind), MIB), 8..PAGE);
         }
-        assert_eq!((trace().len(), log().len()), (0, 0));
+        assert_silent();
     });
 }
 
 #[test]
 fn memory_imported_by_ipc_is_refused_as_the_driver_will_not_export_it() {
-    in_both_modes(|nic| {
+    in_each_setup(|nic| {
         let (mut ours, mut theirs) = UnixStream::pair().unwrap();
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
         // SAFETY: the fork comes before the driver starts, and the child never returns. Each output
@@ -131,7 +131,7 @@ fn memory_imported_by_ipc_is_refused_as_the_driver_will_not_export_it() {
 
 #[test]
 fn a_forked_child_registers_host_memory_and_is_refused_its_parents_gpu_memory() {
-    in_both_modes(|nic| {
+    in_each_setup(|nic| {
         let gpu = Cuda::open(0).unwrap();
         let (device, host) = (buffer(&gpu, MIB), buffer(&Host, PAGE));
         assert_rewritten(nic, device.address(), PAGE);
@@ -145,7 +145,8 @@ fn a_forked_child_registers_host_memory_and_is_refused_its_parents_gpu_memory() 
 
 #[test]
 fn no_descriptor_left_is_named_and_survived() {
-    in_both_modes(|nic| {
+    Launch::on_cuda().traced().scenario(|| {
+        let nic = &first_nic();
         let gpu = Cuda::open(0).unwrap();
         let device = buffer(&gpu, MIB);
         limit(libc::RLIMIT_NOFILE, 256);

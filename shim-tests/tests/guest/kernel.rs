@@ -16,7 +16,7 @@ fn dmabufs_in_the_kernel() -> usize {
 
 #[test]
 fn a_region_outlives_its_descriptor_and_leaves_no_dmabuf() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             limit(libc::RLIMIT_NOFILE, 64);
             let (nic, gpu) = first_nic_and_gpu(vendor);
@@ -37,7 +37,7 @@ fn a_region_outlives_its_descriptor_and_leaves_no_dmabuf() {
 
 #[test]
 fn debians_kernel_is_known_to_migrate() {
-    Launch::default().env("DMABUF_SHIM_ALLOW_MIGRATION", "").scenario(|| {
+    Launch::default().traced().env("DMABUF_SHIM_ALLOW_MIGRATION", "").scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
         assert_refused(
             register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1),
@@ -55,9 +55,10 @@ fn the_memlock_limit_is_named() {
         // SAFETY: it only drops root's exemption from the limit.
         assert_eq!(unsafe { libc::seteuid(NOBODY) }, 0);
         let _first = register(&nic, &host, 0..600 * KIB);
-        assert_refused(register_at(&nic, host.address(), 600 * KIB, 1), libc::ENOMEM, "memlock");
+        let second = register_at(&nic, host.address(), 600 * KIB, 1);
         // SAFETY: the log is root's to read.
         assert_eq!(unsafe { libc::seteuid(0) }, 0);
+        assert_refused(second, libc::ENOMEM, "memlock");
         assert_logged(&["RLIMIT_MEMLOCK (ENOMEM; the limit is 1 MiB)"]);
     });
 }
@@ -65,13 +66,16 @@ fn the_memlock_limit_is_named() {
 #[test]
 fn variables_are_ignored_in_a_set_uid_program() {
     // Linked, since the loader itself ignores LD_PRELOAD there.
-    let launch = Launch::bare().mode("nonsense");
+    let launch = Launch::bare().traced().mode("nonsense");
     let shim = launch.path(SHIM);
     fs::copy(product(SHIM), &shim).unwrap();
     let program =
         launch.compile("refused", "refused", &["-Wl,--no-as-needed", shim.to_str().unwrap()]);
     let ordinary = launch.run(&program, &[]).ok();
-    assert!(ordinary.stderr.contains("is not one of") && ordinary.trace.len() == 1, "{ordinary:?}");
+    assert!(
+        ordinary.stderr.contains("is not one of") && ordinary.trace.as_ref().unwrap().len() == 1,
+        "{ordinary:?}"
+    );
 
     chown(&program, Some(NOBODY), None).unwrap();
     for (path, mode) in [(&program, 0o4755), (&launch.path(""), 0o777)] {
@@ -82,5 +86,5 @@ fn variables_are_ignored_in_a_set_uid_program() {
         set_uid.stderr.contains("cannot register") && !set_uid.stderr.contains("is not one of"),
         "{set_uid:?}"
     );
-    assert!(set_uid.trace.is_empty());
+    assert!(set_uid.trace.unwrap().is_empty());
 }

@@ -3,10 +3,8 @@
 #[allow(dead_code)]
 #[path = "../../../src/gpu/cuda/abi.rs"]
 mod cuda;
-#[allow(dead_code)]
-#[path = "../../../src/verbs/abi.rs"]
-pub mod library;
 
+use shim_tests::calls::library_abi as library;
 use std::mem::offset_of;
 
 #[test]
@@ -24,26 +22,13 @@ fn verbs_structs_match_ibverbs_sys() {
     assert_eq!(size_of::<library::DeviceAttr>(), size_of::<ibv_device_attr>());
 }
 
-/// `ibverbs-sys` has neither `verbs_context` nor, being older, `ibv_mr_init_attr`.
+/// `ibverbs-sys` lacks `verbs_context`.
 #[test]
-fn the_rest_matches_verbs_h() {
-    let launch = shim_tests::Launch::bare();
-    let words = format!("-DWORDS_BEFORE={}", library::CREATE_CQ_EX_WORDS_BEFORE);
-    launch.compile("verbs_layout", "layout.o", &["-c", "-w", "-idirafter", "/usr/include", &words]);
-
-    use library::MrInitAttr as Attributes;
-    let offsets = [
-        offset_of!(Attributes, access),
-        offset_of!(Attributes, comp_mask),
-        offset_of!(Attributes, iova),
-    ];
-    let later = [
-        offset_of!(Attributes, addr),
-        offset_of!(Attributes, fd),
-        offset_of!(Attributes, fd_offset),
-        offset_of!(Attributes, dmah),
-    ];
-    assert_eq!((offsets, later, size_of::<Attributes>()), ([8, 16, 24], [32, 40, 48, 56], 64));
+fn the_landmark_is_where_verbs_h_puts_it() {
+    let distance =
+        "offsetof(struct verbs_context, context) - offsetof(struct verbs_context, create_cq_ex)";
+    let claim = format!("{distance} == {} * sizeof(void *)", library::CREATE_CQ_EX_WORDS_BEFORE);
+    shim_tests::assert_headers_agree("/usr/include".as_ref(), &["infiniband/verbs.h"], [claim]);
 }
 
 #[test]

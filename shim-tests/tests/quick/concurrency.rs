@@ -1,6 +1,6 @@
 //! Many threads, many processes and many cycles.
 
-use crate::loader::{Workshop, each_library_and_mode, rewritten};
+use crate::loader::{Workshop, each_library_and_setup, rewritten};
 use loopback::check::Target;
 use shim_tests::*;
 use std::process::Stdio;
@@ -10,9 +10,11 @@ use std::{fs, thread};
 fn threads_register_while_others_fork_and_load() {
     let workshop = Workshop::new();
     let (program, forks) = (workshop.program("churn"), (20 * effort()).to_string());
-    each_library_and_mode(|launch, _| {
-        assert!(rewritten(&launch.run(&program, &[&forks]).ok()) >= 32);
-        launch.env("DMABUF_SHIM_TRACE", "").run(&program, &[&forks, "quiet-loader"]).ok();
+    each_library_and_setup(|launch, _| {
+        for arguments in [&[forks.as_str()][..], &[&forks, "quiet-loader"]] {
+            let finished = launch.run(&program, arguments).ok();
+            assert!(finished.trace.is_none() || rewritten(&finished) >= 32);
+        }
     });
 }
 
@@ -20,7 +22,7 @@ fn threads_register_while_others_fork_and_load() {
 #[test]
 fn more_threads_than_descriptors() {
     for descriptors in [16, 64] {
-        each_mode_and_vendor(|launch, vendor| {
+        each_setup_and_vendor(|launch, vendor| {
             launch.env("MOCK_NICS", "slow:mapping_ms=2").env("DMABUF_SHIM_TRACE", "").scenario(
                 || {
                     let (nic, gpu) = first_nic_and_gpu(vendor);
@@ -57,37 +59,32 @@ fn memory_and_descriptors_stay_flat_over_100_000_cycles() {
     // SAFETY: it only reads the allocator's counters.
     let footprint = || (unsafe { libc::mallinfo() }.uordblks, open_files().len());
     for (mode, vendor) in [("auto", Vendor::Rocm), ("always", Vendor::Cuda)] {
-        Launch::default()
-            .mode(mode)
-            .env("DMABUF_SHIM_TRACE", "")
-            .env("MALLOC_ARENA_MAX", "1")
-            .scenario(|| {
-                let (nic, gpu) = first_nic_and_gpu(vendor);
-                let buffer = buffer(&*gpu, 4 * PAGE);
-                let cycle = || drop(register(&nic, &buffer, 8..PAGE));
-                // Each new thread builds its own list of runtimes, and must free it.
-                let on_new_threads = |count| {
-                    (0..count)
-                        .for_each(|_| thread::scope(|scope| scope.spawn(cycle).join().unwrap()))
-                };
-                cycle();
-                on_new_threads(10);
-                let (heap_before, files_before) = footprint();
-                (0..100_000).for_each(|_| cycle());
-                on_new_threads(1000);
-                let (heap, files) = footprint();
-                assert!(
-                    heap - heap_before < 8192 && files == files_before,
-                    "the heap grew by {}",
-                    heap - heap_before
-                );
-            });
+        Launch::default().mode(mode).env("MALLOC_ARENA_MAX", "1").scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(vendor);
+            let buffer = buffer(&*gpu, 4 * PAGE);
+            let cycle = || drop(register(&nic, &buffer, 8..PAGE));
+            // Each new thread builds its own list of runtimes, and must free it.
+            let on_new_threads = |count| {
+                (0..count).for_each(|_| thread::scope(|scope| scope.spawn(cycle).join().unwrap()))
+            };
+            cycle();
+            on_new_threads(10);
+            let (heap_before, files_before) = footprint();
+            (0..100_000).for_each(|_| cycle());
+            on_new_threads(1000);
+            let (heap, files) = footprint();
+            assert!(
+                heap - heap_before < 8192 && files == files_before,
+                "the heap grew by {}",
+                heap - heap_before
+            );
+        });
     }
 }
 
 #[test]
 fn trace_lines_from_16_processes_never_interleave() {
-    let (workshop, launch) = (Workshop::new(), Launch::default());
+    let (workshop, launch) = (Workshop::new(), Launch::default().traced());
     let program = workshop.program("churn");
     let mut command = launch.command(program);
     command.args(["1", "quiet-loader"]).stderr(Stdio::null());

@@ -6,15 +6,15 @@ use serde_json::json;
 use shim_tests::allocators::{Allocator, Kind, current_context, map_vmm};
 use shim_tests::*;
 
-fn in_both_modes(body: impl Fn(&Nic, Cuda)) {
-    for mode in MODES {
-        Launch::default().mode(mode).scenario(|| body(&first_nic(), Cuda::open(0).unwrap()));
+fn in_each_setup(body: impl Fn(&Nic, Cuda)) {
+    for setup in Setup::ALL {
+        Launch::default().set_up(setup).scenario(|| body(&first_nic(), Cuda::open(0).unwrap()));
     }
 }
 
 #[test]
 fn only_the_pages_in_use_are_exported() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         let large = buffer(&gpu, 8 * MIB);
         let facts = facts(&register(nic, &large, 3 * PAGE + 5..4 * PAGE + 6));
         assert_eq!((facts.offset, facts.dmabuf_length), (5, 2 * PAGE as u64));
@@ -25,7 +25,7 @@ fn only_the_pages_in_use_are_exported() {
 
 #[test]
 fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         let pool = Allocator(&gpu, Kind::Pool);
         let chunks = buffer(&pool, 40 * MIB);
         let pair = QueuePair::connect(nic, None, None).unwrap();
@@ -49,7 +49,7 @@ fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
 
 #[test]
 fn a_pool_window_grows_to_the_allocation_only_if_its_chunk_starts_with_free_memory() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         let pool = Allocator(&gpu, Kind::Pool);
         let [first, second] = [(); 2].map(|()| buffer(&pool, MIB + 512));
         let exported = || facts(&register(nic, &second, 8..100)).dmabuf_length as usize;
@@ -62,7 +62,7 @@ fn a_pool_window_grows_to_the_allocation_only_if_its_chunk_starts_with_free_memo
 
 #[test]
 fn a_pool_range_may_span_allocations_but_never_reaches_the_driver_if_it_runs_past_them() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         let pool = Allocator(&gpu, Kind::Pool);
         let neighbours = [5000, 3 * PAGE].map(|length| buffer(&pool, length));
         let start = neighbours[0].address();
@@ -79,7 +79,7 @@ fn a_pool_range_may_span_allocations_but_never_reaches_the_driver_if_it_runs_pas
 
 #[test]
 fn an_inactive_primary_context_is_not_created() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         let address = map_vmm(&gpu, 2 * MIB, 2 * MIB, 2 * MIB).unwrap();
         drop(gpu);
         assert_refused(register_at(nic, address, PAGE, 1), EFAULT, "no_context");
@@ -89,7 +89,7 @@ fn an_inactive_primary_context_is_not_created() {
 
 #[test]
 fn the_driver_refuses_a_range_that_runs_past_a_vmm_mapping() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         let address = map_vmm(&gpu, 4 * MIB, 2 * MIB, 2 * MIB).unwrap();
         for inside_or_past_the_reservation in [2 * MIB, 4 * MIB] {
             let refused = register_at(nic, address + MIB, inside_or_past_the_reservation, 1);
@@ -100,17 +100,18 @@ fn the_driver_refuses_a_range_that_runs_past_a_vmm_mapping() {
 
 #[test]
 fn pinned_and_managed_memory_is_host_memory() {
-    in_both_modes(|nic, gpu| {
+    in_each_setup(|nic, gpu| {
         for kind in [Kind::Pinned, Kind::Managed] {
             register_and_check(nic, &buffer(&Allocator(&gpu, kind), 2 * PAGE), 8..PAGE);
         }
-        assert_eq!((exports(Vendor::Cuda), trace().len(), log().len()), (0, 0, 0));
+        assert_eq!(exports(Vendor::Cuda), 0);
+        assert_silent();
     });
 }
 
 #[test]
 fn an_address_that_is_reused_gets_the_new_memory() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let addresses = [(); 2].map(|()| {
@@ -125,9 +126,9 @@ fn an_address_that_is_reused_gets_the_new_memory() {
 
 #[test]
 fn a_gpu_that_cannot_export_is_named() {
-    for mode in MODES {
+    for setup in Setup::ALL {
         Launch::default()
-            .mode(mode)
+            .set_up(setup)
             .env("MOCK_CUDA_NO_DMABUF", "1")
             .env("MOCK_FAIL", "cuMemGetHandleForAddressRange=1")
             .scenario(|| {

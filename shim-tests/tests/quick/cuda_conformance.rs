@@ -267,7 +267,7 @@ fn a_pool_window_from_free_memory_must_hold_a_whole_allocation() {
 
 #[test]
 fn a_window_past_the_end_of_a_pool_kills_the_process() {
-    Launch::on_cuda().without_shim().scenario_is_killed(|| {
+    Launch::on_cuda().without_shim().scenario_crashes(|| {
         let gpu = Cuda::open(0).unwrap();
         let pool = Allocator(&gpu, Kind::Pool);
         let chunk = buffer(&pool, 32 * MIB);

@@ -1,63 +1,12 @@
 //! Each verb, however it is reached, and what it keeps of the caller's request.
 
-use crate::abi::library::MrInitAttr;
-use ibverbs_sys::{ibv_mr, ibv_pd};
 use loopback::check::Target;
 use serde_json::json;
+use shim_tests::calls::{MrInitAttr, VERBS_BY_ADDRESS, call, register_ex};
 use shim_tests::*;
 
 const ON_DEMAND: u32 = 64;
 const RELAXED_ORDERING: u32 = 1 << 20;
-const VERBS_BY_ADDRESS: [&str; 4] =
-    ["ibv_reg_mr", "ibv_reg_mr_iova", "ibv_reg_mr_iova2", "ibv_reg_mr_ex"];
-
-pub fn register_ex(
-    nic: &Nic,
-    binding: Binding,
-    mut attributes: MrInitAttr,
-) -> Result<Region<'_>, Errno> {
-    type Verb = unsafe extern "C" fn(*mut ibv_pd, *mut MrInitAttr) -> *mut ibv_mr;
-    // SAFETY: the type is the verb's own, and the kernel checks the range.
-    unsafe {
-        Region::returned(binding.find::<Verb>(c"ibv_reg_mr_ex", c"IBVERBS_1.15")?(
-            nic.pd,
-            &mut attributes,
-        ))
-    }
-}
-
-pub fn call<'a>(
-    nic: &'a Nic,
-    verb: &str,
-    binding: Binding,
-    (addr, length): (usize, usize),
-    iova: u64,
-    access: u32,
-) -> Result<Region<'a>, Errno> {
-    type Plain = unsafe extern "C" fn(*mut ibv_pd, usize, usize, u32) -> *mut ibv_mr;
-    type WithIova = unsafe extern "C" fn(*mut ibv_pd, usize, usize, u64, u32) -> *mut ibv_mr;
-    // SAFETY: each type is its verb's own, and the kernel checks the range.
-    unsafe {
-        Region::returned(match verb {
-            "ibv_reg_mr" => {
-                binding.find::<Plain>(c"ibv_reg_mr", c"IBVERBS_1.1")?(nic.pd, addr, length, access)
-            }
-            "ibv_reg_mr_iova" => binding.find::<WithIova>(c"ibv_reg_mr_iova", c"IBVERBS_1.7")?(
-                nic.pd, addr, length, iova, access,
-            ),
-            "ibv_reg_mr_iova2" => binding.find::<WithIova>(c"ibv_reg_mr_iova2", c"IBVERBS_1.8")?(
-                nic.pd, addr, length, iova, access,
-            ),
-            _ => {
-                return register_ex(
-                    nic,
-                    binding,
-                    MrInitAttr { length, access, comp_mask: 3, iova, addr, ..Default::default() },
-                );
-            }
-        })
-    }
-}
 
 fn every_verb_works(vendor: Vendor, binding: Binding) {
     let (nic, gpu) = first_nic_and_gpu(vendor);
@@ -69,12 +18,10 @@ fn every_verb_works(vendor: Vendor, binding: Binding) {
         Errno(libc::ENOTTY).set();
         let region = call(&nic, verb, binding, (address, range.len()), iova as u64, ALL_RIGHTS);
         assert_eq!(Errno::last(), Errno(libc::ENOTTY), "registration failed, or changed errno");
-        let (region, is_auto) =
-            (region.unwrap(), std::env::var("DMABUF_SHIM_MODE").unwrap() == "auto");
-        assert_eq!(
-            (VERBS.calls("plain") - plain_before, exports(vendor), trace().len() as u64),
-            (is_auto.into(), count, count)
-        );
+        let region = region.unwrap();
+        assert_eq!(VERBS.calls("plain") - plain_before, u64::from(!mode_is_always()));
+        assert_eq!(exports(vendor), count);
+        assert_trace_length(count as usize);
         assert_traced(json!({"entry": verb, "address": format!("{address:#x}")}));
         assert_eq!(region.mr().addr as usize, address);
         assert_right_bytes(&nic, Target { iova, ..Target::new(&buffer, range.clone(), &region) });
@@ -85,7 +32,7 @@ fn every_verb_works(vendor: Vendor, binding: Binding) {
 fn every_verb_makes_one_attempt_and_one_trace_line() {
     for binding in [Binding::Linked, Binding::Dlvsym] {
         for verbs in ["verbs", "verbs-ubuntu"] {
-            each_mode_and_vendor(|launch, vendor| {
+            each_setup_and_vendor(|launch, vendor| {
                 launch.mocks(verbs).scenario(|| every_verb_works(vendor, binding))
             });
         }
@@ -94,13 +41,13 @@ fn every_verb_makes_one_attempt_and_one_trace_line() {
 
 #[test]
 fn dlsym_on_ubuntus_libibverbs_needs_the_second_library() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch
             .mocks("verbs-ubuntu")
             .preload([product(DLSYM_SHIM)])
             .scenario(|| every_verb_works(vendor, Binding::Dlsym))
     });
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch
             .mocks("verbs-ubuntu")
             .scenario_fails("registration failed", || every_verb_works(vendor, Binding::Dlsym))
@@ -109,7 +56,7 @@ fn dlsym_on_ubuntus_libibverbs_needs_the_second_library() {
 
 #[test]
 fn reg_mr_ex_keeps_its_dma_handle_and_reads_only_the_masked_fields() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, 4 * PAGE);
@@ -136,7 +83,7 @@ fn reg_mr_ex_keeps_its_dma_handle_and_reads_only_the_masked_fields() {
 
 #[test]
 fn reg_mr_ex_by_descriptor_or_with_unknown_fields_passes_through() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, PAGE);
@@ -151,14 +98,15 @@ fn reg_mr_ex_by_descriptor_or_with_unknown_fields_passes_through() {
                     Some(Errno(errno))
                 );
             }
-            assert_eq!((exports(vendor), trace().len()), (0, 0));
+            assert_eq!(exports(vendor), 0);
+            assert_trace_length(0);
         })
     });
 }
 
 #[test]
 fn rights_are_kept_and_only_hints_are_dropped() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, PAGE);
@@ -179,7 +127,7 @@ fn rights_are_kept_and_only_hints_are_dropped() {
 
 #[test]
 fn on_demand_never_yields_a_region_that_reaches_nothing() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.env("MOCK_NICS", "mlx5_0:dmabuf_errno=95").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let (device, host) = (buffer(&*gpu, PAGE), buffer(&Host, PAGE));
@@ -198,8 +146,8 @@ fn on_demand_never_yields_a_region_that_reaches_nothing() {
 
 #[test]
 fn implicit_on_demand_passes_through_unasked() {
-    for mode in MODES {
-        Launch::default().mode(mode).scenario(|| {
+    for setup in Setup::ALL {
+        Launch::default().set_up(setup).scenario(|| {
             let (nic, _gpu) = first_nic_and_gpu(Vendor::Cuda);
             assert_eq!(
                 facts(&register_at(&nic, 0, usize::MAX, 1 | ON_DEMAND).unwrap()).length,
@@ -212,7 +160,7 @@ fn implicit_on_demand_passes_through_unasked() {
 
 #[test]
 fn an_old_libibverbs_serves_host_memory_by_every_verb_and_warns_once_about_gpus() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.mocks("verbs-28").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let (device, host) = (buffer(&*gpu, PAGE), buffer(&Host, PAGE));

@@ -1,6 +1,6 @@
 //! Everything that the shim depends on, failing in turn.
 
-use crate::loader::each_library_and_mode;
+use crate::loader::each_library_and_setup;
 use libc::{EFAULT, EINVAL};
 use probe::cuda::Cuda;
 use shim_tests::allocators::{Allocator, Kind, current_context};
@@ -44,7 +44,7 @@ fn each_call_for_rocm_memory() {
         (HSA, "hsa_amd_portable_export_dmabuf", 0x1008, "export_failed"),
     ];
     for fault in faults.into_iter().chain(VERBS_FAULTS) {
-        each_library_and_mode(|launch, _| {
+        each_library_and_setup(|launch, _| {
             launch.scenario(|| fails_once_and_recovers(&*Vendor::Rocm.open(0).unwrap(), fault))
         });
     }
@@ -70,7 +70,7 @@ fn each_call_for_cuda_memory() {
         exports.map(|(status, cause)| (CUDA, "cuMemGetHandleForAddressRange", status, cause)),
     );
     for fault in faults.chain(VERBS_FAULTS) {
-        each_library_and_mode(|launch, _| {
+        each_library_and_setup(|launch, _| {
             launch.scenario(|| {
                 // Pool memory has no context, so it takes every call that the shim can make.
                 let gpu = Cuda::open(0).unwrap();
@@ -89,7 +89,7 @@ fn each_call_for_cuda_memory() {
 #[test]
 fn a_failure_while_tidying_up_or_explaining_changes_no_result() {
     for call in ["cuCtxPopCurrent_v2", "cuDevicePrimaryCtxRelease_v2", "cuDeviceGetAttribute"] {
-        each_library_and_mode(|launch, _| {
+        each_library_and_setup(|launch, _| {
             launch
                 .env("MOCK_FAIL", "ibv_query_device=5")
                 .env("MOCK_NICS", "nic:max_mr_size=8192")
@@ -116,8 +116,8 @@ fn a_failure_while_tidying_up_or_explaining_changes_no_result() {
 
 #[test]
 fn no_descriptor_left() {
-    each_mode_and_vendor(|launch, vendor| {
-        launch.scenario(|| {
+    each_setup_and_vendor(|launch, vendor| {
+        launch.traced().scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, 4 * PAGE);
             limit(libc::RLIMIT_NOFILE, 64);
@@ -140,7 +140,7 @@ fn a_rewrite_and_a_refusal(vendor: Vendor) {
 #[test]
 fn standard_error_is_closed_or_broken() {
     for is_broken in [false, true] {
-        each_library_and_mode(|launch, _| {
+        each_library_and_setup(|launch, _| {
             launch.scenario(|| {
                 // The runtime opens its own files first, so that none of them becomes number 2.
                 let (_gpu, (reader, writer)) =
@@ -156,7 +156,7 @@ fn standard_error_is_closed_or_broken() {
                     };
                 }
                 a_rewrite_and_a_refusal(Vendor::Cuda);
-                assert_eq!(trace().len(), 2);
+                assert_trace_length(2);
             })
         });
     }
@@ -165,7 +165,7 @@ fn standard_error_is_closed_or_broken() {
 #[test]
 fn the_trace_cannot_be_written() {
     for path in ["/dev/full", "/", "no/such/folder", "fifo"] {
-        each_library_and_mode(|launch, _| {
+        each_library_and_setup(|launch, _| {
             launch.env("DMABUF_SHIM_TRACE", path).scenario(|| {
                 // SAFETY: the name is a C string.
                 unsafe { libc::mkfifo(c"fifo".as_ptr(), 0o600) };
@@ -178,17 +178,17 @@ fn the_trace_cannot_be_written() {
 
 #[test]
 fn the_limit_on_file_size_raises_no_signal() {
-    Launch::default().scenario(|| {
+    Launch::default().traced().scenario(|| {
         let nic = first_nic();
         limit(libc::RLIMIT_FSIZE, 0);
         assert_eq!(register_at(&nic, PAGE, PAGE, 1).err(), Some(Errno(EFAULT)));
-        assert_eq!((trace().len(), log().len()), (0, 0));
+        assert_silent();
     });
 }
 
 #[test]
 fn a_program_closes_every_descriptor_and_reuses_the_numbers() {
-    each_library_and_mode(|launch, _| {
+    each_library_and_setup(|launch, _| {
         launch.scenario(|| {
             assert_refused(register_at(&first_nic(), PAGE, PAGE, 1), EFAULT, "plain_refused");
             for fd in 3..64 {
@@ -197,7 +197,7 @@ fn a_program_closes_every_descriptor_and_reuses_the_numbers() {
             }
             let precious: Vec<_> = (0..8).map(|_| tempfile::tempfile().unwrap()).collect();
             a_rewrite_and_a_refusal(Vendor::Rocm);
-            assert_eq!(trace().len(), 3);
+            assert_trace_length(3);
             assert!(precious.iter().all(|file| file.metadata().unwrap().len() == 0));
         })
     });

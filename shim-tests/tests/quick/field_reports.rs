@@ -1,4 +1,4 @@
-//! Inputs that public bug reports turned on. Each runs in both modes, for both vendors.
+//! Inputs that public bug reports turned on. Each runs in every setup, for both vendors.
 
 use loopback::check::Target;
 use probe::cuda::Cuda;
@@ -10,7 +10,7 @@ use std::thread;
 /// MORI 481 and 509
 #[test]
 fn half_a_gibibyte_inside_a_pool_where_plain_gives_einval() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.env("MOCK_NICS", "ionic_0:plain_errno=22").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let (pool, range) = (buffer(&*gpu, GIB), 300 * MIB + 0x8000..812 * MIB + 0x8000);
@@ -27,7 +27,7 @@ fn half_a_gibibyte_inside_a_pool_where_plain_gives_einval() {
 /// UCX 11417, and UCX 9282: the peer is sent `mr->addr`.
 #[test]
 fn the_middle_page_of_three_addressed_by_mr_addr() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let pages = buffer(&*gpu, 3 * PAGE);
@@ -46,7 +46,7 @@ fn the_middle_page_of_three_addressed_by_mr_addr() {
 /// Mooncake 351 and 2035
 #[test]
 fn tensors_on_512_byte_boundaries_in_one_block() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let (block, pair) =
@@ -63,8 +63,8 @@ fn tensors_on_512_byte_boundaries_in_one_block() {
 /// Mooncake 3538
 #[test]
 fn a_range_over_many_vmm_handles_from_the_middle_of_one() {
-    for mode in MODES {
-        Launch::default().mode(mode).scenario(|| {
+    for setup in Setup::ALL {
+        Launch::default().set_up(setup).scenario(|| {
             let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
             let vmm = Allocator(&gpu, Kind::Vmm(20 * MIB));
             let (segment, range) = (buffer(&vmm, 200 * MIB), 27 * MIB + 512..171 * MIB + 9);
@@ -84,7 +84,7 @@ fn a_range_over_many_vmm_handles_from_the_middle_of_one() {
 /// Mooncake 3243 and 2034
 #[test]
 fn four_chunks_from_four_new_threads() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let (whole, chunk) =
@@ -106,7 +106,7 @@ fn four_chunks_from_four_new_threads() {
 /// Mooncake 3177
 #[test]
 fn one_thread_alternating_between_two_gpus() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpus) = (first_nic(), [0, 1].map(|index| vendor.open(index).unwrap()));
             let buffers = gpus.each_ref().map(|gpu| buffer(&**gpu, 8 * PAGE));
@@ -132,8 +132,8 @@ fn one_thread_alternating_between_two_gpus() {
 /// SGLang 23971
 #[test]
 fn an_odd_length_halfway_into_a_64_kib_page() {
-    each_mode_and_vendor(|launch, vendor| {
-        launch.host([]).env("MOCK_PAGE_SIZE", "65536").scenario(|| {
+    each_setup_and_vendor(|launch, vendor| {
+        launch.env("MOCK_PAGE_SIZE", "65536").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             register_and_check(&nic, &buffer(&*gpu, 512 * KIB), 96 * KIB..196 * KIB + 1);
             assert_traced(
@@ -146,7 +146,7 @@ fn an_odd_length_halfway_into_a_64_kib_page() {
 /// libfabric 12828
 #[test]
 fn more_cycles_than_open_files() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             limit(libc::RLIMIT_NOFILE, 1024);
             let (nic, gpu) = first_nic_and_gpu(vendor);
@@ -163,7 +163,7 @@ fn more_cycles_than_open_files() {
 /// NCCL 778
 #[test]
 fn one_nic_lacks_dmabuf_and_the_next_has_it() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.env("MOCK_NICS", "erdma_0:dmabuf_errno=95,old_0:dmabuf_errno=93,mlx5_0").scenario(
             || {
                 let gpu = vendor.open(0).unwrap();
@@ -189,9 +189,11 @@ fn one_nic_lacks_dmabuf_and_the_next_has_it() {
 /// MORI 453. `always` exports by definition.
 #[test]
 fn working_peer_memory_is_left_alone() {
-    for (mode, route, expected_exports) in [("auto", "plain", 0), ("always", "dmabuf", 1)] {
+    for (setup, (route, expected_exports)) in
+        Setup::ALL.into_iter().zip([("plain", 0), ("plain", 0), ("dmabuf", 1)])
+    {
         for vendor in Vendor::ALL {
-            Launch::default().mode(mode).env("MOCK_PEER_MEMORY", "1").scenario(|| {
+            Launch::default().set_up(setup).env("MOCK_PEER_MEMORY", "1").scenario(|| {
                 let (nic, gpu) = first_nic_and_gpu(vendor);
                 register_and_check(&nic, &buffer(&*gpu, 4 * PAGE), PAGE..2 * PAGE);
                 assert_eq!(exports(vendor), expected_exports);

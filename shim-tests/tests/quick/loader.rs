@@ -1,14 +1,14 @@
 //! Ways in which other interposers have broken their hosts. Each test is a small program in
-//! `shim-tests/c`, run under both libraries in both modes.
+//! `shim-tests/c`, run under both libraries in every setup.
 
 use shim_tests::*;
 use std::path::PathBuf;
 
-pub fn each_library_and_mode(test: impl Fn(Launch, PathBuf)) {
+pub fn each_library_and_setup(test: impl Fn(Launch, PathBuf)) {
     for shim in [SHIM, DLSYM_SHIM].map(product) {
-        MODES.into_iter().for_each(|mode| {
-            test(Launch::default().mode(mode).preload([shim.clone()]), shim.clone())
-        });
+        for setup in Setup::ALL {
+            test(Launch::default().set_up(setup).preload([shim.clone()]), shim.clone());
+        }
     }
 }
 
@@ -40,17 +40,23 @@ pub fn text(path: PathBuf) -> String {
 }
 
 fn passes(program: PathBuf, arguments: &[&str], rewrites: usize) {
-    each_library_and_mode(|launch, _| {
-        assert_eq!(rewritten(&launch.run(&program, arguments).ok()), rewrites)
+    each_library_and_setup(|launch, _| {
+        assert_rewrote(&launch.run(&program, arguments).ok(), rewrites)
     });
 }
 
+/// With no trace, the log shows only the first rewrite.
+#[track_caller]
+pub fn assert_rewrote(finished: &Finished, times: usize) {
+    assert_eq!(finished.stderr.contains("through dma-buf"), times > 0, "{finished:?}");
+    if finished.trace.is_some() {
+        assert_eq!(rewritten(finished), times);
+    }
+}
+
 pub fn rewritten(finished: &Finished) -> usize {
-    finished
-        .trace
-        .iter()
-        .filter(|line| line["route"] == "dmabuf" && line["outcome"] == "ok")
-        .count()
+    let trace = finished.trace.as_ref().expect("the launch is traced");
+    trace.iter().filter(|line| line["route"] == "dmabuf" && line["outcome"] == "ok").count()
 }
 
 #[test]
@@ -76,7 +82,7 @@ fn only_exact_names_and_known_versions_are_substituted_whatever_the_shim_is_call
     let workshop = Workshop::new();
     let (program, plugin) =
         (workshop.program("exact_names"), workshop.plugin("plugin.so", 1, &["-DOWN_VERB"]));
-    each_library_and_mode(|launch, shim| {
+    each_library_and_setup(|launch, shim| {
         let renamed = launch.path("renamed.so");
         std::fs::copy(shim, &renamed).unwrap();
         launch.preload([renamed]).run(&program, &[&plugin]).ok();
@@ -89,9 +95,10 @@ fn dlerror_and_errno_are_as_without_the_shim() {
     let program = workshop.program("dlerror");
     let expected = Launch::default().without_shim().run(&program, &[]).ok().stdout;
     assert_eq!(expected.matches("undefined symbol: pending").count(), 4);
-    each_library_and_mode(|launch, _| {
+    each_library_and_setup(|launch, _| {
         let finished = launch.run(&program, &[]).ok();
-        assert_eq!((&finished.stdout, rewritten(&finished)), (&expected, 2));
+        assert_eq!(finished.stdout, expected);
+        assert_rewrote(&finished, 2);
     });
 }
 
@@ -111,7 +118,7 @@ fn look_ups_and_host_registrations_allocate_nothing() {
     let workshop = Workshop::new();
     let program = workshop.program("allocations");
     let expected = Launch::default().without_shim().run(&program, &["100"]).ok().stdout;
-    each_library_and_mode(|launch, _| {
+    each_library_and_setup(|launch, _| {
         assert_eq!(launch.run(&program, &["100"]).ok().stdout, expected)
     });
 }
@@ -121,11 +128,8 @@ fn calls_before_the_shims_constructor_inside_dlopen_and_at_exit() {
     let workshop = Workshop::new();
     let (constructor, program) =
         (workshop.library("constructor", &[]), workshop.program("register"));
-    each_library_and_mode(|launch, shim| {
-        assert_eq!(
-            rewritten(&launch.preload([shim, constructor.clone()]).run(&program, &[]).ok()),
-            3
-        )
+    each_library_and_setup(|launch, shim| {
+        assert_rewrote(&launch.preload([shim, constructor.clone()]).run(&program, &[]).ok(), 3)
     });
     passes(workshop.program("late_calls"), &[&text(constructor)], 4);
 }
@@ -135,10 +139,10 @@ fn two_copies_of_the_shim_rewrite_once() {
     let workshop = Workshop::new();
     let program = workshop.program("register");
     for other in [SHIM, DLSYM_SHIM] {
-        each_library_and_mode(|launch, shim| {
+        each_library_and_setup(|launch, shim| {
             let copy = launch.path("copy.so");
             std::fs::copy(product(other), &copy).unwrap();
-            assert_eq!(rewritten(&launch.preload([shim, copy]).run(&program, &[]).ok()), 2);
+            assert_rewrote(&launch.preload([shim, copy]).run(&program, &[]).ok(), 2);
         });
     }
 }
@@ -151,12 +155,10 @@ fn a_local_plugin_is_served_but_a_deepbound_one_escapes() {
         text(workshop.library("linked_plugin", &[&text(mock("verbs/libibverbs.so.1"))])),
     );
     passes(host.clone(), &[&plugin], 1);
-    each_library_and_mode(|launch, _| {
+    each_library_and_setup(|launch, _| {
         let finished = launch.run(&host, &[&plugin, "deepbind"]);
-        assert!(
-            finished.stderr.contains("not so: region") && finished.trace.is_empty(),
-            "{finished:?}"
-        );
+        assert!(finished.stderr.contains("not so: region"), "{finished:?}");
+        assert_rewrote(&finished, 0);
     });
 }
 
@@ -193,7 +195,8 @@ fn other_preloads_still_get_their_calls_in_either_order() {
         let wrapper = workshop.library(source, &[]);
         for shim in [SHIM, DLSYM_SHIM].map(product) {
             for order in [[shim.clone(), wrapper.clone()], [wrapper.clone(), shim]] {
-                let finished = Launch::default().preload(order.clone()).run(&program, &[]).ok();
+                let finished =
+                    Launch::default().traced().preload(order.clone()).run(&program, &[]).ok();
                 assert_eq!(
                     (finished.stdout.matches("wrapped").count(), rewritten(&finished)),
                     (calls, 2),

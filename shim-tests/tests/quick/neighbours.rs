@@ -1,6 +1,6 @@
 //! The host's own tools: programs that merely inherit the preload, allocators and checkers.
 
-use crate::loader::{Workshop, each_library_and_mode, rewritten, text};
+use crate::loader::{Workshop, assert_rewrote, each_library_and_setup, rewritten, text};
 use shim_tests::*;
 use std::path::PathBuf;
 use std::process::Command;
@@ -25,6 +25,7 @@ fn bystanders_behave_as_without_the_shim() {
     for (script, status) in scripts {
         let run = |shims: &[&str]| {
             let launch = Launch::bare()
+                .traced()
                 .preload(shims.iter().map(|shim| product(shim)))
                 .env("DMABUF_SHIM_LOG", "debug")
                 .mode("nonsense");
@@ -44,14 +45,14 @@ fn jemalloc_and_address_sanitizer_in_both_orders() {
     let program = workshop.program("register");
     for allocator in ["libjemalloc.so.2", "libasan.so"].map(system_library) {
         for is_first in [true, false] {
-            each_library_and_mode(|launch, shim| {
+            each_library_and_setup(|launch, shim| {
                 let order =
                     if is_first { [allocator.clone(), shim] } else { [shim, allocator.clone()] };
                 // ASan refuses to start behind any other preload unless it is told to.
                 let launch = launch
                     .preload(order)
                     .env("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0");
-                assert_eq!(rewritten(&launch.run(&program, &[]).ok()), 2);
+                assert_rewrote(&launch.run(&program, &[]).ok(), 2);
             });
         }
     }
@@ -72,7 +73,7 @@ fn clean_under_valgrind() {
     ];
     let program = text(workshop.program("churn"));
     for (shim, mode) in [(SHIM, "auto"), (DLSYM_SHIM, "always")] {
-        let launch = Launch::default().preload([product(shim)]).mode(mode);
+        let launch = Launch::default().traced().preload([product(shim)]).mode(mode);
         let finished = launch.run("valgrind", &[&options[..], &[&program, "3"]].concat()).ok();
         assert!(rewritten(&finished) > 0 && !finished.stderr.contains("=="), "{}", finished.stderr);
     }
@@ -83,9 +84,7 @@ fn a_host_registration_in_auto_adds_no_system_call_and_nothing_starts_a_thread()
     let workshop = Workshop::new();
     let (host_only, with_gpu) =
         (text(workshop.program("allocations")), text(workshop.program("register")));
-    let calls = |launch: Launch, program: &[&str]| {
-        launch.env("DMABUF_SHIM_TRACE", "").run("strace", program).ok().stderr
-    };
+    let calls = |launch: Launch, program: &[&str]| launch.run("strace", program).ok().stderr;
     let per_hundred = |launch: fn() -> Launch| {
         calls(launch(), &[&host_only, "101"]).lines().count()
             - calls(launch(), &[&host_only, "1"]).lines().count()

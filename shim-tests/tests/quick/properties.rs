@@ -1,12 +1,12 @@
 //! For any layout, range, iova, flags and page size: a refusal, or a region over exactly the
 //! caller's bytes with no added right.
 
-use crate::entry_points::call;
 use loopback::check::Target;
 use probe::cuda::Cuda;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use shim_tests::allocators::{Allocator, Kind};
+use shim_tests::calls::call;
 use shim_tests::*;
 
 const CASES_EACH: u32 = 500;
@@ -119,17 +119,19 @@ fn search(page: u64, seed: u64) {
 }
 
 fn launch(mode: &str, page: u64) -> Launch {
-    Launch::default()
-        .mode(mode)
-        .host([])
-        .env("MOCK_PAGE_SIZE", page.to_string())
-        .env("DMABUF_SHIM_TRACE", "")
+    let launch = Launch::default().mode(mode);
+    match page {
+        4096 => launch,
+        // A real runtime cannot be talked into another page size.
+        _ => launch.mock_rocm(ROCM_7_0).env("MOCK_PAGE_SIZE", page.to_string()),
+    }
 }
 
 #[test]
 fn exactly_the_callers_bytes_or_a_refusal() {
     // A process for each batch, since the mock never gives its VRAM back to the host.
-    let setups = MODES.into_iter().flat_map(|mode| [(mode, 4096), (mode, 65536)]).cycle();
+    let setups =
+        ["auto", "always"].into_iter().flat_map(|mode| [(mode, 4096), (mode, 65536)]).cycle();
     for (seed, (mode, page)) in (0..4 * effort()).zip(setups) {
         launch(mode, page).scenario(|| search(page, seed));
     }

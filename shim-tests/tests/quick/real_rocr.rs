@@ -1,10 +1,9 @@
 //! Against conda-forge's build of the real ROCr, which needs no GPU until it is started.
 
-use crate::loader::{Workshop, each_library_and_mode, text};
+use crate::loader::{Workshop, each_library_and_setup, text};
 use hsa_sys::{Agent, HEADER_CONSTANTS, PointerInfo};
 use shim_tests::*;
 use std::mem::offset_of;
-use std::process::Command;
 
 #[test]
 fn hsa_sys_matches_the_headers() {
@@ -39,30 +38,22 @@ fn hsa_sys_matches_the_headers() {
         .chain(signatures.map(|(name, types)| {
             format!("__builtin_types_compatible_p(typeof({name}), hsa_status_t({types}))")
         }));
-    let asserts: String =
-        claims.map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n")).collect();
-
-    let scratch = Launch::bare();
-    std::fs::write(scratch.path("check.c"), format!("#include <hsa/hsa_ext_amd.h>\n{asserts}"))
-        .unwrap();
-    let mut compiler = Command::new("cc");
-    compiler
-        .args(["-fsyntax-only", "-w", "-I"])
-        .arg(top().join(".cache/rocr/include"))
-        .arg(scratch.path("check.c"));
-    assert!(compiler.status().unwrap().success());
+    let headers = made_by("stacks", ".cache/rocm-6.3.3/include");
+    assert_headers_agree(&headers, &["hsa/hsa_ext_amd.h"], claims);
 }
 
 #[test]
 fn the_shim_asks_the_real_library_and_leaves_it_unstarted() {
     let workshop = Workshop::new();
-    let (program, rocr) =
-        (workshop.program("real_rocr"), text(top().join(".cache/rocr/lib/libhsa-runtime64.so.1")));
-    each_library_and_mode(|launch, _| {
-        let finished = launch.env("DMABUF_SHIM_LOG", "debug").run(&program, &[&rocr]).ok();
+    let (program, rocr) = (
+        workshop.program("real_rocr"),
+        text(top().join(".cache/rocm-6.3.3/lib/libhsa-runtime64.so.1")),
+    );
+    each_library_and_setup(|launch, _| {
+        let finished = launch.traced().env("DMABUF_SHIM_LOG", "debug").run(&program, &[&rocr]).ok();
         assert!(finished.stderr.contains(&format!("found a GPU runtime: {rocr}")), "{finished:?}");
         assert_eq!(
-            finished.trace.iter().map(|line| &line["cause"]).collect::<Vec<_>>(),
+            finished.trace.iter().flatten().map(|line| &line["cause"]).collect::<Vec<_>>(),
             ["plain_refused"]
         );
     });

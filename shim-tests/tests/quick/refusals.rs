@@ -1,13 +1,13 @@
 //! Requests that cannot be rewritten get null, plain registration's errno and one line.
 
-use crate::entry_points::call;
 use libc::{EFAULT, EINVAL, EIO};
 use serde_json::json;
+use shim_tests::calls::call;
 use shim_tests::*;
 
 #[test]
 fn bad_ranges() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, 2 * MIB);
@@ -31,14 +31,15 @@ fn bad_ranges() {
             }
             assert_logged(&["the range is empty", "wraps around", phrase]);
             assert!(log().iter().all(|line| line.contains(memory)), "{:?}", log());
-            assert_eq!((open_dmabufs(), trace().len()), (0, 6));
+            assert_eq!(open_dmabufs(), 0);
+            assert_trace_length(6);
         })
     });
 }
 
 #[test]
 fn what_dmabuf_cannot_give() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, 2 * PAGE);
@@ -74,7 +75,7 @@ fn what_dmabuf_cannot_give() {
 #[test]
 fn always_falls_back_to_peer_memory() {
     for vendor in Vendor::ALL {
-        Launch::default().mode("always").env("MOCK_PEER_MEMORY", "1").env("MOCK_NICS", "nic:dmabuf_errno=95").scenario(|| {
+        Launch::default().mock_rocm(ROCM_7_0).set_up(Setup::TracedAlways).env("MOCK_PEER_MEMORY", "1").env("MOCK_NICS", "nic:dmabuf_errno=95").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             for _ in 0..2 {
                 register_and_check(&nic, &buffer(&*gpu, 4 * PAGE), PAGE..2 * PAGE);
@@ -92,9 +93,9 @@ fn a_failed_host_registration_gets_its_likely_cause_once() {
         ("erdma_0:budget=4096:budget_errno=5", EIO, "erdma_budget", "huge pages"),
         ("mlx5_0:budget=4096:budget_errno=5", EIO, "plain_refused", "(EIO)"),
     ];
-    for mode in MODES {
+    for setup in Setup::ALL {
         for (nics, errno, cause, phrase) in cases {
-            Launch::default().mode(mode).env("MOCK_NICS", nics).scenario(|| {
+            Launch::default().set_up(setup).env("MOCK_NICS", nics).scenario(|| {
                 let (nic, host) = (first_nic(), buffer(&Host, 2 * PAGE));
                 register(&nic, &host, 0..PAGE);
                 for _ in 0..2 {

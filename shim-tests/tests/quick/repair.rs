@@ -27,9 +27,11 @@ fn export_with_hip_and_pass_offset_zero(binding: Binding) {
 
 #[test]
 fn a_dropped_offset_is_restored() {
-    for mode in MODES {
+    for setup in Setup::ALL {
         for binding in [Binding::Linked, Binding::Dlvsym] {
-            Launch::default().mode(mode).scenario(|| export_with_hip_and_pass_offset_zero(binding));
+            Launch::default()
+                .set_up(setup)
+                .scenario(|| export_with_hip_and_pass_offset_zero(binding));
         }
     }
 }
@@ -49,7 +51,7 @@ fn without_repair_the_same_program_corrupts_data() {
 
 #[test]
 fn every_other_call_passes_through_untouched() {
-    each_mode_and_vendor(|launch, vendor| {
+    each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let [pool, other] = [(); 2].map(|()| buffer(&*gpu, 4 * MIB));
@@ -82,7 +84,7 @@ fn every_other_call_passes_through_untouched() {
                     Some(Errno(libc::EBADF))
                 );
             }
-            assert_eq!((trace().len(), log().len()), (0, 0));
+            assert_silent();
         })
     });
 }

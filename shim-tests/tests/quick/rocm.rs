@@ -1,48 +1,27 @@
-//! Each kind of ROCm memory, on each version of the runtime.
+//! Each kind of ROCm memory, on each version of the runtime. `make test-stacks` runs these on the
+//! real ones.
 
 use libc::EFAULT;
-use probe::rocm_call;
 use serde_json::json;
+use shim_tests::hsa::{Allocator, COARSE_GRAINED, FINE_GRAINED, Hsa};
 use shim_tests::*;
 
-const CPU_POOL: u64 = 0x1000;
-const FIRST_GPU_POOL: u64 = 0x2000;
+const RESERVE_NO_REGISTER: u64 = 1;
 
-fn on_profiles(profiles: &[&str], body: impl Fn(&Nic, &dyn Gpu)) {
-    for mode in MODES {
-        for profile in profiles {
-            Launch::default().mode(mode).mocks(&format!("rocm-{profile}")).scenario(|| {
-                let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-                body(&nic, &*gpu);
-            });
+fn on_profiles(profiles: &[Profile], body: impl Fn(&Nic)) {
+    for setup in Setup::ALL {
+        for &profile in profiles {
+            Launch::default().set_up(setup).rocm(profile).scenario(|| body(&first_nic()));
         }
     }
 }
 
-fn reserve(flags: u64) -> usize {
-    let mut address = 0usize;
-    // SAFETY: `address` is a valid place for a pointer.
-    unsafe { rocm_call!("hsa_amd_vmem_address_reserve", &raw mut address, 4 * MIB, 0u64, flags) }
-        .unwrap();
-    address
-}
-
-/// A reservation of 4 MiB, whose first half is mapped from `pool`.
-fn map_vmm(pool: u64) -> usize {
-    let (address, mut handle) = (reserve(0), 0u64);
-    // SAFETY: `handle` is a valid place, and is then mapped inside the reservation.
-    unsafe {
-        rocm_call!("hsa_amd_vmem_handle_create", pool, 2 * MIB, 0u32, 0u64, &raw mut handle)
-            .unwrap();
-        rocm_call!("hsa_amd_vmem_map", address, 2 * MIB, 0usize, handle, 0u64).unwrap();
-    }
-    address
-}
-
 #[test]
 fn fragments_get_their_place_in_the_block() {
-    on_profiles(&["6", "7.0", "2026"], |nic, gpu| {
-        let fragments = [1000, 3 * PAGE, 70_001].map(|length| buffer(gpu, length));
+    on_profiles(&Profile::ALL, |nic| {
+        let hsa = Hsa::start();
+        let vram = Allocator::Pool { hsa: &hsa, pool: hsa.vram_pool(), options: 0 };
+        let fragments = [1000, 3 * PAGE, 70_001].map(|length| buffer(&vram, length));
         for (fragment, offset) in fragments.iter().zip([0, PAGE, 4 * PAGE]) {
             register_and_check(nic, fragment, 7..fragment.length());
             assert_traced(json!({"offset": offset + 7}));
@@ -51,29 +30,61 @@ fn fragments_get_their_place_in_the_block() {
 }
 
 #[test]
-fn a_freed_fragment_is_not_taken_for_its_block() {
-    on_profiles(&["6", "2026"], |nic, gpu| {
-        let (_kept, freed) = (buffer(gpu, PAGE), buffer(gpu, PAGE).address());
-        assert_refused(register_at(nic, freed, PAGE, 1), EFAULT, "plain_refused");
+fn every_kind_of_vram_gets_its_own_bytes() {
+    const PCIE: u32 = 1;
+    const UNCACHED: u32 = 8;
+    on_profiles(&Profile::ALL, |nic| {
+        let hsa = Hsa::start();
+        let pool = |gpu: usize, flags, options| Allocator::Pool {
+            hsa: &hsa,
+            pool: hsa.pool(hsa.gpus[gpu], flags),
+            options,
+        };
+        let mut kinds = vec![
+            pool(1, COARSE_GRAINED, 0),
+            pool(0, FINE_GRAINED, 0),
+            pool(0, COARSE_GRAINED, PCIE),
+        ];
+        kinds.extend((Profile::current() >= ROCM_7_0).then(|| pool(0, COARSE_GRAINED, UNCACHED)));
+        kinds.extend([0, 1, 3].map(|flags| Allocator::Hip { flags }));
+        for kind in &kinds {
+            let [_neighbour, small, large] =
+                [PAGE, 5 * PAGE, 3 * MIB].map(|length| buffer(kind, length));
+            register_and_check(nic, &small, 0..5 * PAGE);
+            register_and_check(nic, &large, MIB + 9..2 * MIB + PAGE);
+        }
+    });
+}
+
+#[test]
+fn padding_and_a_freed_fragment_are_not_taken_for_their_block() {
+    on_profiles(&Profile::ALL, |nic| {
+        let hsa = Hsa::start();
+        let vram = Allocator::Pool { hsa: &hsa, pool: hsa.vram_pool(), options: 0 };
+        let (kept, freed) = (buffer(&vram, 1000), buffer(&vram, PAGE).address());
+        for address in [kept.address() + 1000, freed] {
+            assert_refused(register_at(nic, address, 8, 1), EFAULT, "plain_refused");
+        }
         assert_eq!(exports(Vendor::Rocm), 0);
     });
 }
 
 #[test]
 fn a_null_address_or_a_stopped_runtime_is_no_failure_of_the_runtime() {
-    on_profiles(&["6", "2026"], |nic, _| {
+    on_profiles(&Profile::ALL, |nic| {
+        Hsa::start();
         assert_refused(register_at(nic, 0, PAGE, 1), EFAULT, "plain_refused");
-        // SAFETY: nothing uses the runtime's memory after this.
-        unsafe { rocm_call!("hsa_shut_down") }.unwrap();
+        // SAFETY: nothing has been allocated.
+        assert_eq!(unsafe { status_of!("hsa_shut_down") }, 0);
         assert_refused(register_at(nic, PAGE, PAGE, 1), EFAULT, "plain_refused");
     });
 }
 
 #[test]
 fn a_runtime_without_the_export_is_named() {
-    on_profiles(&["5.5"], |nic, gpu| {
+    on_profiles(&[ROCM_5_5], |nic| {
         assert_refused(
-            register_at(nic, buffer(gpu, PAGE).address(), PAGE, 1),
+            register_at(nic, Hsa::start().vram(PAGE), PAGE, 1),
             EFAULT,
             "runtime_too_old",
         );
@@ -83,45 +94,30 @@ fn a_runtime_without_the_export_is_named() {
 
 #[test]
 fn pinned_locked_and_managed_memory_is_host_memory() {
-    on_profiles(&["5.5", "6", "7.0", "2026"], |nic, _| {
-        let (mut pinned, locked) = (0usize, buffer(&Host, PAGE));
-        // SAFETY: `pinned` is a valid place for a pointer, and `locked` is allocated.
-        unsafe {
-            rocm_call!("hipHostMalloc", &raw mut pinned, PAGE, 0u32).unwrap();
-            rocm_call!("hipHostRegister", locked.address(), PAGE, 0u32).unwrap();
-        }
-        register_at(nic, pinned, PAGE, 1).unwrap();
+    on_profiles(&[&[ROCM_5_5][..], &Profile::ALL].concat(), |nic| {
+        let (hsa, locked) = (Hsa::start(), buffer(&Host, PAGE));
+        hsa.lock(locked.address(), PAGE);
         register_and_check(nic, &locked, 0..PAGE);
-        assert_eq!((trace().len(), log().len()), (0, 0));
-    });
-    on_profiles(&["2026"], |nic, _| {
-        for managed_or_host_vmm in [reserve(1), map_vmm(CPU_POOL)] {
-            register_at(nic, managed_or_host_vmm, PAGE, 1).unwrap();
+        let mut others = vec![hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), PAGE, 0)];
+        if Profile::current() >= ROCM_7_2 {
+            others.push(hsa.reserve(PAGE, RESERVE_NO_REGISTER));
         }
-        assert_eq!((trace().len(), log().len()), (0, 0));
+        if Profile::current() == ROCM_2026 {
+            let host_vmm = hsa.create_handle(hsa.pool(hsa.cpu, COARSE_GRAINED), 2 * MIB).unwrap();
+            others.push(hsa.half_mapped(host_vmm));
+        }
+        for address in others {
+            register_at(nic, address, PAGE, 1).unwrap();
+        }
+        assert_silent();
     });
 }
 
 #[test]
 fn imports_are_refused_before_the_runtime_can_crash() {
-    on_profiles(&["6", "7.0", "2026"], |nic, _| {
-        let (mut ipc, mut graphics, mut length) = (0usize, 0usize, 0usize);
-        // SAFETY: the outputs are valid places, and the mock reads nothing else.
-        unsafe {
-            rocm_call!("hsa_amd_ipc_memory_attach", 0usize, MIB, 0u32, 0usize, &raw mut ipc)
-                .unwrap();
-            rocm_call!(
-                "hsa_amd_interop_map_buffer",
-                0u32,
-                0usize,
-                0,
-                0u32,
-                &raw mut length,
-                &raw mut graphics
-            )
-            .unwrap();
-        }
-        for address in [ipc, graphics] {
+    on_profiles(&Profile::ALL, |nic| {
+        let (hsa, ipc) = Hsa::start_with_ipc_memory();
+        for address in [ipc, hsa.interop_memory()] {
             assert_refused(register_at(nic, address, PAGE, 1), EFAULT, "imported");
         }
         assert_logged(&["Register it in the process that allocated it"]);
@@ -130,13 +126,15 @@ fn imports_are_refused_before_the_runtime_can_crash() {
 
 #[test]
 fn vmm_is_refused_with_its_cure() {
-    on_profiles(&["6", "7.0", "2026"], |nic, _| {
-        let address = map_vmm(FIRST_GPU_POOL);
+    on_profiles(&[ROCM_6_4, ROCM_7_0, ROCM_7_2, ROCM_2026], |nic| {
+        let hsa = Hsa::start();
+        let address = hsa.half_mapped(hsa.vram_handle(2 * MIB));
+        let exports_before = exports(Vendor::Rocm);
         for mapped_or_not in [address + PAGE, address + 3 * MIB] {
             assert_refused(register_at(nic, mapped_or_not, PAGE, 1), EFAULT, "vmm");
         }
         assert_logged(&["expandable_segments:False"]);
-        assert_eq!(exports(Vendor::Rocm), 0);
+        assert_eq!(exports(Vendor::Rocm), exports_before);
     });
 }
 
@@ -152,7 +150,7 @@ fn only_a_kernel_known_to_migrate_is_refused_and_only_for_rocm() {
         ("/proc/config.gz", no_p2pdma, "", false),
     ];
     for (path, config, allow, is_refused) in cases {
-        each_mode_and_vendor(|launch, vendor| {
+        each_setup_and_vendor(|launch, vendor| {
             let host = [("/proc/sys/kernel/osrelease", "6.12\n"), (path, config)];
             launch.host(host).env("DMABUF_SHIM_ALLOW_MIGRATION", allow).scenario(|| {
                 let (nic, gpu) = first_nic_and_gpu(vendor);

@@ -26,7 +26,7 @@ fn modes_ignore_case_and_space() {
         (" 0", 5, 0),
     ];
     for (value, plain, rewritten) in cases {
-        Launch::default().mode(value).scenario(|| {
+        Launch::default().traced().mode(value).scenario(|| {
             mixed_work();
             assert_eq!((VERBS.calls("plain"), VERBS.calls("dmabuf")), (plain, rewritten));
             assert_eq!((log().len(), trace().len()), if rewritten == 0 { (0, 0) } else { (2, 4) });
@@ -69,12 +69,10 @@ fn log_levels() {
         ),
     ];
     for (level, lines) in cases {
-        Launch::default().env("DMABUF_SHIM_LOG", level).env("DMABUF_SHIM_TRACE", "").scenario(
-            || {
-                mixed_work();
-                assert_logged(lines);
-            },
-        );
+        Launch::default().env("DMABUF_SHIM_LOG", level).scenario(|| {
+            mixed_work();
+            assert_logged(lines);
+        });
     }
 }
 
@@ -90,7 +88,7 @@ fn auto_asks_no_runtime_about_memory_that_registers() {
 
 #[test]
 fn a_trace_line_has_exactly_the_documented_fields() {
-    Launch::default().env("MOCK_NICS", "odd\"name\\").scenario(|| {
+    Launch::default().traced().env("MOCK_NICS", "odd\"name\\").scenario(|| {
         mixed_work();
         let mut line = trace().remove(0);
         assert!(line["micros"].take().is_u64() && line["address"].take().as_str().unwrap().ends_with("010"));

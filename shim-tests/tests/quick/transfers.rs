@@ -41,9 +41,9 @@ fn in_a_cuda_pool() {
 
 #[test]
 fn every_transfer_lands_on_the_right_bytes() {
-    each_mode_and_vendor(|launch, vendor| launch.scenario(|| in_gpu_memory(vendor)));
-    for mode in MODES {
-        Launch::default().mode(mode).scenario(in_a_cuda_pool);
+    each_setup_and_vendor(|launch, vendor| launch.scenario(|| in_gpu_memory(vendor)));
+    for setup in Setup::ALL {
+        Launch::default().set_up(setup).scenario(in_a_cuda_pool);
     }
 }
 
@@ -58,8 +58,9 @@ fn the_same_test_fails_without_the_shim() {
 
 #[test]
 fn the_same_test_fails_with_offset_zero_planted() {
-    for mode in MODES {
-        let planted = || Launch::default().mode(mode).preload([mock("planted/libdmabuf_shim.so")]);
+    for setup in Setup::ALL {
+        let planted =
+            || Launch::default().set_up(setup).preload([mock("planted/libdmabuf_shim.so")]);
         planted().scenario_fails("Mismatch", || in_gpu_memory(Vendor::Rocm));
         planted().scenario_fails("Mismatch", in_a_cuda_pool);
         // This dma-buf starts at the range's own page, so only the unaligned range shows the bug.

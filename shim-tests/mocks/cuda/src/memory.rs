@@ -4,8 +4,8 @@ use crate::{Driver, INVALID_VALUE, Kind, NOT_PERMITTED, OUT_OF_MEMORY, Range, co
 use mock_support::vram::{BLOCK, Packing};
 use mock_support::{entry_points, require, setting};
 
-const PLAIN: Packing = Packing { granule: 512, block: BLOCK, chunked: false };
-const POOL: Packing = Packing { granule: 512, block: 32 << 20, chunked: true };
+const PLAIN: Packing = Packing { granule: 512, block: BLOCK, chunked: false, pool: 0 };
+const POOL: Packing = Packing { granule: 512, block: 32 << 20, chunked: true, pool: 0 };
 const HANDLE_TYPE_FABRIC: u32 = 8;
 
 /// The head of `CUmemAllocationProp`.

@@ -34,6 +34,11 @@ unsafe extern "C" {
         visit: extern "C" fn(u64, &mut Vec<u64>) -> u32,
         data: &mut Vec<u64>,
     ) -> u32;
+    safe fn hsa_amd_agent_iterate_memory_pools(
+        agent: u64,
+        visit: extern "C" fn(u64, &mut Vec<u64>) -> u32,
+        data: &mut Vec<u64>,
+    ) -> u32;
     safe fn hsa_amd_memory_pool_allocate(
         pool: u64,
         length: usize,
@@ -66,13 +71,14 @@ unsafe extern "C" {
 
 thread_local!(static DEVICE: Cell<i32> = const { Cell::new(0) });
 
+extern "C" fn collect(handle: u64, handles: &mut Vec<u64>) -> u32 {
+    handles.push(handle);
+    0
+}
+
 /// The CPU's agent, then each GPU's. Any HIP call initialises the runtime.
 fn agents() -> Result<&'static [u64], u32> {
     static AGENTS: LazyLock<Vec<u64>> = LazyLock::new(|| {
-        extern "C" fn collect(agent: u64, agents: &mut Vec<u64>) -> u32 {
-            agents.push(agent);
-            0
-        }
         let mut agents = Vec::new();
         hsa_init();
         hsa_iterate_agents(collect, &mut agents);
@@ -88,8 +94,11 @@ fn describe(address: usize) -> Result<PointerInfo, u32> {
     Ok(info)
 }
 
-fn allocate(agent: usize, length: usize, address: &mut usize) -> Result<(), u32> {
-    require(hsa_amd_memory_pool_allocate(agents()?[agent], length, 0, address) == 0, OUT_OF_MEMORY)
+/// From the agent's first pool, or its second, which on a GPU is the fine-grained one.
+fn allocate(agent: usize, pool: usize, length: usize, address: &mut usize) -> Result<(), u32> {
+    let mut pools = Vec::new();
+    hsa_amd_agent_iterate_memory_pools(agents()?[agent], collect, &mut pools);
+    require(hsa_amd_memory_pool_allocate(pools[pool], length, 0, address) == 0, OUT_OF_MEMORY)
 }
 
 #[unsafe(no_mangle)]
@@ -130,15 +139,16 @@ entry_points! {
     }
 
     fn hipMalloc(address: &mut usize, length: usize) {
-        allocate(DEVICE.get() as usize + 1, length, address)
+        allocate(DEVICE.get() as usize + 1, 0, length, address)
     }
 
-    fn hipExtMallocWithFlags(address: &mut usize, length: usize, _flags: u32) {
-        allocate(DEVICE.get() as usize + 1, length, address)
+    // Even uncached memory is a fragment, since HIP does not pass HSA's flag for it.
+    fn hipExtMallocWithFlags(address: &mut usize, length: usize, flags: u32) {
+        allocate(DEVICE.get() as usize + 1, usize::from(flags != 0), length, address)
     }
 
     fn hipHostMalloc(address: &mut usize, length: usize, _flags: u32) {
-        allocate(0, length, address)
+        allocate(0, 0, length, address)
     }
 
     fn hipHostRegister(address: usize, length: usize, _flags: u32) {

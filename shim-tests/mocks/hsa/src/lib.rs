@@ -1,11 +1,13 @@
-//! A mock `libhsa-runtime64.so.1`, with the quirks of ROCr 5.5 to 2026. The linker picks the profile.
+//! A mock `libhsa-runtime64.so.1`, with the quirks of ROCr 5.5 to 2026.
 
 mod agents;
 mod amdgpu;
 mod memory;
+mod profile;
 mod queries;
+mod vmm;
 
-use mock_support::vram::{Mapping, Vram};
+use mock_support::vram::Vram;
 use mock_support::{entry_points, require};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use std::collections::BTreeMap;
@@ -20,40 +22,24 @@ const INVALID_AGENT: u32 = 0x1004;
 const OUT_OF_RESOURCES: u32 = 0x1008;
 const NOT_INITIALIZED: u32 = 0x100B;
 
-unsafe extern "C" {
-    /// 55, 60, 70 or 2026.
-    safe static mock_rocm_profile: u32;
-}
-
-fn is_2026() -> bool {
-    mock_rocm_profile == 2026
-}
-
 /// Memory that does not come from a GPU's pool.
 #[derive(Clone, Copy)]
 enum Other {
-    HostPool,
-    Locked,
+    HostPool { flags: u32 },
+    Locked { on_gpu: usize },
     Graphics,
     Ipc,
     Reserved { registered: bool },
 }
 
-/// What a VMM handle stands for.
-#[derive(Clone, Copy)]
-enum Handle {
-    Vram(Mapping),
-    Host,
-    Imported,
-}
-
 #[derive(Default)]
 struct Runtime {
     vram: Vram,
+    /// Of each allocation from a GPU's pool.
+    global_flags: BTreeMap<usize, u32>,
     others: BTreeMap<usize, (usize, Other)>,
-    handles: Vec<Handle>,
-    /// The length and handle of each VMM mapping.
-    mapped_handles: BTreeMap<usize, (usize, Handle)>,
+    handles: Vec<vmm::Handle>,
+    mapped: BTreeMap<usize, vmm::Mapped>,
     /// The kernel keeps one dma-buf for each block.
     dmabufs: BTreeMap<usize, OwnedFd>,
 }

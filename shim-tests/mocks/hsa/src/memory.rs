@@ -1,46 +1,48 @@
-//! Every way to come by memory.
+//! Every way to come by memory, but for VMM.
 
-use crate::agents::gpu_of;
-use crate::{Handle, INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES, Other, amdgpu, open};
+use crate::agents::{FINE_GRAINED, KERNARG, Pool};
+use crate::{INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES, Other, amdgpu, open, profile};
 use mock_support::vram::{BLOCK, Packing};
-use mock_support::{entry_points, page_size, require};
+use mock_support::{entry_points, page_size};
 
-const RESERVE_NO_REGISTER: u64 = 1;
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const POOL_UNCACHED: u32 = 8;
 
-fn host_pages(length: usize) -> usize {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+pub fn host_pages(length: usize) -> usize {
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping disturbs nothing.
-    unsafe { libc::mmap(std::ptr::null_mut(), length, READ_WRITE, flags, -1, 0) as usize }
+    unsafe { libc::mmap(std::ptr::null_mut(), length, access, flags, -1, 0) as usize }
 }
 
-fn record(address: usize, length: usize, kind: Other) -> Result<usize, u32> {
+pub fn record(address: usize, length: usize, kind: Other) -> Result<usize, u32> {
     open()?.others.insert(address, (length, kind));
     Ok(address)
 }
 
-fn reserve(length: usize, kind: Other) -> Result<usize, u32> {
+pub fn reserve(length: usize, kind: Other) -> Result<usize, u32> {
     let address = open()?.vram.reserve(length).ok_or(OUT_OF_RESOURCES)?;
     record(address, length, kind)
 }
 
-fn new_handle(handle: Handle) -> Result<u64, u32> {
+fn allocate_vram(gpu: usize, length: usize, pool: Pool, options: u32) -> Result<usize, u32> {
+    let is_uncached = options & POOL_UNCACHED != 0 && profile::has_uncached_flag();
+    // Anything else is a fragment of a shared block.
+    let block = if is_uncached { page_size() } else { BLOCK };
+    let packing = Packing { granule: page_size(), block, chunked: false, pool: pool.flags() };
     let mut runtime = open()?;
-    runtime.handles.push(handle);
-    Ok(runtime.handles.len() as u64)
+    let address = runtime.vram.allocate(gpu, length, packing).ok_or(OUT_OF_RESOURCES)?;
+    runtime
+        .global_flags
+        .insert(address, if is_uncached { KERNARG | FINE_GRAINED } else { pool.flags() });
+    amdgpu::publish_usage(gpu, runtime.vram.used(gpu), 0);
+    Ok(address)
 }
 
 entry_points! {
-    fn hsa_amd_memory_pool_allocate(pool: u64, length: usize, _flags: u32, address: &mut usize) {
-        *address = match gpu_of(pool)? {
-            None => record(host_pages(length), length, Other::HostPool)?,
-            Some(gpu) => {
-                let fragments = Packing { granule: page_size(), block: BLOCK, chunked: false };
-                let mut runtime = open()?;
-                let address = runtime.vram.allocate(gpu, length, fragments).ok_or(OUT_OF_RESOURCES)?;
-                amdgpu::publish_usage(gpu, runtime.vram.used(gpu), 0);
-                address
-            }
+    fn hsa_amd_memory_pool_allocate(pool: Pool, length: usize, options: u32, address: &mut usize) {
+        *address = match pool.gpu()? {
+            None => record(host_pages(length), length, Other::HostPool { flags: pool.flags() })?,
+            Some(gpu) => allocate_vram(gpu, length, pool, options)?,
         };
         Ok(())
     }
@@ -49,6 +51,7 @@ entry_points! {
         let mut runtime = open()?;
         if runtime.others.remove(&address).is_none() {
             let block = runtime.vram.free(address).ok_or(INVALID_ALLOCATION)?.block;
+            runtime.global_flags.remove(&address);
             if runtime.vram.mapping(block).is_none() {
                 runtime.dmabufs.remove(&block);
             }
@@ -56,14 +59,23 @@ entry_points! {
         Ok(())
     }
 
+    fn hsa_amd_agents_allow_access(_count: u32, _agents: usize, _flags: usize, _address: usize) { Ok(()) }
+
     fn hsa_memory_copy(to: usize, from: usize, length: usize) {
         open()?.vram.copy(to, from, length).ok_or(INVALID_ARGUMENT)
     }
 
     fn hsa_amd_memory_lock(host: usize, length: usize, _agents: usize, _count: i32, address: &mut usize) {
-        *address = record(host, length, Other::Locked)?;
+        *address = host;
+        if !profile::has_svm() {
+            // The GPU sees the pages at an address of its own.
+            *address = open()?.vram.reserve(length).ok_or(OUT_OF_RESOURCES)?;
+            record(host, length, Other::Locked { on_gpu: *address })?;
+        }
         Ok(())
     }
+
+    fn hsa_amd_ipc_memory_create(_address: usize, _length: usize, _handle: usize) { Ok(()) }
 
     fn hsa_amd_ipc_memory_attach(_handle: usize, length: usize, _count: u32, _agents: usize, address: &mut usize) {
         *address = reserve(length, Other::Ipc)?;
@@ -72,42 +84,6 @@ entry_points! {
 
     fn hsa_amd_interop_map_buffer(_count: u32, _agents: usize, _fd: i32, _flags: u32, length: &mut usize, address: &mut usize) {
         (*length, *address) = (BLOCK, reserve(BLOCK, Other::Graphics)?);
-        Ok(())
-    }
-
-    fn hsa_amd_vmem_address_reserve(address: &mut usize, length: usize, _wanted: u64, flags: u64) {
-        *address = match flags & RESERVE_NO_REGISTER {
-            0 => reserve(length, Other::Reserved { registered: true })?,
-            // How HIP makes managed memory in 2026.
-            _ => record(host_pages(length), length, Other::Reserved { registered: false })?,
-        };
-        Ok(())
-    }
-
-    fn hsa_amd_vmem_handle_create(pool: u64, length: usize, _kind: u32, _flags: u64, handle: &mut u64) {
-        let memory = match gpu_of(pool)? {
-            Some(gpu) => Handle::Vram(open()?.vram.create(gpu, length)),
-            None => Handle::Host,
-        };
-        *handle = new_handle(memory)?;
-        Ok(())
-    }
-
-    fn hsa_amd_vmem_import_shareable_handle(_fd: i32, handle: &mut u64) {
-        *handle = new_handle(Handle::Imported)?;
-        Ok(())
-    }
-
-    fn hsa_amd_vmem_map(address: usize, length: usize, _offset: usize, handle: u64, _flags: u64) {
-        let mut runtime = open()?;
-        let handle = *runtime.handles.get((handle as usize).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
-        match handle {
-            Handle::Vram(mapping) => runtime.vram.map(address, mapping),
-            // SAFETY: the caller has reserved these pages, and nothing is stored in them.
-            Handle::Host => require(unsafe { libc::mprotect(address as _, length, READ_WRITE) } == 0, INVALID_ARGUMENT)?,
-            Handle::Imported => {}
-        }
-        runtime.mapped_handles.insert(address, (length, handle));
         Ok(())
     }
 }

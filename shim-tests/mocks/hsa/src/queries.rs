@@ -1,7 +1,7 @@
 //! `hsa_amd_pointer_info` and the dma-buf export.
 
 use crate::{ERROR, INVALID_AGENT, INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES};
-use crate::{Handle, Other, Runtime, agents, amdgpu, is_2026, open};
+use crate::{Other, Runtime, agents, amdgpu, open, profile};
 use mock_support::vram::containing;
 use mock_support::{dmabuf, entry_points, require};
 use std::os::fd::IntoRawFd;
@@ -22,15 +22,7 @@ struct PointerInfo {
 
 fn info(kind: u32, base: usize, length: usize, owner: u64) -> PointerInfo {
     // The host address is filled in even for VRAM that the CPU cannot touch.
-    PointerInfo {
-        kind,
-        agent_base: base,
-        host_base: base,
-        length,
-        owner,
-        global_flags: 4,
-        ..PointerInfo::default()
-    }
+    PointerInfo { kind, agent_base: base, host_base: base, length, owner, ..PointerInfo::default() }
 }
 
 fn crash(reason: &str) -> ! {
@@ -44,24 +36,45 @@ impl Runtime {
             .map(|(base, &(length, kind))| (base, length, kind))
     }
 
-    fn describe_mapped_vmm(&self, address: usize) -> Option<PointerInfo> {
-        let (_, &(length, handle)) =
-            containing(&self.mapped_handles, address, |(length, _)| *length)?;
-        let owner = match handle {
-            Handle::Vram(mapping) => agents::of_gpu(mapping.gpu),
-            Handle::Host => agents::CPU,
-            Handle::Imported => crash("asked about imported VMM"),
+    fn describe_reservation(
+        &self,
+        address: usize,
+        base: usize,
+        length: usize,
+        registered: bool,
+    ) -> PointerInfo {
+        if profile::reserves_host_pages() {
+            return info(0, base, length, agents::CPU);
+        }
+        if !profile::describes_vmm() {
+            return PointerInfo { host_base: 0, ..info(5, base, length, agents::CPU) };
+        }
+        let Some((mapped, handle)) = self.mapped_at(address) else {
+            return PointerInfo {
+                agent_base: 0,
+                registered: registered.into(),
+                ..info(5, base, length, 0)
+            };
         };
-        Some(info(6, address, length, owner))
+        if handle.is_imported && profile::is_2026() {
+            crash("asked about imported VMM");
+        }
+        info(
+            6,
+            address,
+            mapped.length,
+            handle.vram.map_or(agents::CPU, |vram| agents::of_gpu(vram.gpu)),
+        )
     }
 
     fn describe_pool_memory(&self, address: usize) -> Option<PointerInfo> {
         let (block, mapping) = self.vram.mapping(address)?;
         let owner = agents::of_gpu(mapping.gpu);
         Some(match self.vram.allocation(address) {
-            Some((base, fragment)) if address - base < fragment.requested => {
-                info(1, base, fragment.requested, owner)
-            }
+            Some((base, fragment)) if address - base < fragment.requested => PointerInfo {
+                global_flags: self.global_flags[&base],
+                ..info(1, base, fragment.requested, owner)
+            },
             // A freed fragment, or padding: unknown, but with the block's fields left in.
             _ => info(0, block, mapping.extent.length as usize, owner),
         })
@@ -72,28 +85,35 @@ impl Runtime {
             return self.describe_pool_memory(address).unwrap_or_default();
         };
         match kind {
-            Other::HostPool => info(1, base, length, agents::CPU),
-            Other::Locked => info(2, base, length, agents::CPU),
-            Other::Graphics => info(3, base, length, 0),
-            Other::Ipc => info(4, base, length, agents::of_gpu(0)),
-            Other::Reserved { .. } if !is_2026() => {
-                PointerInfo { host_base: 0, ..info(5, base, length, agents::CPU) }
+            Other::HostPool { flags } => {
+                PointerInfo { global_flags: flags, ..info(1, base, length, agents::CPU) }
             }
-            Other::Reserved { registered } => self
-                .describe_mapped_vmm(address)
-                .unwrap_or(PointerInfo { registered: registered.into(), ..info(5, 0, length, 0) }),
+            Other::Locked { on_gpu } => {
+                PointerInfo { agent_base: on_gpu, ..info(2, base, length, agents::CPU) }
+            }
+            Other::Graphics => info(3, base, length, agents::of_gpu(0)),
+            Other::Ipc => info(
+                if profile::shares_by_dmabuf() { 3 } else { 4 },
+                base,
+                length,
+                agents::of_gpu(0),
+            ),
+            Other::Reserved { registered } => {
+                self.describe_reservation(address, base, length, registered)
+            }
         }
     }
 
     fn export(&mut self, address: usize, length: usize) -> Result<(i32, u64), u32> {
         match self.other(address) {
+            Some((.., Other::Graphics)) if profile::survives_export_of_interop_memory() => {}
             Some((.., Other::Ipc | Other::Graphics)) => crash("asked to export an import"),
-            Some((.., Other::HostPool)) => return Err(INVALID_AGENT),
+            Some((.., Other::HostPool { .. })) => return Err(INVALID_AGENT),
             _ => {}
         }
         let (base, allocation) = self.vram.allocation(address).ok_or(INVALID_ALLOCATION)?;
         require(length <= base + allocation.padded - address, INVALID_ALLOCATION)?;
-        let ioctl_failed = |_| if is_2026() { ERROR } else { OUT_OF_RESOURCES };
+        let ioctl_failed = |_| if profile::is_2026() { ERROR } else { OUT_OF_RESOURCES };
         let block = allocation.block;
         if !self.dmabufs.contains_key(&block) {
             let extent = amdgpu::place_for_export(&mut self.vram, block);

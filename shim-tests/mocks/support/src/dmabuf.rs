@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 
 const STAND_IN_MAGIC: u64 = u64::from_le_bytes(*b"stand-in");
@@ -92,6 +92,11 @@ pub fn export(extents: &[Extent]) -> io::Result<OwnedFd> {
         [STAND_IN_MAGIC, count].into_iter().chain(items).flat_map(u64::to_le_bytes).collect();
     file.write_all_at(&listing, 0)?;
     Ok(file.into())
+}
+
+pub fn is_same_file(ours: &OwnedFd, theirs: i32) -> bool {
+    let inode = |fd| std::fs::metadata(format!("/proc/self/fd/{fd}")).map(|file| file.ino()).ok();
+    inode(ours.as_raw_fd()) == inode(theirs)
 }
 
 /// The pieces of a stand-in, or `None` for any other file.

@@ -60,6 +60,8 @@ pub struct Packing {
     pub block: usize,
     /// Whether a large allocation is several mappings of `block` bytes, rather than one.
     pub chunked: bool,
+    /// Allocations from different pools never share a block.
+    pub pool: u32,
 }
 
 pub struct Vram {

@@ -1,0 +1,130 @@
+//! Virtual memory management: reservations, handles to physical memory, and mappings of them.
+
+use crate::agents::Pool;
+use crate::memory::{host_pages, record, reserve};
+use crate::{INVALID_AGENT, INVALID_ALLOCATION, INVALID_ARGUMENT, OUT_OF_RESOURCES};
+use crate::{Other, Runtime, open, profile};
+use mock_support::dmabuf::{self, Extent};
+use mock_support::vram::{Mapping, containing};
+use mock_support::{entry_points, require};
+use std::os::fd::{IntoRawFd, OwnedFd};
+
+const INCOMPATIBLE_ARGUMENTS: u32 = 0x100D;
+const RESERVE_NO_REGISTER: u64 = 1;
+
+pub struct Handle {
+    /// `None` for host memory.
+    pub vram: Option<Mapping>,
+    pub is_imported: bool,
+    dmabuf: Option<OwnedFd>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mapped {
+    pub length: usize,
+    handle: u64,
+}
+
+impl Runtime {
+    fn add_handle(&mut self, vram: Option<Mapping>, is_imported: bool) -> u64 {
+        self.handles.push(Handle { vram, is_imported, dmabuf: None });
+        self.handles.len() as u64
+    }
+
+    fn handle(&mut self, number: u64) -> Result<&mut Handle, u32> {
+        self.handles.get_mut((number as usize).wrapping_sub(1)).ok_or(INVALID_ALLOCATION)
+    }
+
+    pub fn mapped_at(&self, address: usize) -> Option<(Mapped, &Handle)> {
+        let (_, &mapped) = containing(&self.mapped, address, |mapped| mapped.length)?;
+        Some((mapped, &self.handles[mapped.handle as usize - 1]))
+    }
+}
+
+fn protect(address: usize, length: usize, access: i32) {
+    // SAFETY: the mock has reserved these pages, and nothing else is stored in them.
+    assert_eq!(unsafe { libc::mprotect(address as _, length, access) }, 0);
+}
+
+entry_points! {
+    fn hsa_amd_vmem_address_reserve(address: &mut usize, length: usize, _wanted: u64, flags: u64) {
+        if flags & RESERVE_NO_REGISTER != 0 {
+            // How HIP makes managed memory from 7.2.
+            *address = record(host_pages(length), length, Other::Reserved { registered: false })?;
+            return Ok(());
+        }
+        *address = reserve(length, Other::Reserved { registered: true })?;
+        if profile::reserves_host_pages() {
+            protect(*address, length, libc::PROT_READ | libc::PROT_WRITE);
+        }
+        Ok(())
+    }
+
+    fn hsa_amd_vmem_handle_create(pool: Pool, length: usize, _kind: u32, _flags: u64, handle: &mut u64) {
+        let (mut runtime, gpu) = (open()?, pool.gpu()?);
+        require(gpu.is_some() || profile::is_2026(), INVALID_ARGUMENT)?;
+        let vram = gpu.map(|gpu| runtime.vram.create(gpu, length));
+        *handle = runtime.add_handle(vram, false);
+        Ok(())
+    }
+
+    fn hsa_amd_vmem_handle_release(handle: u64) {
+        open()?.handle(handle).map(drop)
+    }
+
+    // Like the real one, it accepts an offset and ignores it.
+    fn hsa_amd_vmem_map(address: usize, length: usize, _offset: usize, handle: u64, _flags: u64) {
+        let mut runtime = open()?;
+        match runtime.handle(handle)?.vram {
+            Some(whole) => runtime.vram.map(address, Mapping { extent: Extent { length: length as u64, ..whole.extent }, ..whole }),
+            None => protect(address, length, libc::PROT_READ | libc::PROT_WRITE),
+        }
+        runtime.mapped.insert(address, Mapped { length, handle });
+        Ok(())
+    }
+
+    fn hsa_amd_vmem_unmap(address: usize, length: usize) {
+        let mut runtime = open()?;
+        runtime.mapped.remove(&address).ok_or(INVALID_ALLOCATION)?;
+        runtime.vram.unmap(address, length);
+        Ok(())
+    }
+
+    fn hsa_amd_vmem_set_access(_address: usize, _length: usize, _agents: usize, _count: usize) { Ok(()) }
+
+    // It looks for the mapping before it looks at the agent, and takes a mapping's end for inside.
+    fn hsa_amd_vmem_get_access(address: usize, permissions: &mut u32, agent: u64) {
+        let runtime = open()?;
+        containing(&runtime.mapped, address, |mapped| mapped.length + 1).ok_or(INVALID_ALLOCATION)?;
+        require(agent != 0, INVALID_AGENT)?;
+        *permissions = 3;
+        Ok(())
+    }
+
+    fn hsa_amd_vmem_retain_alloc_handle(handle: &mut u64, start: usize) {
+        *handle = open()?.mapped.get(&start).ok_or(INVALID_ALLOCATION)?.handle;
+        Ok(())
+    }
+
+    fn hsa_amd_vmem_export_shareable_handle(fd: &mut i32, handle: u64, _flags: u64) {
+        let mut runtime = open()?;
+        let handle = runtime.handle(handle)?;
+        require(!(handle.is_imported && profile::is_2026()), INCOMPATIBLE_ARGUMENTS)?;
+        let extent = handle.vram.ok_or(INVALID_ALLOCATION)?.extent;
+        let dmabuf = match handle.dmabuf.take() {
+            Some(dmabuf) => dmabuf,
+            None => dmabuf::export(&[extent]).map_err(|_| OUT_OF_RESOURCES)?,
+        };
+        *fd = handle.dmabuf.insert(dmabuf).try_clone().map_err(|_| OUT_OF_RESOURCES)?.into_raw_fd();
+        Ok(())
+    }
+
+    // The mock can import only what this process has exported.
+    fn hsa_amd_vmem_import_shareable_handle(fd: i32, handle: &mut u64) {
+        let mut runtime = open()?;
+        let is_source = |handle: &&Handle| handle.dmabuf.as_ref().is_some_and(|ours| dmabuf::is_same_file(ours, fd));
+        let vram = runtime.handles.iter().find(is_source).ok_or(INVALID_ARGUMENT)?.vram;
+        *handle = runtime.add_handle(vram, true);
+        Ok(())
+    }
+}

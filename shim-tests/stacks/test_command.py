@@ -1,0 +1,19 @@
+"""The command's diagnostics on AMD's own HIP and ROCr, real libibverbs and soft-RoCE."""
+
+import json
+import subprocess
+
+from ranks import COMMAND
+
+
+def test_loopback_gives_every_expected_row():
+    finished = subprocess.run([COMMAND, "loopback", "--gpu", "rocm:0", "--json"], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout
+    (pair,) = json.loads(finished.stdout)["pairs"]
+    results = {row["case"]: row["result"] for row in pair["cases"]}
+    assert (pair["verdict"], results.pop("plain"), results.pop("offset_zero")) == (
+        "cured",
+        "REG_FAILED",
+        "DATA_MISMATCH",
+    )
+    assert set(results.values()) == {"DATA_OK"}

@@ -1,0 +1,6 @@
+//! The real libibverbs and NIC providers, over the emulated uverbs. This shows what they ask of a
+//! kernel. The kernel's answers are ours, and no data moves.
+
+mod quirks;
+mod regions;
+mod stacks;
