@@ -6,9 +6,10 @@ copy=target/planted-source
 rm -rf "$copy"
 mkdir -p "$copy" "$1/planted"
 cp -a Cargo.toml Cargo.lock build.rs src crates shim-tests "$copy"
-sed -i 's/let Window { fd, offset } = window;/let (fd, offset) = (window.fd, 0);/' "$copy/src/verbs/mod.rs"
-touch -r src/verbs/mod.rs "$copy/src/verbs/mod.rs"
-if cmp -s {.,"$copy"}/src/verbs/mod.rs; then
+file=src/policy/register.rs
+sed -i 's/door.dmabuf(window, /door.dmabuf(super::Window { offset: 0, ..window }, /' "$copy/$file"
+touch -r $file "$copy/$file"
+if cmp -s {.,"$copy"}/$file; then
     echo "The line to plant the bug in has changed. Update $0." >&2
     exit 1
 fi

@@ -97,6 +97,9 @@ bench: gpu-kit
 	@$(MAKE) --no-print-directory bench-vm
 
 bench-vm: build rig clients
-	cargo build --locked -p shim-tests --bin bandwidth
-	scripts/vm.sh target/release/dmabuf-shim run -- target/debug/bandwidth
+	cargo build --locked -p shim-tests --bin guest-costs
+	mkdir -p target/mocks/interposer
+	$(CC) -O2 -shared -fPIC -D_GNU_SOURCE -o target/mocks/interposer/libminimal_interposer.so \
+		shim-tests/bench/minimal_interposer.c target/mocks/cuda/libcuda.so.1 -libverbs
+	scripts/vm.sh target/release/dmabuf-shim run -- target/debug/guest-costs
 	VM_TIMEOUT=3000 $(CLIENT_VM) $(PYTHON310) shim-tests/clients/bench_registration.py

@@ -1,30 +1,30 @@
 //! An `LD_PRELOAD` library that registers GPU memory with RDMA NICs through dma-buf.
 //!
-//! Imports point one way: `exports` -> `register` -> `verbs`, `gpu` -> `loader`.
-//! `docs/how-it-works.md` explains the design, and `docs/guarantees.md` what it must never do.
+//! Imports point one way: `entry` -> `nic`, `report` -> `policy` -> `gpu` -> `loader`. The files
+//! beside this one serve them all. `docs/how-it-works.md` explains the design, and
+//! `docs/guarantees.md` what it must never do.
 
-mod access;
-mod config;
-mod event;
-mod exports;
+mod allocator;
+mod entry;
 mod gpu;
-mod hooks;
 mod loader;
-mod log;
+mod nic;
 mod output;
-mod register;
-mod repair;
-mod request;
-mod trace;
-mod verbs;
+mod per_process;
+mod policy;
+mod report;
+mod settings;
 
-/// The whole of the library's start-up. Nothing depends on its having run, except fork safety.
+/// The whole of the library's start-up. Nothing depends on its having run, except a forked child.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static WATCH_FORKS: extern "C" fn() = {
+    extern "C" fn in_child() {
+        gpu::forget_parent();
+    }
     extern "C" fn watch_forks() {
-        loader::watch_forks();
-        gpu::watch_forks();
+        // SAFETY: this library is never unloaded, and the handler neither allocates nor locks.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
     watch_forks
 };

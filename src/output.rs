@@ -1,41 +1,10 @@
 //! Writing from inside someone else's process, without disturbing it.
 
-use diagnosis::Errno;
 use std::ffi::c_int;
 use std::{fmt, io, mem, ptr};
 
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
-}
-
-/// Keeps errno as it is, and defers thread cancellation, which must not unwind through Rust.
-pub struct Undisturbed {
-    errno: Errno,
-    cancel_state: c_int,
-}
-
-impl Undisturbed {
-    pub fn new() -> Self {
-        let mut cancel_state = 0;
-        // SAFETY: `cancel_state` is a valid place for the previous state.
-        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancel_state) };
-        Self { errno: Errno::last(), cancel_state }
-    }
-}
-
-impl Drop for Undisturbed {
-    fn drop(&mut self) {
-        // SAFETY: this restores the state read above, and the second argument may be null.
-        unsafe { pthread_setcancelstate(self.cancel_state, ptr::null_mut()) };
-        self.errno.set();
-    }
-}
-
 /// One line on standard error, if that can be written.
 pub fn say(message: fmt::Arguments) {
-    let _undisturbed = Undisturbed::new();
     let line = format!("dmabuf-shim[{}]: {message}\n", std::process::id());
     let _nowhere_left_to_complain = write_once(libc::STDERR_FILENO, line.as_bytes());
 }

@@ -1,9 +1,7 @@
 // Times one thing with and without the shim, in alternating batches in one process, and prints the
 // two medians in nanoseconds. report.py runs it under the right preload.
 #include "../c/common.h"
-#include <link.h>
 #include <spawn.h>
-#include <sys/wait.h>
 #include <time.h>
 
 enum { BATCHES = 101, LENGTH = 2 * PAGE };
@@ -17,28 +15,12 @@ static iova2 *real_verb, *shim_verb;
 static look_up *real_look_up, *shim_look_up;
 static int (*push)(void *), (*pop)(void **), (*export)(int *, char *, size_t, int, long), (*deregister)(void *);
 static void *(*register_dmabuf)(void *, long, size_t, void *, int, int);
-static int (*ask)(unsigned, unsigned *, void **, void *);
 static char *preloads[2];
 
 static void host_direct(void) { CHECK(real_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void host_by_shim(void) { CHECK(shim_verb(pd, address, LENGTH, address, RIGHTS)); }
-static void look_up_direct(void) { CHECK(real_look_up(verbs, "ibv_dereg_mr", "libibverbs.so.1")); }
-static void look_up_by_shim(void) { CHECK(shim_look_up(verbs, "ibv_dereg_mr", "libibverbs.so.1")); }
-
-static void host_and_question(void)
-{
-	unsigned memory_type = 2, answer;
-	CHECK(!ask(1, &memory_type, &(void *){ &answer }, address));
-	host_direct();
-}
-
-static int stop_at_once(struct dl_phdr_info *object, size_t size, void *data) { return 1; }
-
-static void host_and_both_questions(void)
-{
-	dl_iterate_phdr(stop_at_once, NULL);
-	host_and_question();
-}
+static void look_up_direct(void) { CHECK(real_look_up(verbs, "null_pd", "libibverbs.so.1")); }
+static void look_up_by_shim(void) { CHECK(shim_look_up(verbs, "null_pd", "libibverbs.so.1")); }
 
 static void gpu_by_hand(void)
 {
@@ -98,7 +80,6 @@ static char *start_cuda(void)
 {
 	void *cuda = load(CUDA);
 	char *device = cuda_memory(cuda);
-	ask = symbol(cuda, "cuPointerGetAttributes");
 	push = symbol(cuda, "cuCtxPushCurrent_v2");
 	pop = symbol(cuda, "cuCtxPopCurrent_v2");
 	export = symbol(cuda, "cuMemGetHandleForAddressRange");
@@ -117,12 +98,9 @@ int main(int count, char **arguments)
 	deregister = symbol(verbs, "ibv_dereg_mr");
 
 	if (!strcmp(what, "host")) {
-		// The other argument, if any, starts CUDA, and says how many questions the baseline asks.
-		void (*baselines[])(void) = { host_direct, host_and_question, host_and_both_questions };
 		address = malloc(LENGTH);
-		if (count > 2)
-			start_cuda();
-		compare(baselines[count > 2 ? atoi(arguments[2]) : 0], host_by_shim, 20000);
+		start_cuda();
+		compare(host_direct, host_by_shim, 20000);
 	} else if (!strcmp(what, "gpu")) {
 		// The other arguments are how many regions to keep live, and libraries to load.
 		address = start_cuda();

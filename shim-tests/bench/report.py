@@ -24,31 +24,27 @@ def measure(*arguments: str | Path, mode: str = "auto", shim: Path = SHIM) -> tu
     return baseline, with_shim
 
 
-def row(what: str, times: tuple[float, float], target: str) -> None:
+def row(what: str, times: tuple[float, float]) -> None:
     baseline, measured = times
-    figures = f"{baseline:>11.1f}{measured:>11.1f}{measured - baseline:>+10.1f}{measured / baseline:>7.2f}x"
-    print(f"{what:<52}{figures}  {target}")
+    print(f"{what:<52}{baseline:>11.1f}{measured:>11.1f}{measured - baseline:>+10.1f}{measured / baseline:>7.2f}x")
 
 
 def main() -> None:
     driver = "real driver" if HAS_GPU else "MOCK driver"
-    print(f"{'Median nanoseconds':<52}{'baseline':>11}{'shim':>11}{'added':>10}{'ratio':>8}  target")
-    row("Host registration, auto", measure("host"), "+25 ns")
-    row(f"Host registration, always, {driver}", measure("host", "0", mode="always"), "+200 ns")
-    row("  against one bare question to the driver", measure("host", "1", mode="always"), "")
-    row("  against that and one bare dl_iterate_phdr", measure("host", "2", mode="always"), "")
+    print(f"{'Median nanoseconds':<52}{'baseline':>11}{'shim':>11}{'added':>10}{'ratio':>8}")
     for mode in ("auto", "always"):
-        row(f"GPU rewrite, {mode}, {driver}", measure("gpu", "0", mode=mode), "1.10x")
-    row("dlvsym of another name", measure("dlvsym"), "1.2x")
-    row("dlsym of another name", measure("dlsym", shim=DLSYM_SHIM), "1.2x")
+        row(f"Host registration, {mode}, {driver}", measure("host", mode=mode))
+        row(f"GPU rewrite, {mode}, {driver}", measure("gpu", "0", mode=mode))
+    row("dlvsym of another name", measure("dlvsym"))
+    row("dlsym of another name", measure("dlsym", shim=DLSYM_SHIM))
     with tempfile.TemporaryDirectory() as scratch:
         preloads = [f"LD_PRELOAD={shutil.copy(library, scratch)}" for library in (KIT / "libempty.so", SHIM)]
-        row("Start of /bin/true, against an empty preload", measure("start", *preloads), "1.10x")
+        row("Start of /bin/true, against an empty preload", measure("start", *preloads))
         libraries = [shutil.copy(KIT / "libempty.so", f"{scratch}/lib{number}.so") for number in range(500)]
         small, large = measure("gpu", "2000", *libraries[:50]), measure("gpu", "20000", *libraries)
     # The hand-written loop in each process cancels any drift between the two.
-    row(f"10x the regions and libraries, {driver}", (small[1], large[1] * small[0] / large[0]), "1.1x")
-    print(f"Library size: {SHIM.stat().st_size / 1024:.0f} KiB (target: under 400 KiB)")
+    row(f"10x the regions and libraries, {driver}", (small[1], large[1] * small[0] / large[0]))
+    print(f"Library size: {SHIM.stat().st_size / 1024:.0f} KiB")
 
 
 if __name__ == "__main__":

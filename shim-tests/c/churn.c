@@ -2,7 +2,6 @@
 // Usage: churn FORKS [quiet-loader]. With a quiet loader, each child loads a library as well.
 #include "common.h"
 #include <stdatomic.h>
-#include <sys/wait.h>
 
 enum { FORKER, LOADER, THREADS = 34 };
 
@@ -18,7 +17,8 @@ static void fork_once(void)
 		alarm(60);
 		check_registers(childs_own, host_memory());
 		CHECK(!childs_own.reg_mr(childs_own.pd, device, PAGE, RIGHTS) && errno == EFAULT);
-		// This hangs if the fork caught one of the shim's threads holding the loader's lock.
+		// This hangs if the fork caught one of the shim's threads holding the loader's lock,
+		// which they do not take while nothing is loaded.
 		if (loader_is_quiet)
 			load("libcudart.so.12");
 		// At an exit, valgrind would take what the other threads held for leaks.

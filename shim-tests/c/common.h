@@ -1,12 +1,15 @@
 // What the loader tests share. They declare little, so that they build for any target.
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CHECK(condition) \
@@ -93,4 +96,32 @@ static inline void run_threads(int count, void *(*work)(void *))
 		CHECK(!pthread_create(&threads[index], NULL, work, (void *)index));
 	for (int index = 0; index < count; index++)
 		CHECK(!pthread_join(threads[index], NULL));
+}
+
+static inline int stay_for_ever(struct dl_phdr_info *object, size_t size, void *inside)
+{
+	sem_post(inside);
+	return pause();
+}
+
+static inline void *enter_loader(void *inside) { return (void *)(long)dl_iterate_phdr(stay_for_ever, inside); }
+
+// Leaves a thread inside dl_iterate_phdr, as one whose callback waits for Python's lock would be.
+static inline void hold_the_loaders_lock(void)
+{
+	static sem_t inside;
+	pthread_t holder;
+
+	CHECK(!sem_init(&inside, 0, 0) && !pthread_create(&holder, NULL, enter_loader, &inside) && !sem_wait(&inside));
+}
+
+// Returns only in a child. The parent exits as the child does.
+static inline void go_on_in_a_child(void)
+{
+	int status;
+
+	if (!fork())
+		return (void)alarm(20);
+	CHECK(wait(&status) > 0 && status == 0);
+	_exit(0);
 }

@@ -38,8 +38,8 @@ int main(int count, char **arguments)
 	verbs = open_verbs(VERBS);
 	for (int life = 0; life < 3; life++) {
 		run_threads(1, use_runtime);
-		// With the last thread that used it gone, the shim has let go of it.
-		CHECK(!dlclose(load(name)) && !dlopen(name, RTLD_NOW | RTLD_NOLOAD));
+		// The shim does not keep it loaded.
+		CHECK(!dlopen(name, RTLD_NOW | RTLD_NOLOAD));
 		check_only_host_registers((void *)PAGE);
 	}
 }

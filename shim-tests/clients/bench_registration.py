@@ -1,36 +1,35 @@
-"""Times 1,952 GPU registrations in the guest: each client's own dma-buf path, and the shim's."""
+"""Times 1,952 GPU registrations by released clients in the guest, with the shim and with a baseline."""
 
 import re
 import statistics
 from dataclasses import replace
 
-from ranks import MORI, Client, finish, start, with_shim
+from ranks import COMMAND, MORI, Client, finish, start
 
 ROUNDS = 5
 # One request touches every region, because MORI registers a region only when it is first used.
 SHAPE = ["--regions", "976", "--blocks", "976", "--block", "512", "--requests", "1"]
 
 
-def seconds(client: Client, shim: list[str]) -> float:
-    ranks = finish(start(client, shim, *SHAPE))
+def seconds(client: Client, prefix: list[str]) -> float:
+    ranks = finish(start(client, prefix, *SHAPE, libraries="interposer"))
     timings = [re.search(r"DATA_OK.* in ([\d.]+) s", rank.output()) for rank in ranks]
-    if not all(rank.succeeded() and len(rank.trace()) == (976 if shim else 0) for rank in ranks):
+    was_served = all(("through dma-buf" in rank.output()) == (str(COMMAND) in prefix) for rank in ranks)
+    if not (was_served and all(rank.succeeded() for rank in ranks)):
         raise RuntimeError(ranks[0].output())
     return max(float(timing[1]) for timing in timings if timing)
 
 
-def compare(name: str, own: Client, plain: Client, mode: str) -> None:
-    rounds = [(seconds(own, []), seconds(plain, with_shim("--mode", mode))) for _ in range(ROUNDS)]
-    baseline, shim = (sorted(times) for times in zip(*rounds, strict=True))
-    ratio = statistics.median(shim) / statistics.median(baseline)
-    print(f"{name}, in seconds: its own path {baseline}, shim in {mode} {shim}; {ratio:.2f}x", flush=True)
+def compare(name: str, client: Client, baseline: list[str], mode: str) -> None:
+    shim = ["env", "-u", "DMABUF_SHIM_TRACE", str(COMMAND), "run", "--mode", mode, "--"]
+    rounds = [(seconds(client, baseline), seconds(client, shim)) for _ in range(ROUNDS)]
+    without, with_shim = (sorted(times) for times in zip(*rounds, strict=True))
+    ratio = statistics.median(with_shim) / statistics.median(without)
+    print(f"{name}: {without} s; with the shim in {mode}: {with_shim} s; {ratio:.2f}x", flush=True)
 
 
 if __name__ == "__main__":
-    mori = replace(MORI, wheel="amd-mori-1.2.4")
-    compare("MORI 1.2.4", mori, mori, "auto")
-    mooncake = Client("mooncake", "mooncake-transfer-engine-0.3.14", "cuda")
-    own, plain = mooncake.using(WITH_NVIDIA_PEERMEM="0"), mooncake.using(WITH_NVIDIA_PEERMEM="1")
-    # Mooncake's own dma-buf path takes a batch in turn, but its plain path starts a thread a region.
-    compare("Mooncake 0.3.14, one thread", own, plain.using(MC_MAX_CONCURRENT_REG_MR="1"), "always")
-    compare("Mooncake 0.3.14, a thread a region", own, plain, "always")
+    mooncake = Client("mooncake", "mooncake-transfer-engine-0.3.14", "cuda", {"WITH_NVIDIA_PEERMEM": "1"})
+    interposed = ["env", "LD_PRELOAD=libminimal_interposer.so"]
+    compare("Mooncake 0.3.14, a thread a region, under a minimal interposer", mooncake, interposed, "always")
+    compare("MORI 1.2.4 on its own dma-buf path", replace(MORI, wheel="amd-mori-1.2.4"), [], "auto")

@@ -29,7 +29,8 @@ CC=aarch64-linux-gnu-gcc python3 shim-tests/link_mocks.py "$out/$triple/debug" "
 ln -sf libibverbs.so.1 "$out/mocks/verbs/libibverbs.so"
 shim-tests/plant-offset-zero.sh "$out/mocks"
 
-# The two modules left out run this machine's own programs and libraries, which are x86-64.
+# The two modules left out run this machine's own programs and libraries, which are x86-64. The
+# test left out needs a process with one thread, and qemu adds one.
 TEST_PRODUCT=$out/$triple/release TEST_MOCKS=$out/mocks TEST_CC=aarch64-linux-gnu-gcc TEST_RUNNER=$PWD/$out/run \
     cargo test --locked --config "target.$triple.runner=['$out/run']" -p shim-tests --test quick -- \
-    --skip neighbours:: --skip real_rocr:: "$@"
+    --skip neighbours:: --skip real_rocr:: --skip lock_is_orphaned "$@"

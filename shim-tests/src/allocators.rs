@@ -3,8 +3,8 @@
 use crate::Memory;
 use anyhow::{Result, anyhow};
 use cudarc::driver::sys;
-use probe::cuda::Cuda;
-use probe::cuda_call;
+use gpu_memory::cuda::Cuda;
+use gpu_memory::cuda_call;
 use std::ptr::null_mut;
 
 #[derive(Clone, Copy, Debug)]

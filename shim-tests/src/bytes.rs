@@ -1,7 +1,7 @@
 //! Registers memory as a program does, and checks where a NIC's bytes go.
 
 use crate::*;
-use loopback::check::{Target, unique_bytes};
+use endpoint::check::{Target, unique_bytes};
 use std::ops::Range;
 
 pub fn first_nic() -> Nic {

@@ -16,7 +16,7 @@ pub const COARSE_GRAINED: u32 = 4;
 #[macro_export]
 macro_rules! status_of {
     ($name:literal $(, $argument:expr)* $(,)?) => {
-        probe::rocm::function::<unsafe extern "C" fn($($crate::status_of!(@type $argument)),*) -> u32>($name)
+        gpu_memory::rocm::function::<unsafe extern "C" fn($($crate::status_of!(@type $argument)),*) -> u32>($name)
             .unwrap()($($argument),*)
     };
     (@type $argument:expr) => { _ };
@@ -274,7 +274,7 @@ impl Memory for Allocator<'_> {
                 Vendor::Rocm.open(0)?;
                 // SAFETY: `address` is a valid place for a pointer.
                 unsafe {
-                    probe::rocm_call!("hipExtMallocWithFlags", &raw mut address, length, flags)
+                    gpu_memory::rocm_call!("hipExtMallocWithFlags", &raw mut address, length, flags)
                 }?;
                 Ok(address)
             }
@@ -294,11 +294,13 @@ impl Memory for Allocator<'_> {
 
     unsafe fn write(&self, address: usize, bytes: &[u8]) -> anyhow::Result<()> {
         // SAFETY: the caller vouches for the range.
-        unsafe { probe::rocm_call!("hsa_memory_copy", address, bytes.as_ptr(), bytes.len()) }
+        unsafe { gpu_memory::rocm_call!("hsa_memory_copy", address, bytes.as_ptr(), bytes.len()) }
     }
 
     unsafe fn read(&self, address: usize, bytes: &mut [u8]) -> anyhow::Result<()> {
         // SAFETY: the caller vouches for the range.
-        unsafe { probe::rocm_call!("hsa_memory_copy", bytes.as_mut_ptr(), address, bytes.len()) }
+        unsafe {
+            gpu_memory::rocm_call!("hsa_memory_copy", bytes.as_mut_ptr(), address, bytes.len())
+        }
     }
 }

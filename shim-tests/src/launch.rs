@@ -77,7 +77,7 @@ impl Launch {
     /// No shim and no mocks.
     pub fn bare() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let stderr = scratch.path().join("stderr");
+        let [stderr, cache] = ["stderr", "cache"].map(|name| scratch.path().join(name));
         Self {
             scratch,
             preloads: Vec::new(),
@@ -88,6 +88,7 @@ impl Launch {
             limit: Duration::from_secs(300),
         }
         .env("TEST_STDERR", stderr)
+        .env("XDG_CACHE_HOME", cache)
     }
 
     /// How long the program may run before it counts as hung.

@@ -20,8 +20,8 @@ pub use scenario::*;
 pub use witness::*;
 
 pub use diagnosis::Errno;
-pub use loopback::{ALL_RIGHTS, Binding, Nic, Operation, QueuePair, Region};
-pub use probe::{Buffer, Gpu, Host, Memory, Vendor};
+pub use endpoint::{ALL_RIGHTS, Binding, Nic, Operation, QueuePair, Region};
+pub use gpu_memory::{Buffer, Gpu, Host, Memory, Vendor};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;

@@ -93,6 +93,11 @@ pub fn limit(resource: libc::__rlimit_resource_t, value: u64) {
     assert_eq!(unsafe { libc::setrlimit(resource, &limits) }, 0);
 }
 
+pub fn take_every_descriptor() -> Vec<fs::File> {
+    limit(libc::RLIMIT_NOFILE, 256);
+    std::iter::from_fn(|| fs::File::open("/").ok()).collect()
+}
+
 /// One mock library, by soname.
 #[derive(Clone, Copy)]
 pub struct Mock(&'static str);
@@ -138,6 +143,12 @@ pub fn facts(region: &Region) -> RegionFacts {
             region.mr(),
         )
     }
+}
+
+/// Lets this many more registrations through a mock NIC that has the quirk `gated`.
+pub fn open_gate(registrations: u64) {
+    // SAFETY: this is the function's type.
+    unsafe { VERBS.function::<extern "C" fn(u64)>("mock_open_gate")(registrations) }
 }
 
 impl Mock {

@@ -1,34 +1,49 @@
-//! GPU memory: whose it is, and its dma-buf. A vendor is one file and one line in `VENDORS`.
+//! GPU memory: whose it is, and its dma-buf. A vendor is one module and one line in `LIBRARIES`.
 
+mod budget;
 mod cuda;
-mod descriptors;
+mod dmabuf;
 mod rocm;
 mod runtimes;
 
-pub use descriptors::{export, watch_forks};
-pub use runtimes::classify;
+pub use dmabuf::{FileIdentity, Window, export};
+pub use runtimes::LoadedRuntimes;
 
 use crate::loader::Object;
-use crate::request::Range;
-use diagnosis::Refusal;
+use diagnosis::{Cause, Refusal};
 use std::os::fd::OwnedFd;
 
-const VENDORS: [Vendor; 2] = [rocm::VENDOR, cuda::VENDOR];
+static LIBRARIES: [RuntimeLibrary; 2] = [rocm::LIBRARY, cuda::LIBRARY];
 
-struct Vendor {
-    /// The runtime's file name, up to its version or a wheel's hash.
-    library: &'static str,
-    /// Reads the runtime's symbols, and calls none of them.
+/// Addresses that are known to be neither empty nor wrapping.
+pub type Range = std::ops::Range<usize>;
+
+/// `None` is host memory, which includes pinned and managed memory.
+pub type Classification = Result<Option<Box<dyn DeviceMemory>>, Refusal>;
+
+struct RuntimeLibrary {
+    /// Its file name, up to its version or a wheel's hash.
+    stem: &'static str,
+    /// Reads its symbols, and calls none of them.
     resolve: fn(&Object) -> Option<Box<dyn Runtime>>,
 }
 
-/// `None` is host memory, which includes pinned and managed memory.
-type Classification = Result<Option<Box<dyn DeviceMemory>>, Refusal>;
-
-/// One loaded copy of a GPU runtime.
-trait Runtime {
-    /// Must not initialise the runtime: one that is not running owns nothing.
+/// One loaded copy of a GPU runtime. Nothing here may initialise it.
+trait Runtime: Send + Sync {
+    /// One that the program has not started owns nothing.
+    fn has_started(&self) -> bool;
     fn classify(&self, address: usize) -> Classification;
+}
+
+/// All of them together.
+pub trait Runtimes {
+    fn classify(&self, address: usize) -> Classification;
+}
+
+pub struct Export {
+    pub fd: OwnedFd,
+    /// Of the range's first byte.
+    pub offset: u64,
 }
 
 pub trait DeviceMemory {
@@ -37,8 +52,11 @@ pub trait DeviceMemory {
     /// The GPU's name in traces.
     fn gpu(&self) -> String;
 
-    /// Refuses if a NIC's mapping would harm the buffer.
-    fn check_safe_to_map(&self) -> Result<(), Refusal> {
+    /// Refuses memory that this runtime can never export.
+    fn check_exportable(&self) -> Result<(), Cause>;
+
+    /// Refuses if a NIC's mapping would move the buffer to system RAM.
+    fn check_stays_in_vram(&self) -> Result<(), Refusal> {
         Ok(())
     }
 
@@ -47,6 +65,11 @@ pub trait DeviceMemory {
         false
     }
 
-    /// A dma-buf that holds `range`, and the offset of the range's first byte in it.
-    fn export(&self, range: &Range) -> Result<(OwnedFd, u64), Refusal>;
+    /// A dma-buf that holds `range`.
+    fn export(&self, range: &Range) -> Result<Export, Refusal>;
+}
+
+/// For a forked child.
+pub fn forget_parent() {
+    budget::forget_parent();
 }

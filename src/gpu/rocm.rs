@@ -1,17 +1,15 @@
 //! AMD GPUs, through HSA. HIP is never used: any call to it initialises it and disturbs its last
 //! error, and its export drops the offset.
 
-use super::{Classification, DeviceMemory, Runtime, Vendor};
-use crate::config;
+use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, budget};
 use crate::loader::Object;
-use crate::request::Range;
 use diagnosis::{Cause, Evidence, Refusal, kernel};
 use hsa_sys::*;
 use once_cell::race::OnceBool;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
-pub(super) const VENDOR: Vendor = Vendor { library: "libhsa-runtime64", resolve };
+pub(super) const LIBRARY: RuntimeLibrary = RuntimeLibrary { stem: "libhsa-runtime64", resolve };
 
 #[derive(Clone, Copy)]
 struct Hsa {
@@ -51,6 +49,13 @@ impl Hsa {
 }
 
 impl Runtime for Hsa {
+    fn has_started(&self) -> bool {
+        // SAFETY: a started runtime rejects the null arguments, before it takes any lock.
+        let status =
+            unsafe { (self.pointer_info)(null(), null_mut(), None, null_mut(), null_mut()) };
+        status != HSA_STATUS_ERROR_NOT_INITIALIZED
+    }
+
     fn classify(&self, address: usize) -> Classification {
         let mut info =
             PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
@@ -82,17 +87,17 @@ impl Runtime for Hsa {
             }
             _ => return Ok(None),
         };
-        Ok(Some(Box::new(Memory { hsa: *self, owner, unexportable })))
+        Ok(Some(Box::new(RocmMemory { hsa: *self, owner, unexportable })))
     }
 }
 
-struct Memory {
+struct RocmMemory {
     hsa: Hsa,
     owner: Option<Agent>,
     unexportable: Option<Cause>,
 }
 
-impl Memory {
+impl RocmMemory {
     fn pci_address(&self) -> Option<String> {
         let gpu = self.owner.filter(|&agent| self.hsa.is_gpu(agent) == Ok(true))?;
         let domain = self.hsa.agent_attribute(gpu, HSA_AMD_AGENT_INFO_DOMAIN).ok()?;
@@ -106,7 +111,7 @@ impl Memory {
     }
 }
 
-impl DeviceMemory for Memory {
+impl DeviceMemory for RocmMemory {
     fn vendor(&self) -> &'static str {
         "ROCm"
     }
@@ -115,27 +120,24 @@ impl DeviceMemory for Memory {
         format!("rocm:{}", self.pci_address().as_deref().unwrap_or("unknown"))
     }
 
-    fn check_safe_to_map(&self) -> Result<(), Refusal> {
+    fn check_exportable(&self) -> Result<(), Cause> {
+        self.exporter().map(drop)
+    }
+
+    fn check_stays_in_vram(&self) -> Result<(), Refusal> {
         static MIGRATES: OnceBool = OnceBool::new();
-        // A cause that no other kernel would cure is named first.
-        self.exporter()?;
-        if config::get().allow_migration {
-            return Ok(());
-        }
-        match MIGRATES
-            .get_or_try_init(|| kernel::Config::read().map(|config| config.known_to_migrate()))
-        {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(Cause::WouldMigrate.into()),
-            Err(_) => Err(Cause::NoFileDescriptors.into()),
-        }
+        let read = || kernel::BuildOptions::read().map_err(|_| Cause::NoFileDescriptors.into());
+        let migrates = MIGRATES.get_or_try_init(|| {
+            budget::spend(read).map(|options| options.value.known_to_migrate())
+        })?;
+        if migrates { Err(Cause::WouldMigrate.into()) } else { Ok(()) }
     }
 
     fn exports_whole_buffers(&self) -> bool {
         true
     }
 
-    fn export(&self, range: &Range) -> Result<(OwnedFd, u64), Refusal> {
+    fn export(&self, range: &Range) -> Result<Export, Refusal> {
         let (mut fd, mut offset) = (-1, 0);
         // SAFETY: this is pool memory, on which the export is safe, and both outputs are valid.
         let status =
@@ -145,7 +147,7 @@ impl DeviceMemory for Memory {
             // Only the offset that the runtime returns is right.
             HSA_STATUS_SUCCESS if fd >= 0 => {
                 // SAFETY: the descriptor is new, and ours to close.
-                return Ok((unsafe { OwnedFd::from_raw_fd(fd) }, offset));
+                return Ok(Export { fd: unsafe { OwnedFd::from_raw_fd(fd) }, offset });
             }
             HSA_STATUS_ERROR_INVALID_ALLOCATION => Cause::OutsideAllocation,
             _ => Cause::ExportFailed,

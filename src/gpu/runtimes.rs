@@ -1,90 +1,135 @@
 //! The GPU runtimes that the process has loaded.
 //!
-//! Each thread keeps its own list and pins what is on it, so a hit needs no lock and cannot race
-//! with `dlclose`. A miss asks the loader whether anything has been loaded since the last look.
+//! One that the program has started is resolved once, and then asked with no lock. One that it has
+//! not may be there only to be probed and unloaded, so it is touched only during a search, while
+//! the loader's list holds still.
 
-use super::{DeviceMemory, Runtime, VENDORS, Vendor};
-use crate::loader::{self, Generation, Object};
-use crate::log;
-use diagnosis::{Errno, Refusal};
-use std::cell::RefCell;
-use std::ffi::c_void;
-use std::mem::ManuallyDrop;
+use super::{Classification, DeviceMemory, LIBRARIES, Runtime, RuntimeLibrary, Runtimes};
+use crate::loader::{self, ListEnd, Object};
+use crate::{output, settings};
+use diagnosis::settings::Level;
+use once_cell::race::OnceBox;
+use std::iter;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-struct Known {
-    /// By load address. `None` is a library with a runtime's name but not its functions.
-    runtimes: Vec<(usize, Option<Box<dyn Runtime>>)>,
-    complete_at: Option<Generation>,
+struct Started {
+    library: &'static RuntimeLibrary,
+    anchor: usize,
+    runtime: Box<dyn Runtime>,
+    next: OnceBox<Started>,
 }
 
-thread_local! {
-    // No destructor of Rust's, so that it still works in `atexit` and key destructors.
-    static KNOWN: ManuallyDrop<RefCell<Known>> = const { ManuallyDrop::new(RefCell::new(Known::NOTHING)) };
-}
+/// This list only grows. An entry comes back to life if its library is loaded at the same place.
+static FIRST_STARTED: OnceBox<Started> = OnceBox::new();
+static SEARCHED_UP_TO: ListEnd = ListEnd::new();
+/// Whether the last search found a runtime that had not started.
+static ONE_IS_IDLE: AtomicBool = AtomicBool::new(false);
+static HAS_MET_GPU_MEMORY: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn forget_runtimes(_: *mut c_void) {
-    // It is borrowed only if a runtime calls `exit` while it is being asked.
-    KNOWN.with(|known| {
-        known.try_borrow_mut().map(|mut known| *known = Known::NOTHING).unwrap_or(())
-    });
-}
+pub struct LoadedRuntimes;
 
-/// The device memory at `address`, if a runtime claims it. One that cannot say sets `failure`,
-/// which is not in the result because copying it would slow every host registration.
-pub fn classify(address: usize, failure: &mut Option<Refusal>) -> Option<Box<dyn DeviceMemory>> {
-    let errno = Errno::last();
-    let memory = KNOWN.with(|known| {
-        let mut known = known.borrow_mut();
-        match known.ask(address, failure) {
-            None if known.find_new_runtimes() => known.ask(address, failure),
-            answer => answer,
-        }
-    });
-    errno.set();
-    memory
-}
-
-fn resolve(vendor: &Vendor, object: &Object) -> Option<Box<dyn Runtime>> {
-    if object.is_torn_by_fork() {
-        return None;
+impl Runtimes for LoadedRuntimes {
+    fn classify(&self, address: usize) -> Classification {
+        ask_and_search(address, true)
     }
-    (vendor.resolve)(object).inspect(|_| log::runtime_found(object.path()))
 }
 
-impl Known {
-    const NOTHING: Self = Self { runtimes: Vec::new(), complete_at: None };
+impl LoadedRuntimes {
+    /// For memory that has registered plainly. Once a runtime has claimed some memory, this no
+    /// longer looks for others, and so takes no lock.
+    pub fn classify_registered(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
+        ask_and_search(address, !HAS_MET_GPU_MEMORY.load(SeqCst)).ok()?
+    }
+}
 
-    fn ask(&self, address: usize, failure: &mut Option<Refusal>) -> Option<Box<dyn DeviceMemory>> {
-        for runtime in self.runtimes.iter().filter_map(|(_, runtime)| runtime.as_ref()) {
-            match runtime.classify(address) {
-                Ok(None) => {}
-                Ok(claimed) => return claimed,
-                Err(refusal) => *failure = Some(refusal),
+fn started() -> impl Iterator<Item = &'static Started> {
+    iter::successors(FIRST_STARTED.get(), |entry| entry.next.get())
+}
+
+fn ask_and_search(address: usize, may_search: bool) -> Classification {
+    let known = started().count();
+    let answer = ask(started().take(known), address);
+    if matches!(answer, Ok(Some(_))) || !may_search {
+        return answer;
+    }
+    if ONE_IS_IDLE.load(SeqCst) || SEARCHED_UP_TO.has_moved() {
+        search();
+    }
+    // Another thread's search may have added these.
+    match ask(started().skip(known), address) {
+        Ok(None) => answer,
+        later_answer => later_answer,
+    }
+}
+
+/// One runtime's failure counts only if no other claims the memory.
+fn ask(entries: impl Iterator<Item = &'static Started>, address: usize) -> Classification {
+    let mut answer = Ok(None);
+    for entry in entries.filter(|entry| entry.is_loaded()) {
+        match entry.runtime.classify(address) {
+            Ok(None) => {}
+            Ok(claimed) => {
+                HAS_MET_GPU_MEMORY.store(true, SeqCst);
+                return Ok(claimed);
+            }
+            failure => answer = failure,
+        }
+    }
+    answer
+}
+
+impl Started {
+    fn is(&self, object: &Object) -> bool {
+        object.anchor() == self.anchor && object.is_named(self.library.stem)
+    }
+
+    fn is_loaded(&self) -> bool {
+        loader::with_object_at(self.anchor, |object| self.is(object)) == Some(true)
+    }
+
+    fn append(self) {
+        let mut place = &FIRST_STARTED;
+        let mut entry = Box::new(self);
+        while let Err(unplaced) = place.set(entry) {
+            entry = unplaced;
+            place = place.get().map_or(place, |earlier| &earlier.next);
+        }
+    }
+}
+
+#[cold]
+fn search() {
+    let mut found = Vec::new();
+    loader::with_objects(|objects| {
+        let (mut one_is_idle, mut last) = (false, None);
+        for object in objects {
+            last = Some(object);
+            let Some(library) = LIBRARIES.iter().find(|library| object.is_named(library.stem))
+            else {
+                continue;
+            };
+            if started().any(|entry| entry.is(object)) {
+                continue;
+            }
+            if !object.can_be_called() {
+                one_is_idle = true;
+            } else if let Some(runtime) = (library.resolve)(object) {
+                found.push(object.path().to_owned());
+                match runtime.has_started() {
+                    true => {
+                        Started { library, anchor: object.anchor(), runtime, next: OnceBox::new() }
+                            .append()
+                    }
+                    false => one_is_idle = true,
+                }
             }
         }
-        None
-    }
-
-    fn find_new_runtimes(&mut self) -> bool {
-        let generation = Some(loader::with_objects(|generation, _| generation));
-        if self.complete_at == generation {
-            return false;
+        ONE_IS_IDLE.store(one_is_idle, SeqCst);
+        SEARCHED_UP_TO.set(last);
+    });
+    if settings::get().log == Level::Debug {
+        for path in found {
+            output::say(format_args!("found a GPU runtime: {}", path.to_string_lossy()));
         }
-        let count_before = self.runtimes.len();
-        for vendor in VENDORS {
-            while let Some(runtime) = loader::pin_for_thread(
-                |object| object.is_named(vendor.library) && !self.has(object),
-                |object| (object.base(), resolve(&vendor, object)),
-                forget_runtimes,
-            ) {
-                self.runtimes.push(runtime);
-            }
-        }
-        self.complete_at = generation;
-        self.runtimes.len() > count_before
-    }
-
-    fn has(&self, object: &Object) -> bool {
-        self.runtimes.iter().any(|(base, _)| *base == object.base())
     }
 }

@@ -117,25 +117,22 @@ impl SymbolTable {
 
     /// Whether the loader has filled in the last PLT slot, which it does last of all.
     pub fn is_relocated(&self) -> bool {
-        let last_slot = || {
-            let symbols: *const Elf64_Sym = self.table(DT_SYMTAB)?;
-            let count = self.entry(DT_PLTRELSZ)? / size_of::<Elf64_Rela>();
-            // SAFETY: the table has this many entries, each naming a symbol and a slot of this object.
-            unsafe {
-                let relocations: &[Elf64_Rela] =
-                    std::slice::from_raw_parts(self.table(DT_JMPREL)?, count);
-                // The slot of a weak symbol may rightly stay empty.
-                let is_strong = |entry: &&Elf64_Rela| {
-                    (*symbols.add(entry.r_info as usize >> 32)).st_info >> 4 != STB_WEAK
-                };
-                Some(
-                    *((self.base + relocations.iter().rfind(is_strong)?.r_offset as usize)
-                        as *const usize),
-                )
-            }
-        };
         // Until then the slot holds an offset into the object, not an address.
-        last_slot().is_none_or(|slot| slot > self.dynamic as usize - self.base)
+        self.last_plt_slot().is_none_or(|slot| slot > self.dynamic as usize - self.base)
+    }
+
+    fn last_plt_slot(&self) -> Option<usize> {
+        let symbols: *const Elf64_Sym = self.table(DT_SYMTAB)?;
+        let count = self.entry(DT_PLTRELSZ)? / size_of::<Elf64_Rela>();
+        // SAFETY: the table has this many entries, each naming a symbol and a slot of this object.
+        unsafe {
+            let entries: &[Elf64_Rela] = std::slice::from_raw_parts(self.table(DT_JMPREL)?, count);
+            let binding =
+                |entry: &Elf64_Rela| (*symbols.add(entry.r_info as usize >> 32)).st_info >> 4;
+            // The slot of a weak symbol may rightly stay empty.
+            let last = entries.iter().rfind(|entry| binding(entry) != STB_WEAK)?;
+            Some(*((self.base + last.r_offset as usize) as *const usize))
+        }
     }
 
     fn entry(&self, wanted: usize) -> Option<usize> {

@@ -1,18 +1,10 @@
 //! The loader's list of objects.
 
-use super::elf::{self, Function, SymbolTable};
-use super::fork;
-use std::ffi::{CStr, c_int, c_void};
-use std::iter;
-
-/// The public head of glibc's `struct link_map`. A reference to one means that it is still loaded.
-#[repr(C)]
-pub struct Object {
-    base: usize,
-    path: *const u8,
-    dynamic: *const [usize; 2],
-    next: *const Object,
-}
+use super::{Function, Object};
+use std::ffi::{c_int, c_void};
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{fs, iter, ptr};
 
 #[repr(C)]
 struct DebugInterface {
@@ -24,66 +16,9 @@ unsafe extern "C" {
     static _r_debug: DebugInterface;
 }
 
-impl Object {
-    pub fn base(&self) -> usize {
-        self.base
-    }
-
-    /// An address inside the object, past all of its code.
-    pub fn anchor(&self) -> usize {
-        self.dynamic as usize
-    }
-
-    pub fn holds_code(&self, address: usize) -> bool {
-        (self.base..self.anchor()).contains(&address)
-    }
-
-    /// Whether the file is `stem.so…`, or `stem-hash.so…` as wheels rename it.
-    pub fn is_named(&self, stem: &str) -> bool {
-        // SAFETY: `path` is a C string, read no further than its terminator.
-        unsafe {
-            let (mut name, mut at) = (self.path, self.path);
-            while *at != 0 {
-                if *at == b'/' {
-                    name = at.add(1);
-                }
-                at = at.add(1);
-            }
-            elf::after_prefix(name, stem).is_some_and(|rest| matches!(*rest, b'.' | b'-'))
-        }
-    }
-
-    pub fn path(&self) -> &CStr {
-        // SAFETY: the loader keeps the path, a C string, for as long as the object.
-        unsafe { CStr::from_ptr(self.path.cast()) }
-    }
-
-    pub fn function(&self, name: &str) -> Option<Function> {
-        self.symbols().find(name)
-    }
-
-    /// A fork can catch another thread halfway through loading or unloading an object, and the
-    /// child keeps that half for good.
-    pub fn is_torn_by_fork(&self) -> bool {
-        let page = self.anchor() - self.anchor() % super::page_size();
-        // SAFETY: with this flag, msync only says whether the page is mapped.
-        let is_mapped = || unsafe { libc::msync(page as _, 1, libc::MS_ASYNC) } == 0;
-        fork::is_child() && !(is_mapped() && self.symbols().is_relocated())
-    }
-
-    fn symbols(&self) -> SymbolTable {
-        // SAFETY: the object is loaded for as long as it is borrowed.
-        unsafe { SymbolTable::new(self.base, self.dynamic) }
-    }
-
-    fn is_this_library(&self) -> bool {
-        self.holds_code(Self::is_this_library as *const () as usize)
-    }
-}
-
 /// # Safety
 /// No object that the iterator reaches is unloaded while it, or an item, is in use.
-pub(super) unsafe fn objects<'a>() -> impl Iterator<Item = &'a Object> + Clone {
+unsafe fn objects<'a>() -> impl Iterator<Item = &'a Object> {
     // SAFETY: the loader links the list before any code runs, and the caller keeps it intact.
     unsafe { iter::successors(_r_debug.first.as_ref(), |object| object.next.as_ref()) }
 }
@@ -92,7 +27,7 @@ pub(super) unsafe fn objects<'a>() -> impl Iterator<Item = &'a Object> + Clone {
 pub fn later_preloads() -> impl Iterator<Item = &'static Object> {
     // SAFETY: everything up to libc was loaded at start-up, and is never unloaded.
     let before_libc = unsafe { objects() }.take_while(|object| !object.is_named("libc"));
-    before_libc.skip_while(|object| !object.is_this_library()).skip(1)
+    before_libc.skip_while(|object| !object.holds(next_libc_function as *const () as usize)).skip(1)
 }
 
 /// The definition of a glibc function that this library's own hides. It takes no lock.
@@ -100,51 +35,102 @@ pub fn next_libc_function(name: &str) -> Option<Function> {
     later_preloads().find_map(|object| object.function(name)).or_else(|| {
         // SAFETY: the search ends at libc, or before glibc 2.34 at libdl. This library needs
         // both, so they and all before them were loaded at start-up.
-        let glibc = unsafe { objects() }
+        let mut glibc = unsafe { objects() }
             .filter(|object| object.is_named("libc") || object.is_named("libdl"));
-        glibc.filter_map(|object| object.function(name)).next()
+        glibc.find_map(|object| object.function(name))
     })
 }
 
-/// How many objects have ever been loaded and unloaded. It changes whenever the list does.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Generation {
-    pub(super) loads: u64,
-    pub(super) unloads: u64,
-}
-
-/// Calls `visit` while no object can be unmapped. It must not call into the loader. An object that
-/// another thread is still loading is in the list, but cannot be called yet.
-pub fn with_objects<T>(
-    visit: impl FnOnce(Generation, &mut dyn Iterator<Item = &Object>) -> T,
-) -> T {
-    let mut visit = Some(visit);
-    let mut result = None;
-    let mut run = |generation| {
-        // SAFETY: either the loader's lock is held, or the list has not changed since a fork.
+/// Calls `visit` while no object can be added or unmapped. It must not call into the loader.
+pub fn with_objects<T>(visit: impl FnOnce(&mut dyn Iterator<Item = &Object>) -> T) -> T {
+    unsafe extern "C" fn under_lock(
+        _: *mut libc::dl_phdr_info,
+        _: usize,
+        run: *mut c_void,
+    ) -> c_int {
+        // SAFETY: `run` is the closure from below.
+        unsafe { (*run.cast::<&mut dyn FnMut()>())() };
+        1
+    }
+    let (mut visit, mut result) = (Some(visit), None);
+    let mut run: &mut dyn FnMut() = &mut || {
+        // SAFETY: this runs under the loader's lock, or with no other thread to change the list.
         let mut objects = unsafe { objects() };
-        result = visit.take().map(|visit| visit(generation, &mut objects));
+        result = visit.take().map(|visit| visit(&mut objects));
     };
-    if fork::lock_may_be_orphaned() {
-        run(Generation { loads: 0, unloads: 0 });
+    // A forked child may have inherited the lock from a thread that is gone, and alone needs none.
+    if is_only_thread() {
+        run();
     } else {
-        let _no_fork = fork::hold_off();
-        under_loader_lock(&mut run);
+        // SAFETY: `run` outlives the call, and has the type that the callback expects.
+        unsafe { libc::dl_iterate_phdr(Some(under_lock), (&raw mut run).cast()) };
     }
     result.expect("dl_iterate_phdr always reports the program itself")
 }
 
-fn under_loader_lock(mut run: &mut dyn FnMut(Generation)) {
-    unsafe extern "C" fn first_object(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        run: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid `info`, and `run` is the closure from below.
-        let (info, run) = unsafe { (&*info, &mut *run.cast::<&mut dyn FnMut(Generation)>()) };
-        run(Generation { loads: info.dlpi_adds, unloads: info.dlpi_subs });
-        1
+fn is_only_thread() -> bool {
+    // A folder has two links, and one more for each folder in it.
+    fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
+}
+
+/// Calls `read` on the object that holds this code or anchor. From glibc 2.35 that takes no lock,
+/// and so nothing keeps the object loaded meanwhile.
+pub fn with_object_at<T>(address: usize, read: impl FnOnce(&Object) -> T) -> Option<T> {
+    /// `struct dl_find_object`, with room for what any architecture adds.
+    #[repr(C)]
+    struct Found([usize; 3], *const Object, [usize; 12]);
+
+    let Some(find) = dl_find_object() else {
+        return with_objects(|mut objects| {
+            (&mut objects).find(|object| object.holds(address)).map(read)
+        });
+    };
+    let mut found = Found([0; _], ptr::null(), [0; _]);
+    // SAFETY: the type is the function's own. The object was loaded a moment ago; the limits in
+    // docs/guarantees.md say what an unload at this very moment does.
+    unsafe {
+        let is_found =
+            find.cast::<unsafe extern "C" fn(usize, &mut Found) -> c_int>()(address, &mut found)
+                == 0;
+        is_found.then(|| read(&*found.1))
     }
-    // SAFETY: `run` outlives the call, and has the type that the callback expects.
-    unsafe { libc::dl_iterate_phdr(Some(first_object), (&raw mut run).cast()) };
+}
+
+/// It is kept in a plain word, since a look-up must not allocate.
+fn dl_find_object() -> Option<Function> {
+    const NOT_SOUGHT_YET: usize = usize::MAX;
+    static ADDRESS: AtomicUsize = AtomicUsize::new(NOT_SOUGHT_YET);
+    if ADDRESS.load(SeqCst) == NOT_SOUGHT_YET {
+        // SAFETY: as in `later_preloads`.
+        let libc = unsafe { objects() }.find(|object| object.is_named("libc"));
+        let function = libc.and_then(|libc| libc.function("_dl_find_object"));
+        ADDRESS.store(function.map_or(0, |function| function.0.get()), SeqCst);
+    }
+    Function::at(ADDRESS.load(SeqCst))
+}
+
+/// Where the list ended. The loader adds objects there, so this shows whether it has added any.
+pub struct ListEnd {
+    anchor: AtomicUsize,
+    /// This differs if the last object was unloaded, and loaded again after another.
+    previous: AtomicUsize,
+}
+
+impl ListEnd {
+    pub const fn new() -> Self {
+        Self { anchor: AtomicUsize::new(0), previous: AtomicUsize::new(0) }
+    }
+
+    pub fn set(&self, last: Option<&Object>) {
+        self.previous.store(last.map_or(0, |last| last.previous.addr()), SeqCst);
+        self.anchor.store(last.map_or(0, Object::anchor), SeqCst);
+    }
+
+    pub fn has_moved(&self) -> bool {
+        let (anchor, previous) = (self.anchor.load(SeqCst), self.previous.load(SeqCst));
+        let is_still_last = |object: &Object| {
+            object.anchor() == anchor && object.previous.addr() == previous && object.next.is_null()
+        };
+        with_object_at(anchor, is_still_last) != Some(true)
+    }
 }

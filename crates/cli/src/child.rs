@@ -1,9 +1,9 @@
 //! Runs work that may crash or hang in a process of its own, and collects its JSON answers.
 
-use crate::installed;
+use crate::{installed, preload};
 use anyhow::{Context, Result, bail};
 use diagnosis::{Cause, trace::Record};
-use probe::jobs::Job;
+use jobs::Job;
 use serde::de::DeserializeOwned;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, ExitStatus, Stdio};
@@ -36,14 +36,14 @@ impl Child {
     }
 
     pub fn for_job(job: &Job) -> Result<Self> {
-        let mut command = Command::new(installed::loopback_program()?);
+        let mut command = Command::new(installed::worker()?);
         command.arg(serde_json::to_string(job)?);
         Self::new(command)
     }
 
     /// Migration is allowed, since finding out whether it happens is part of the job.
     pub fn under_shim(mut self, mode: &str) -> Result<Self> {
-        installed::preload(&mut self.command, false)?;
+        preload::add_shim(&mut self.command, false)?;
         let settings =
             [("MODE", mode), ("LOG", "off"), ("REPAIR", "on"), ("ALLOW_MIGRATION", "on")];
         self.command.envs(settings.map(|(name, value)| (format!("DMABUF_SHIM_{name}"), value)));

@@ -1,13 +1,13 @@
 //! Finds libibverbs, the NICs and the GPUs. Drivers are touched only in child processes.
 
 use crate::child::Child;
-use crate::screen;
+use crate::{gpu_trial, screen};
 use anyhow::{Context, Result, anyhow};
 use diagnosis::Errno;
+use gpu_memory::Vendor;
+use jobs::GpuFacts;
+use jobs::{Job, NicFacts};
 use libloading::Library;
-use probe::Vendor;
-use probe::inspect::{self, GpuFacts};
-use probe::jobs::{Job, NicFacts};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use std::process::{Command, ExitCode};
@@ -77,7 +77,7 @@ pub enum Inspection {
 impl Inspection {
     pub fn run(self) -> Result<ExitCode> {
         let gpus = |vendor| {
-            json!(inspect::gpus(vendor).map(|gpus| gpus.map_err(|error| error.to_string())))
+            json!(gpu_trial::gpus(vendor).map(|gpus| gpus.map_err(|error| error.to_string())))
         };
         let answer = match self {
             Self::Rocm => gpus(Vendor::Rocm),

@@ -2,10 +2,13 @@
 
 mod child;
 mod doctor;
+mod gpu_trial;
 mod hardware;
+mod inherited;
 mod installed;
 mod loopback;
 mod pci;
+mod preload;
 mod report;
 mod run;
 mod screen;

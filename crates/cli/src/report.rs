@@ -3,7 +3,7 @@
 use crate::{WrongCall, exit_code, screen};
 use anyhow::Result;
 use diagnosis::Cause;
-use diagnosis::trace::{Outcome, Record, Route, VERSION};
+use diagnosis::trace::{Ending, Record, Route, VERSION};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -44,10 +44,10 @@ struct Counts {
 impl Counts {
     fn add(&mut self, record: &Record) {
         *match (record.outcome, record.route) {
-            (Outcome::Failed, _) => &mut self.failed,
-            (Outcome::Ok, Route::Dmabuf) => &mut self.rewritten,
-            (Outcome::Ok, Route::Plain) => &mut self.plain,
-            (Outcome::Ok, Route::Repair) => &mut self.repaired,
+            (Ending::Failed, _) => &mut self.failed,
+            (Ending::Ok, Route::Dmabuf) => &mut self.rewritten,
+            (Ending::Ok, Route::Plain) => &mut self.plain,
+            (Ending::Ok, Route::Repair) => &mut self.repaired,
         } += 1;
     }
 }

@@ -1,12 +1,14 @@
 //! `dmabuf-shim run` and `dmabuf-shim path`.
 
-use crate::{WrongCall, installed, screen};
+use crate::{WrongCall, inherited, installed, preload, screen};
 use anyhow::Result;
+use diagnosis::trace::Destination;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::ErrorKind;
-use std::os::unix::{fs::OpenOptionsExt, process::CommandExt};
-use std::path::PathBuf;
+use std::io::{self, ErrorKind};
+use std::os::fd::IntoRawFd;
+use std::os::unix::{fs::FileTypeExt, fs::OpenOptionsExt, process::CommandExt};
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 /// Run a command under the shim. Its signals and exit status are its own.
@@ -40,19 +42,30 @@ fn mode(text: &str) -> Result<&'static str, &'static str> {
 pub fn run(options: Options) -> Result<ExitCode> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]).envs(options.mode.map(|mode| ("DMABUF_SHIM_MODE", mode)));
-    installed::preload(&mut command, options.hook_dlsym)?;
+    preload::add_shim(&mut command, options.hook_dlsym)?;
     if let Some(trace) = options.trace {
-        // Made now, so that an empty file means "nothing registered" and a bad path shows at once.
-        let opened =
-            File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(&trace);
-        opened
+        prepare_trace(&trace)
             .map_err(|error| WrongCall(format!("cannot write the trace to {trace:?}: {error}")))?;
         command.env("DMABUF_SHIM_TRACE", std::path::absolute(trace)?);
     }
+    inherited::restore_sigpipe(&mut command);
     let error = command.exec();
     eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
     // As a shell would have it.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// The file is made now, so that an empty one means "nothing registered" and a bad path shows at once.
+fn prepare_trace(path: &Path) -> io::Result<()> {
+    let Destination::File(path) = Destination::of(path)? else { return Ok(()) };
+    let file =
+        File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.file_type().is_fifo() {
+        // Its reader stops when the last writer closes it, so the command inherits one.
+        // SAFETY: the descriptor is ours, and this only clears its close-on-exec flag.
+        unsafe { libc::fcntl(file.into_raw_fd(), libc::F_SETFD, 0) };
+    }
+    Ok(())
 }
 
 /// Print the library's path, for LD_PRELOAD.

@@ -13,6 +13,10 @@ impl Errno {
         Self(unsafe { *libc::__errno_location() })
     }
 
+    pub fn means_no_descriptor(self) -> bool {
+        matches!(self.0, libc::EMFILE | libc::ENFILE)
+    }
+
     pub fn set(self) {
         // SAFETY: the address of this thread's errno is always valid.
         unsafe { *libc::__errno_location() = self.0 }

@@ -3,14 +3,14 @@
 use crate::{Cause, Errno, Evidence, Refusal, Size, memlock};
 
 /// A registration that failed, and the NIC that failed it.
-pub struct Failed<'a> {
+pub struct Failed {
     pub errno: Errno,
     pub length: u64,
-    pub nic: &'a str,
+    pub nic: String,
     pub max_mr_size: Option<u64>,
 }
 
-impl Failed<'_> {
+impl Failed {
     /// Reads it as a failure of `ibv_reg_dmabuf_mr`, to which memlock does not apply.
     pub fn as_dmabuf(&self) -> Refusal {
         let cause = match self.errno.0 {

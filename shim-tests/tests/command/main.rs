@@ -63,11 +63,12 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 10] = [
+    let calls: [(&[&str], &str); 11] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--mode", "never", "true"], "auto, always and off"),
         (&["run", "--trace", "no/folder/trace", "true"], "cannot write the trace"),
+        (&["run", "--trace", "/dev/fd/0", "true"], "can mean another file in each process"),
         (&["report", "absent"], "cannot read \"absent\""),
         (&["loopback", "--size", "99999999999T"], "from 64 B to 1 GiB"),
         (&["loopback", "--size", "big"], "such as 512M"),

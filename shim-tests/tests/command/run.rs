@@ -46,6 +46,27 @@ fn signals_and_exit_status_are_the_commands_own() {
 }
 
 #[test]
+fn an_ignored_sigpipe_stays_ignored() {
+    let script = "trap '' PIPE; exec \"$0\" run sh -c 'kill -PIPE $$; echo survived'";
+    let finished =
+        Launch::bare().run("sh", &["-c", script, product("dmabuf-shim").to_str().unwrap()]);
+    assert_eq!(finished.ok().stdout, "survived\n");
+}
+
+#[test]
+fn a_fifos_reader_gets_every_line() {
+    let launch = node(Vendor::Cuda);
+    let program = launch.compile("register", "register", &[]);
+    // Opening it for writing waits until cat has it open.
+    let script = "mkfifo fifo; cat fifo & exec 9>fifo; exec \"$0\" run --trace fifo sh -c 'exec 9>&-; sleep 0.3; \"$0\"; sleep 0.3' \"$1\"";
+    let finished = launch.run(
+        "bash",
+        &["-c", script, product("dmabuf-shim").to_str().unwrap(), program.to_str().unwrap()],
+    );
+    assert_eq!(finished.ok().stdout.matches("\"route\":\"dmabuf\"").count(), 2);
+}
+
+#[test]
 fn other_preloads_are_kept_and_the_shim_is_there_once() {
     let command = product("dmabuf-shim").display().to_string();
     let preloads = |options: &[&str]| -> Vec<String> {
@@ -74,6 +95,13 @@ fn an_installed_copy_works_from_a_path_with_spaces_and_names_a_missing_library()
     assert!(run().stderr.contains("libdmabuf_shim.so is missing"));
     fs::copy(product(SHIM), lib.join(SHIM)).unwrap();
     assert_eq!(run().ok().trace.unwrap().len(), 2);
+
+    // A launcher may set a library path of its own.
+    let libraries = std::env::join_paths([mock("cuda"), mock("verbs")]).unwrap();
+    let reset = format!("LD_LIBRARY_PATH={}", libraries.display());
+    let relaunched =
+        launch.run(bin.join("dmabuf-shim"), &["run", "env", &reset, program.to_str().unwrap()]);
+    assert_eq!(relaunched.ok().trace.unwrap().len(), 2);
 }
 
 #[test]

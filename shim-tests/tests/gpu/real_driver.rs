@@ -2,8 +2,8 @@
 //! the NIC would be told: a real dma-buf, and its size, offset and iova.
 
 use cudarc::driver::sys;
-use probe::cuda::Cuda;
-use probe::cuda_call;
+use gpu_memory::cuda::Cuda;
+use gpu_memory::cuda_call;
 use shim_tests::allocators::{Allocator, Kind, current_context};
 use shim_tests::*;
 use std::io::{Read, Write};
@@ -149,8 +149,7 @@ fn no_descriptor_left_is_named_and_survived() {
         let nic = &first_nic();
         let gpu = Cuda::open(0).unwrap();
         let device = buffer(&gpu, MIB);
-        limit(libc::RLIMIT_NOFILE, 256);
-        let all: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/").ok()).collect();
+        let all = take_every_descriptor();
         assert_eq!(register_at(nic, device.address(), PAGE, 1).err(), Some(Errno(libc::EFAULT)));
         drop(all);
         assert_logged(&["no file descriptor is left", "cannot write the trace"]);

@@ -27,7 +27,7 @@ fn a_region_outlives_its_descriptor_and_leaves_no_dmabuf() {
             assert!(dmabufs_in_the_kernel() > 0);
             assert_right_bytes(
                 &nic,
-                loopback::check::Target::new(&buffer, 99 * PAGE + 8..101 * PAGE, &regions[99]),
+                endpoint::check::Target::new(&buffer, 99 * PAGE + 8..101 * PAGE, &regions[99]),
             );
             drop((regions, buffer));
             assert_eq!(dmabufs_in_the_kernel(), 0);

@@ -82,7 +82,7 @@ pub fn assert_reaches(key: u32, buffer: &Buffer, range: Range<usize>) {
     let byte = unsafe { emulator_function::<extern "C" fn(u32, usize) -> u8>("emulated_byte") };
     assert_eq!(told(key).length, range.len() as u64);
     for distance in [0, range.len() - MARKER] {
-        let marker = loopback::check::unique_bytes(MARKER);
+        let marker = endpoint::check::unique_bytes(MARKER);
         buffer.write(range.start + distance, &marker).unwrap();
         let seen: Vec<u8> = (distance..distance + MARKER).map(|at| byte(key, at)).collect();
         assert_eq!(seen, marker, "the NIC reaches other bytes");

@@ -1,7 +1,7 @@
 //! Each kind of CUDA memory, and the care of contexts.
 
+use gpu_memory::cuda::Cuda;
 use libc::EFAULT;
-use probe::cuda::Cuda;
 use serde_json::json;
 use shim_tests::allocators::{Allocator, Kind, current_context, map_vmm};
 use shim_tests::*;
@@ -37,7 +37,7 @@ fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
         ] {
             let region = register(nic, &chunks, range.clone());
             assert_traced(json!({"offset": offset}));
-            assert_right_ends(&pair, loopback::check::Target::new(&chunks, range, &region));
+            assert_right_ends(&pair, endpoint::check::Target::new(&chunks, range, &region));
         }
         assert_eq!(current_context(), 0);
         assert_eq!(

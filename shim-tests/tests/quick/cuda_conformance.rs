@@ -2,7 +2,7 @@
 //! `make test-gpu`, so that the two cannot drift apart.
 
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUpointer_attribute::*};
-use probe::cuda::Cuda;
+use gpu_memory::cuda::Cuda;
 use shim_tests::allocators::{Allocator, Kind, map_vmm};
 use shim_tests::*;
 use std::fs::File;
@@ -292,8 +292,7 @@ fn freeing_with_the_dmabuf_open_reuses_the_address() {
 fn an_export_with_no_descriptor_left() {
     with_driver(|gpu| {
         let device = buffer(gpu, 2 * MIB);
-        limit(libc::RLIMIT_NOFILE, 256);
-        let _all: Vec<_> = std::iter::from_fn(|| File::open("/").ok()).collect();
+        let _all = take_every_descriptor();
         assert_eq!(export(device.address(), PAGE), Err(304));
     });
 }

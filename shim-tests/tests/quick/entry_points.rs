@@ -1,6 +1,6 @@
 //! Each verb, however it is reached, and what it keeps of the caller's request.
 
-use loopback::check::Target;
+use endpoint::check::Target;
 use serde_json::json;
 use shim_tests::calls::{MrInitAttr, VERBS_BY_ADDRESS, call, register_ex};
 use shim_tests::*;

@@ -1,11 +1,10 @@
 //! Everything that the shim depends on, failing in turn.
 
 use crate::loader::each_library_and_setup;
+use gpu_memory::cuda::Cuda;
 use libc::{EFAULT, EINVAL};
-use probe::cuda::Cuda;
 use shim_tests::allocators::{Allocator, Kind, current_context};
 use shim_tests::*;
-use std::fs::File;
 use std::os::fd::AsRawFd;
 
 fn fails_once_and_recovers(
@@ -120,8 +119,7 @@ fn no_descriptor_left() {
         launch.traced().scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let buffer = buffer(&*gpu, 4 * PAGE);
-            limit(libc::RLIMIT_NOFILE, 64);
-            let all: Vec<_> = std::iter::from_fn(|| File::open("/").ok()).collect();
+            let all = take_every_descriptor();
             assert_eq!(register_at(&nic, buffer.address(), PAGE, 1).err(), Some(Errno(EFAULT)));
             drop(all);
             assert_logged(&["no file descriptor is left", "cannot write the trace"]);

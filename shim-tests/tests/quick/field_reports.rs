@@ -1,7 +1,7 @@
 //! Inputs that public bug reports turned on. Each runs in every setup, for both vendors.
 
-use loopback::check::Target;
-use probe::cuda::Cuda;
+use endpoint::check::Target;
+use gpu_memory::cuda::Cuda;
 use serde_json::json;
 use shim_tests::allocators::{Allocator, Kind, current_context};
 use shim_tests::*;

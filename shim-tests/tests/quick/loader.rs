@@ -39,7 +39,7 @@ pub fn text(path: PathBuf) -> String {
     path.into_os_string().into_string().unwrap()
 }
 
-fn passes(program: PathBuf, arguments: &[&str], rewrites: usize) {
+pub fn passes(program: PathBuf, arguments: &[&str], rewrites: usize) {
     each_library_and_setup(|launch, _| {
         assert_rewrote(&launch.run(&program, arguments).ok(), rewrites)
     });
@@ -205,16 +205,4 @@ fn other_preloads_still_get_their_calls_in_either_order() {
             }
         }
     }
-}
-
-#[test]
-fn a_child_whose_loader_lock_is_orphaned_can_register() {
-    let workshop = Workshop::new();
-    passes(workshop.program("orphaned_lock"), &[], 1);
-}
-
-#[test]
-fn a_pending_cancellation_waits_for_the_registration() {
-    let workshop = Workshop::new();
-    passes(workshop.program("cancelled"), &[], 1);
 }

@@ -2,12 +2,14 @@
 
 mod abi;
 mod binaries;
+mod budget;
 mod concurrency;
 mod cuda;
 mod cuda_conformance;
 mod entry_points;
 mod faults;
 mod field_reports;
+mod hangs;
 mod harness;
 mod loader;
 mod neighbours;

@@ -1,8 +1,8 @@
 //! For any layout, range, iova, flags and page size: a refusal, or a region over exactly the
 //! caller's bytes with no added right.
 
-use loopback::check::Target;
-use probe::cuda::Cuda;
+use endpoint::check::Target;
+use gpu_memory::cuda::Cuda;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use shim_tests::allocators::{Allocator, Kind};

@@ -1,6 +1,6 @@
 //! A program's own `ibv_reg_dmabuf_mr` calls: one mistake is mended, and all else is left alone.
 
-use loopback::check::Target;
+use endpoint::check::Target;
 use serde_json::json;
 use shim_tests::*;
 use std::os::fd::AsRawFd;

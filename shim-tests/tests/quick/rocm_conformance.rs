@@ -3,7 +3,6 @@
 
 use shim_tests::hsa::*;
 use shim_tests::*;
-use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
@@ -64,7 +63,7 @@ fn nothing_is_answered_outside_init() {
 fn which_functions_there_are() {
     on_each_profile(|_, profile| {
         // SAFETY: the function is only looked up.
-        let has = |name| unsafe { probe::rocm::function::<usize>(name) }.is_ok();
+        let has = |name| unsafe { gpu_memory::rocm::function::<usize>(name) }.is_ok();
         assert_eq!(has("hsa_amd_signal_wait_all"), profile >= ROCM_6_4);
         assert_eq!(has("hsa_amd_portable_export_dmabuf_v2"), profile >= ROCM_7_0);
         assert_eq!(has("hipMemGetHandleForAddressRange"), profile >= ROCM_7_0);
@@ -297,8 +296,7 @@ fn the_export_of_interop_memory_crashes_after_6_0() {
 fn an_export_with_no_descriptor_left() {
     on_each_profile(|hsa, profile| {
         let address = hsa.vram(PAGE);
-        limit(libc::RLIMIT_NOFILE, 256);
-        let _all: Vec<_> = std::iter::from_fn(|| File::open("/").ok()).collect();
+        let _all = take_every_descriptor();
         assert_eq!(offset(address, PAGE), Err(if profile == ROCM_2026 { 0x1000 } else { 0x1008 }));
     });
 }

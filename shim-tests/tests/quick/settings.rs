@@ -111,3 +111,49 @@ fn a_relative_trace_stays_put_when_the_program_changes_directory() {
         assert_eq!(read_trace(&start.join("My Trace.jsonl")).len(), 8);
     });
 }
+
+#[test]
+fn a_word_for_on_or_off_is_not_taken_for_the_traces_name() {
+    for (value, is_meant_as_on) in
+        [("1", true), ("TRUE", true), ("on", true), ("false", false), (" No", false)]
+    {
+        Launch::default().env("DMABUF_SHIM_TRACE", value).scenario(|| {
+            mixed_work();
+            assert!(!std::fs::exists(value.trim()).unwrap());
+            assert_logged(&["is no path", "registered", "empty"][usize::from(!is_meant_as_on)..]);
+        });
+    }
+}
+
+#[test]
+fn a_trace_path_that_names_a_descriptor_is_refused() {
+    for path in ["/dev/fd/77", "/proc/self/fd/77", "link"] {
+        Launch::default().env("DMABUF_SHIM_TRACE", path).scenario(|| {
+            let programs_own = tempfile::tempfile().unwrap();
+            std::os::unix::fs::symlink("/dev/fd/77", "link").unwrap();
+            // SAFETY: nothing in this process uses that number.
+            unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&programs_own), 77) };
+            mixed_work();
+            assert_eq!(programs_own.metadata().unwrap().len(), 0);
+            assert_logged(&["can mean another file in each process", "registered", "empty"]);
+        });
+    }
+}
+
+#[test]
+fn the_trace_may_go_to_standard_output_or_error() {
+    let workshop = crate::loader::Workshop::new();
+    let program = workshop.program("register");
+    for (path, expected) in
+        [("/dev/stdout", [2, 0]), ("/dev/stderr", [0, 2]), ("/dev/fd/2", [0, 2])]
+    {
+        let Finished { stdout, stderr, .. } =
+            Launch::default().env("DMABUF_SHIM_TRACE", path).run(&program, &[]).ok();
+        let records = |text: &str| {
+            text.lines()
+                .filter(|line| serde_json::from_str::<serde_json::Value>(line).is_ok())
+                .count()
+        };
+        assert_eq!([records(&stdout), records(&stderr)], expected);
+    }
+}

@@ -1,7 +1,7 @@
 //! Every kind of transfer, on interior ranges. This also runs in the guest, on soft-RoCE.
 
-use loopback::check::Target;
-use probe::cuda::Cuda;
+use endpoint::check::Target;
+use gpu_memory::cuda::Cuda;
 use shim_tests::allocators::{Allocator, Kind};
 use shim_tests::*;
 

@@ -4,9 +4,9 @@ use super::Status::{Failure, Unknown, Warning};
 use super::{Check, TRUST_LOOPBACK, about, host};
 use crate::hardware;
 use diagnosis::{Cause, Errno, Failed, Size};
-use probe::Vendor;
-use probe::inspect::GpuFacts;
-use probe::jobs::{NicFacts, OpenNic};
+use gpu_memory::Vendor;
+use jobs::GpuFacts;
+use jobs::{NicFacts, OpenNic};
 
 const CUDA_NOT_PERMITTED: u32 = 800;
 const PASS_NICS_IN: &str = "Load the NIC's driver and install its provider (ibverbs-providers); in a container, pass in /dev/infiniband";
@@ -73,7 +73,9 @@ fn describe(name: &str, open: &OpenNic, verbs_has_dmabuf: bool) -> (String, Opti
     let cause = match verbs_has_dmabuf {
         _ if errno.0 == libc::EBADF => None,
         false => Some(Cause::VerbsTooOld),
-        true => Some(Failed { errno, length: 0, nic: name, max_mr_size: None }.as_dmabuf().cause),
+        true => {
+            Some(Failed { errno, length: 0, nic: name.into(), max_mr_size: None }.as_dmabuf().cause)
+        }
     };
     let port =
         open.active_port.map_or("no active port".into(), |port| format!("port {port} active"));

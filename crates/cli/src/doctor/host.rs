@@ -77,7 +77,7 @@ pub fn peer_memory() -> Check {
 }
 
 pub fn kernel_options(has_amd_gpu: bool) -> [Check; 2] {
-    let config = kernel::Config::read().unwrap_or(kernel::Config(String::new()));
+    let config = kernel::BuildOptions::read().unwrap_or(kernel::BuildOptions(String::new()));
     kernel::PEER_TO_PEER_OPTIONS.map(|option| match config.has(option) {
         Some(true) => about(option).ok("on"),
         Some(false) if has_amd_gpu => {

@@ -8,7 +8,7 @@ use crate::screen::{self, name_of};
 use crate::{exit_code, hardware};
 use anyhow::Result;
 use console::style;
-use probe::Vendor;
+use gpu_memory::Vendor;
 use serde::Serialize;
 use std::process::ExitCode;
 

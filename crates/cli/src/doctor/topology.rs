@@ -4,8 +4,8 @@ use super::Status::{Unknown, Warning};
 use super::{Check, TRUST_LOOPBACK, about, host};
 use crate::pci::{self, Place};
 use diagnosis::Size;
-use probe::inspect::GpuFacts;
-use probe::jobs::NicFacts;
+use jobs::GpuFacts;
+use jobs::NicFacts;
 use std::collections::BTreeSet;
 
 pub fn check(gpus: &[GpuFacts], nics: &[NicFacts]) -> Vec<Check> {

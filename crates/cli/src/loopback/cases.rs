@@ -6,8 +6,8 @@ use crate::screen::name_of;
 use anyhow::Result;
 use console::style;
 use diagnosis::{Refusal, Size};
-use probe::Vendor;
-use probe::jobs::{Attempt, Case, GpuId, Job, Link, Outcome};
+use gpu_memory::Vendor;
+use jobs::{Attempt, Case, CaseResult, GpuId, Job, Link};
 use serde::Serialize;
 use std::fmt;
 use std::time::Duration;
@@ -91,9 +91,10 @@ fn conclude(ended: Ended<Attempt>) -> Attempt {
     }
     // A crash on the way out counts too, unless the case had already failed.
     if let Some(mishap) =
-        mishap.filter(|_| matches!(attempt.result, Outcome::Crashed | Outcome::DataOk))
+        mishap.filter(|_| matches!(attempt.result, CaseResult::Crashed | CaseResult::DataOk))
     {
-        attempt.result = if ended.status.is_none() { Outcome::Timeout } else { Outcome::Crashed };
+        attempt.result =
+            if ended.status.is_none() { CaseResult::Timeout } else { CaseResult::Crashed };
         attempt.detail = format!("with {} transfers done, {mishap}", attempt.transfers);
     }
     attempt
@@ -107,9 +108,11 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Attempt { result, taken, detail, cause, .. } = &self.attempt;
         let (expected, is_as_expected) = match self.expected {
-            Expected::DataOk => ("DATA_OK", *result == Outcome::DataOk),
-            Expected::Either => ("either", matches!(result, Outcome::DataOk | Outcome::RegFailed)),
-            Expected::FailureOrMismatch => ("failure", *result != Outcome::DataOk),
+            Expected::DataOk => ("DATA_OK", *result == CaseResult::DataOk),
+            Expected::Either => {
+                ("either", matches!(result, CaseResult::DataOk | CaseResult::RegFailed))
+            }
+            Expected::FailureOrMismatch => ("failure", *result != CaseResult::DataOk),
         };
         let result = if is_as_expected {
             style(name_of(result)).green()

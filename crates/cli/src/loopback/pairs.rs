@@ -4,9 +4,9 @@ use super::Options;
 use crate::pci::Place;
 use crate::{WrongCall, hardware};
 use anyhow::{Result, anyhow, bail, ensure};
-use probe::Vendor;
-use probe::inspect::GpuFacts;
-use probe::jobs::{GpuId, NicFacts};
+use gpu_memory::Vendor;
+use jobs::GpuFacts;
+use jobs::{GpuId, NicFacts};
 use std::cmp::Reverse;
 
 pub fn choose(options: &Options) -> Result<Vec<(GpuId, String)>> {

@@ -5,7 +5,7 @@ use crate::child::Child;
 use anyhow::Result;
 use diagnosis::{Cause, Refusal, Size};
 use indicatif::{ProgressBar, ProgressStyle};
-use probe::jobs::{Goal, GpuId, Job, Reach};
+use jobs::{Goal, GpuId, Job, Reach};
 use serde::Serialize;
 use std::fmt;
 use std::time::Duration;

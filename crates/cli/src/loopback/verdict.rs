@@ -3,8 +3,8 @@
 use super::cases::Row;
 use crate::screen::name_of;
 use diagnosis::kernel;
-use probe::jobs::{Attempt, Case, Outcome};
-use probe::{Usage, Vendor};
+use gpu_memory::{Usage, Vendor};
+use jobs::{Attempt, Case, CaseResult};
 use serde::Serialize;
 use std::fmt;
 
@@ -53,12 +53,12 @@ pub fn of(vendor: Vendor, rows: &[Row]) -> Verdict {
         through_shim[0],
         through_shim[1],
     ]);
-    let failure = through_shim.into_iter().find(|attempt| attempt.result != Outcome::DataOk);
+    let failure = through_shim.into_iter().find(|attempt| attempt.result != CaseResult::DataOk);
     let (answer, reason) = match (failure, placement) {
-        _ if plain.result == Outcome::DataOk => {
+        _ if plain.result == CaseResult::DataOk => {
             (Answer::NotNeeded, "plain registration of GPU memory works here.".into())
         }
-        _ if host.result != Outcome::DataOk => (Answer::NotCurable, host_failure(host)),
+        _ if host.result != CaseResult::DataOk => (Answer::NotCurable, host_failure(host)),
         (_, Placement::Moved) => (Answer::NotCurable, MOVED.into()),
         (_, Placement::Doubled) => (Answer::NotCurable, DOUBLED.into()),
         (Some(failure), _) => (Answer::NotCurable, gpu_failure(vendor, failure)),
@@ -103,14 +103,14 @@ fn host_failure(host: &Attempt) -> String {
 fn gpu_failure(vendor: Vendor, attempt: &Attempt) -> String {
     let is_blocked = attempt.wc_status.is_some_and(|status| PROTECTION_ERRORS.contains(&status));
     let reading = match attempt.result {
-        Outcome::RegFailed if attempt.cause.is_some() => return attempt.detail.clone(),
-        Outcome::WcError | Outcome::Timeout
+        CaseResult::RegFailed if attempt.cause.is_some() => return attempt.detail.clone(),
+        CaseResult::WcError | CaseResult::Timeout
             if attempt.registered && (is_blocked || attempt.wc_status.is_none()) =>
         {
             "GPU memory registers and host memory works, but the NIC cannot reach the GPU. That is likely PCIe ACS: \
              turn it off on the bridges between them"
         }
-        Outcome::Crashed | Outcome::DataMismatch
+        CaseResult::Crashed | CaseResult::DataMismatch
             if attempt.registered && vendor == Vendor::Rocm =>
         {
             "GPU memory registers, but using it fails. That is likely amdgpu without P2PDMA, so \
@@ -125,7 +125,7 @@ fn cure(vendor: Vendor, plain: &Attempt, placement: Placement) -> String {
     // `auto` would keep a plain region that registers and then fails.
     let mode = if plain.registered { " --mode always" } else { "" };
     let needs_consent = vendor == Vendor::Rocm
-        && kernel::Config::read().is_ok_and(|config| config.known_to_migrate());
+        && kernel::BuildOptions::read().is_ok_and(|config| config.known_to_migrate());
     let consent = match placement {
         _ if !needs_consent => "",
         Placement::Stayed => {

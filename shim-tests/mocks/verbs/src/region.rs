@@ -10,7 +10,7 @@ use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 pub const LOCAL_WRITE: u32 = 1;
@@ -21,6 +21,9 @@ const ON_DEMAND: u32 = 64;
 const RELAXED_ORDERING: u32 = 1 << 20;
 const KNOWN_FLAGS: u32 = 0x3ff0_03ff;
 const DMA_BUF_MAGIC: i64 = 0x444d_4142;
+
+static ARRIVED_AT_GATE: AtomicU64 = AtomicU64::new(0);
+static LET_THROUGH_GATE: AtomicU64 = AtomicU64::new(0);
 
 pub enum Bytes {
     Host(usize),
@@ -111,7 +114,11 @@ fn pin_plain(nic: &Nic, address: usize, facts: Facts) -> Result<Memory, i32> {
 }
 
 fn pin_dmabuf(nic: &Nic, fd: i32, mut facts: Facts) -> Result<Memory, i32> {
+    let place_in_line = nic.quirk("gated").map(|_| ARRIVED_AT_GATE.fetch_add(1, SeqCst));
     enter("dmabuf")?;
+    while place_in_line.is_some_and(|place| place >= LET_THROUGH_GATE.load(SeqCst)) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     nic.quirk("dmabuf_errno").map_or(Ok(()), |errno| Err(errno as i32))?;
     require((facts.offset ^ facts.iova).is_multiple_of(page_size() as u64), EINVAL)?;
     require(facts.access & !(0xf | RELAXED_ORDERING) == 0, EINVAL)?;
@@ -232,4 +239,9 @@ extern "C" fn ibv_dereg_mr(region: Box<Region>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn mock_region(region: &Region) -> Facts {
     region.memory.facts
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn mock_open_gate(registrations: u64) {
+    LET_THROUGH_GATE.fetch_add(registrations, SeqCst);
 }

@@ -1,0 +1,51 @@
+//! What one vendor's GPUs can do, found by trying.
+
+use anyhow::Result;
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAllocationHandleType};
+use diagnosis::Cause;
+use gpu_memory::cuda::Cuda;
+use gpu_memory::{Buffer, Vendor};
+use jobs::{GpuFacts, GpuId};
+
+const TRIAL_SIZE: usize = 2 << 20;
+
+/// `None` if the runtime is not installed.
+pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuFacts>>> {
+    Some(
+        vendor
+            .gpu_count()?
+            .map(|count| (0..count).map(|index| inspect(GpuId { vendor, index })).collect()),
+    )
+}
+
+fn inspect(id: GpuId) -> GpuFacts {
+    let mut facts =
+        GpuFacts { id, pci_address: None, capacity: None, export_error: None, fabric_status: None };
+    let trial = id.vendor.open(id.index).and_then(|gpu| {
+        (facts.pci_address, facts.capacity) = (gpu.pci_address().ok(), gpu.capacity());
+        if id.vendor == Vendor::Cuda {
+            let cuda = Cuda::open(id.index)?;
+            facts.fabric_status = try_fabric_handle(&cuda);
+            // The driver rejects the attribute if it is too old to export at all.
+            match cuda.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) {
+                Some(0) => anyhow::bail!(Cause::ExportUnsupported.explanation()),
+                None => anyhow::bail!(Cause::RuntimeTooOld.explanation()),
+                Some(_) => {}
+            }
+        }
+        gpu.export(&Buffer::new(&*gpu, TRIAL_SIZE)?)
+    });
+    GpuFacts { export_error: trial.err().map(|error| error.to_string()), ..facts }
+}
+
+fn try_fabric_handle(gpu: &Cuda) -> Option<u32> {
+    gpu.attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED)
+        .filter(|&supported| supported != 0)?;
+    Some(
+        match gpu.create_handle(TRIAL_SIZE, CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_FABRIC) {
+            // SAFETY: the handle is new, and is not used again.
+            Ok(handle) => (unsafe { sys::cuMemRelease(handle) }) as u32,
+            Err(status) => status as u32,
+        },
+    )
+}

@@ -1,0 +1,50 @@
+//! One line of a trace file. `docs/configuration.md` describes the format.
+
+mod destination;
+
+pub use destination::Destination;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub pid: u32,
+    pub entry: String,
+    pub nic: String,
+    pub gpu: Option<String>,
+    /// In hexadecimal, since many JSON readers round large numbers.
+    pub address: String,
+    pub length: u64,
+    pub offset: Option<u64>,
+    pub route: Route,
+    pub outcome: Ending,
+    pub cause: Option<String>,
+    pub errno: Option<i32>,
+    pub micros: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    Plain,
+    Dmabuf,
+    Repair,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Ok,
+    Failed,
+}
+
+impl Record {
+    pub fn to_line(&self) -> serde_json::Result<Vec<u8>> {
+        let mut line = serde_json::to_vec(self)?;
+        line.push(b'\n');
+        Ok(line)
+    }
+}

@@ -1,0 +1,110 @@
+//! Moves bytes through a region and compares the whole buffer around it, since a region over the
+//! wrong bytes reports success.
+
+use crate::{ALL_RIGHTS, Binding, Operation, QueuePair, Region, TransferError};
+use diagnosis::Errno;
+use gpu_memory::{Buffer, Host};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Says where the bytes went.
+    Mismatch(String),
+    Transfer(TransferError),
+    /// The host buffer at the other end of the transfer would not register.
+    Staging(Errno),
+    Runtime(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Runtime(error)
+    }
+}
+
+/// Bytes that repeat neither within a call nor between calls, so that misplaced ones can be traced.
+pub fn unique_bytes(length: usize) -> Vec<u8> {
+    static NEXT_WORD: AtomicU64 = AtomicU64::new(1);
+    let mut bytes = vec![0; length.next_multiple_of(8)];
+    let first = NEXT_WORD.fetch_add(bytes.len() as u64 / 8, Relaxed);
+    for (chunk, word) in bytes.chunks_exact_mut(8).zip(first..) {
+        chunk.copy_from_slice(&word.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes());
+    }
+    bytes.truncate(length);
+    bytes
+}
+
+/// `range` of `buffer`, which `region` claims to cover at `iova`.
+pub struct Target<'a> {
+    pub buffer: &'a Buffer<'a>,
+    pub range: Range<usize>,
+    pub region: &'a Region<'a>,
+    pub iova: usize,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(buffer: &'a Buffer, range: Range<usize>, region: &'a Region) -> Self {
+        Self { iova: buffer.address() + range.start, buffer, range, region }
+    }
+
+    /// An atomic works on the first eight bytes, which must be aligned.
+    pub fn check(&self, pair: &QueuePair, operation: Operation) -> Result<(), Failure> {
+        let length = if let Operation::FetchAndAdd(_) = operation { 8 } else { self.range.len() };
+        let range = self.range.start..self.range.start + length;
+        let (before, payload) = (unique_bytes(self.buffer.length()), unique_bytes(length));
+        let staging = Buffer::new(&Host, length)?;
+        staging.write(0, &payload)?;
+        self.buffer.write(0, &before)?;
+
+        let local = Region::plain(pair.nic, Binding::Linked, staging.address(), length, ALL_RIGHTS)
+            .map_err(Failure::Staging)?;
+        let (local, remote) =
+            (local.piece(staging.address(), length), self.region.piece(self.iova, length));
+        pair.run(operation, local, remote).map_err(Failure::Transfer)?;
+
+        let old = &before[range.clone()];
+        let (written, fetched) = match operation {
+            Operation::Write | Operation::Send => (payload.clone(), &payload[..]),
+            Operation::Read => (old.to_vec(), old),
+            Operation::FetchAndAdd(addend) => {
+                let value = u64::from_ne_bytes(old.try_into().expect("eight bytes"));
+                (value.wrapping_add(addend).to_ne_bytes().to_vec(), old)
+            }
+        };
+        let (after, received) = (self.buffer.read(0, before.len())?, staging.read(0, length)?);
+        let stray = |what, found: Option<usize>, otherwise: &str| {
+            Err(Failure::Mismatch(match found {
+                Some(at) if at != range.start => {
+                    format!("{what} offset {at:#x} of the allocation, not {:#x}", range.start)
+                }
+                Some(_) => "only the first bytes are right".into(),
+                None => otherwise.into(),
+            }))
+        };
+        if after[range.clone()] != written {
+            let unchanged = if after == before {
+                "the GPU sees none of the written bytes"
+            } else {
+                "the written bytes are garbled"
+            };
+            return stray("the bytes landed at", position(&after, &written), unchanged);
+        }
+        if received != fetched {
+            return stray(
+                "the bytes were read from",
+                position(&before, &received),
+                "the bytes read are not in the allocation",
+            );
+        }
+        match (0..before.len()).find(|at| !range.contains(at) && after[*at] != before[*at]) {
+            Some(at) => Err(Failure::Mismatch(format!("the guard byte at offset {at:#x} changed"))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn position(haystack: &[u8], bytes: &[u8]) -> Option<usize> {
+    let head = &bytes[..bytes.len().min(32)];
+    haystack.windows(head.len()).position(|window| window == head)
+}

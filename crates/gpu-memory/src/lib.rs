@@ -1,0 +1,8 @@
+//! Uses GPUs as an application does, for the diagnostics and the tests. Unlike the library, it
+//! loads and initialises their runtimes.
+
+pub mod cuda;
+mod memory;
+pub mod rocm;
+
+pub use memory::{Buffer, Gpu, Host, Memory, Usage, Vendor};

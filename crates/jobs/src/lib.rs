@@ -1,0 +1,118 @@
+//! What the command asks of `dmabuf-shim-loopback`, and what that answers: a job as its argument,
+//! and JSON lines on its standard output, each of which replaces the one before.
+
+use gpu_memory::{Usage, Vendor};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    /// Answered by `Vec<NicFacts>`.
+    ListNics,
+    /// Answered by `Attempt`.
+    Case { case: Case, gpu: GpuId, link: Link, size: usize },
+    /// Answered by `Reach`. With no GPU, it sweeps host memory.
+    Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuId {
+    pub vendor: Vendor,
+    pub index: u32,
+}
+
+impl fmt::Display for GpuId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.vendor, self.index)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GpuFacts {
+    pub id: GpuId,
+    pub pci_address: Option<String>,
+    pub capacity: Option<u64>,
+    /// Why a trial export failed.
+    pub export_error: Option<String>,
+    /// What `cuMemCreate` answers for a fabric handle, on a GPU that claims to support them.
+    pub fabric_status: Option<u32>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Link {
+    pub nic: String,
+    pub port: Option<u8>,
+    pub gid_index: Option<u8>,
+    /// How long to wait for a completion.
+    pub patience: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NicFacts {
+    pub name: String,
+    pub opened: Result<OpenNic, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OpenNic {
+    pub active_port: Option<u8>,
+    pub max_mr_size: u64,
+    /// The answer to a dma-buf registration of descriptor -1. EBADF means that the NIC supports it.
+    pub dmabuf_probe_errno: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Case {
+    Host,
+    Plain,
+    WholeAllocation,
+    OffsetZero,
+    RightOffset,
+    ShimLinked,
+    ShimDlvsym,
+    ShimOffsetZero,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum CaseResult {
+    DataOk,
+    DataMismatch,
+    RegFailed,
+    WcError,
+    /// The default, because it is true of a process whose last answer was not its final one.
+    #[default]
+    Crashed,
+    Timeout,
+    SetupFailed,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Attempt {
+    pub result: CaseResult,
+    pub detail: String,
+    /// A cause as traces name it.
+    pub cause: Option<String>,
+    pub wc_status: Option<u32>,
+    pub registered: bool,
+    pub transfers: u32,
+    pub allocation: u64,
+    /// What registration and the transfers added.
+    pub taken: Usage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    LargestRegion,
+    Total,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Reach {
+    pub bytes: u64,
+    /// Whether it was the allocator, and not registration, that set the limit.
+    pub out_of_memory: bool,
+}

@@ -1,0 +1,134 @@
+//! A hooked function of libibverbs, and whom its calls would have reached without the shim.
+
+use super::guard::Depth;
+use crate::loader::{self, Function};
+use crate::nic::verbs::{Libibverbs, is_libibverbs};
+use diagnosis::Errno;
+use once_cell::race::OnceBox;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// How the program came by the function that it calls.
+#[derive(Clone, Copy)]
+pub enum Binding {
+    Linked,
+    LookedUp,
+}
+
+pub struct Hook {
+    pub name: &'static str,
+    /// The one symbol version whose structs the shim knows.
+    pub version: &'static str,
+    /// Gives the function that a look-up hands out in place of the real one.
+    pub for_look_up: fn() -> usize,
+    /// Another preload's function of this name, which our export hides.
+    hidden_wrapper: OnceBox<Option<Function>>,
+    /// What another preload answered to a look-up.
+    looked_up_wrapper: AtomicUsize,
+}
+
+impl Hook {
+    pub const fn new(
+        name: &'static str,
+        version: &'static str,
+        for_look_up: fn() -> usize,
+    ) -> Self {
+        Self {
+            name,
+            version,
+            for_look_up,
+            hidden_wrapper: OnceBox::new(),
+            looked_up_wrapper: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn note_looked_up_wrapper(&self, wrapper: Function) {
+        self.looked_up_wrapper.store(wrapper.0.get(), Relaxed);
+    }
+
+    fn hidden_wrapper(&self) -> Option<Function> {
+        *self.hidden_wrapper.get_or_init(|| {
+            let mut wrappers = loader::later_preloads().take_while(|object| !is_libibverbs(object));
+            Box::new(wrappers.find_map(|object| object.function(self.name)))
+        })
+    }
+}
+
+/// One call of a hook whose function returns `R`.
+pub struct Call<'a, R> {
+    pub hook: &'static Hook,
+    pub binding: Binding,
+    pub depth: Depth,
+    /// Calls a function of the hook's type with the program's own arguments.
+    pub with_own_arguments: &'a dyn Fn(Function) -> R,
+}
+
+impl<R> Call<'_, R> {
+    /// A program that probes for a verb finds the shim's export even when libibverbs lacks it.
+    pub fn next(&self, library: Libibverbs) -> Option<Function> {
+        let wrapper = match (self.binding, self.depth) {
+            (Binding::Linked, _) => self.hook.hidden_wrapper(),
+            (Binding::LookedUp, Depth::Outermost) => {
+                Function::at(self.hook.looked_up_wrapper.load(Relaxed))
+            }
+            // This is the wrapper itself, calling what it takes for the real function.
+            (Binding::LookedUp, Depth::Nested) => None,
+        };
+        wrapper.or_else(|| library.function(self.hook.name))
+    }
+
+    /// Makes the call as the program made it, if there is anyone to take it.
+    pub fn pass_on(&self, library: Libibverbs) -> Option<R> {
+        self.next(library).map(self.with_own_arguments)
+    }
+}
+
+/// How a C function says that it has failed, besides errno.
+pub trait Returned {
+    fn for_failure(errno: Errno) -> Self;
+}
+
+impl<T> Returned for *mut T {
+    fn for_failure(_: Errno) -> Self {
+        std::ptr::null_mut()
+    }
+}
+
+/// Defines `HOOKS`, and for each row an export and a twin of it for look-ups to hand out. A row's
+/// body gets a [`Call`], runs under the guard, and gives a `Result`.
+macro_rules! hooks {
+    ($($version:literal fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty = |$call:ident| $body:expr;)*) => {
+        pub static HOOKS: &[&Hook] = &[$(&$name::HOOK),*];
+
+        $(mod $name {
+            use super::*;
+            use $crate::entry::guard::guarded;
+            use $crate::entry::hook::{Binding, Returned};
+            use $crate::loader::Function;
+
+            pub static HOOK: Hook = Hook::new(stringify!($name), $version, || looked_up as *const () as usize);
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name($($argument: $type),*) -> $returned {
+                serve(Binding::Linked, $($argument),*)
+            }
+
+            unsafe extern "C" fn looked_up($($argument: $type),*) -> $returned {
+                serve(Binding::LookedUp, $($argument),*)
+            }
+
+            fn serve(binding: Binding, $($argument: $type),*) -> $returned {
+                // SAFETY: the function has this hook's name and version, and so its type, and the
+                // program vouches for its arguments.
+                let with_own_arguments = &|next: Function| unsafe {
+                    next.cast::<unsafe extern "C" fn($($type),*) -> $returned>()($($argument),*)
+                };
+                let result = guarded(|depth| {
+                    let $call = Call { hook: &HOOK, binding, depth, with_own_arguments };
+                    $body
+                });
+                result.unwrap_or_else(Returned::for_failure)
+            }
+        })*
+    };
+}
+pub(super) use hooks;

@@ -1,0 +1,6 @@
+//! What the library exports, and the guard that every hook runs under.
+
+mod guard;
+mod hook;
+mod look_up;
+mod verbs;

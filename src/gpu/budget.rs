@@ -1,0 +1,90 @@
+//! Rations the file descriptors that registrations hold.
+//!
+//! Mooncake registers a batch on one thread for each region, and each thread holds a dma-buf for as
+//! long as the kernel takes. Unrationed, they would use up the program's descriptors.
+
+use crate::per_process::PerProcess;
+use diagnosis::{Cause, Refusal};
+use std::sync::{Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+const MOST_AT_ONCE: u64 = 32;
+/// Waiters are spread over this many bells, so that a turn does not wake them all.
+const BELLS: usize = 32;
+
+static BUDGET: PerProcess<Budget> = PerProcess::new();
+
+pub fn forget_parent() {
+    BUDGET.forget();
+}
+
+#[derive(Default)]
+struct Budget {
+    tickets: Mutex<Tickets>,
+    bells: [Condvar; BELLS],
+    /// Shared by all who hold a descriptor. One who finds none left takes it alone.
+    company: RwLock<()>,
+}
+
+/// Tickets are served in order, while fewer than `MOST_AT_ONCE` are out.
+#[derive(Default)]
+struct Tickets {
+    issued: u64,
+    returned: u64,
+}
+
+struct Turn(&'static Budget);
+
+impl Turn {
+    fn wait_for(budget: &'static Budget) -> Self {
+        let mut tickets = budget.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        let ours = tickets.issued;
+        tickets.issued += 1;
+        let is_too_early = |tickets: &mut Tickets| ours >= tickets.returned + MOST_AT_ONCE;
+        drop(budget.bells[ours as usize % BELLS].wait_while(tickets, is_too_early));
+        Self(budget)
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // The parent's threads may have held this lock, if the call in progress has forked.
+        if !std::ptr::eq(self.0, BUDGET.get()) {
+            return;
+        }
+        let mut tickets = self.0.tickets.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = tickets.returned + MOST_AT_ONCE;
+        tickets.returned += 1;
+        if next < tickets.issued {
+            self.0.bells[next as usize % BELLS].notify_all();
+        }
+    }
+}
+
+#[expect(dead_code, reason = "the guards are only held")]
+enum Company {
+    Shared(RwLockReadGuard<'static, ()>),
+    Alone(RwLockWriteGuard<'static, ()>),
+}
+
+/// Something that holds a descriptor. The fields drop in order, so it is closed first.
+pub struct Rationed<T> {
+    pub value: T,
+    _company: Company,
+    _turn: Turn,
+}
+
+/// Waits its turn, and calls `open`. If descriptors have run out, it tries once more when no other
+/// registration holds one.
+pub fn spend<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<Rationed<T>, Refusal> {
+    let budget = BUDGET.get();
+    let turn = Turn::wait_for(budget);
+    let shared = budget.company.read().unwrap_or_else(PoisonError::into_inner);
+    match open() {
+        Err(refusal) if refusal.cause == Cause::NoFileDescriptors => drop(shared),
+        result => {
+            return Ok(Rationed { value: result?, _company: Company::Shared(shared), _turn: turn });
+        }
+    }
+    let alone = budget.company.write().unwrap_or_else(PoisonError::into_inner);
+    Ok(Rationed { value: open()?, _company: Company::Alone(alone), _turn: turn })
+}

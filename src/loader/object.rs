@@ -1,0 +1,65 @@
+//! One loaded object.
+
+use super::elf::{self, Function, SymbolTable};
+use diagnosis::page_size;
+use std::ffi::CStr;
+
+/// The public head of glibc's `struct link_map`. A reference to one means that it is still loaded.
+#[repr(C)]
+pub struct Object {
+    base: usize,
+    path: *const u8,
+    dynamic: *const [usize; 2],
+    pub(super) next: *const Object,
+    pub(super) previous: *const Object,
+}
+
+impl Object {
+    /// An address inside the object, past all of its code.
+    pub fn anchor(&self) -> usize {
+        self.dynamic as usize
+    }
+
+    /// Whether the address is of its code, or its anchor.
+    pub fn holds(&self, address: usize) -> bool {
+        (self.base..=self.anchor()).contains(&address)
+    }
+
+    /// Whether the file is `stem.so…`, or `stem-hash.so…` as wheels rename it.
+    pub fn is_named(&self, stem: &str) -> bool {
+        // SAFETY: `path` is a C string, read no further than its terminator.
+        unsafe {
+            let (mut name, mut at) = (self.path, self.path);
+            while *at != 0 {
+                if *at == b'/' {
+                    name = at.add(1);
+                }
+                at = at.add(1);
+            }
+            elf::after_prefix(name, stem).is_some_and(|rest| matches!(*rest, b'.' | b'-'))
+        }
+    }
+
+    pub fn path(&self) -> &CStr {
+        // SAFETY: the loader keeps the path, a C string, for as long as the object.
+        unsafe { CStr::from_ptr(self.path.cast()) }
+    }
+
+    pub fn function(&self, name: &str) -> Option<Function> {
+        self.symbols().find(name)
+    }
+
+    /// Another thread may be halfway through loading it. A fork can also catch one halfway through
+    /// unloading it, and the child keeps that half for good.
+    pub fn can_be_called(&self) -> bool {
+        let page = self.anchor() - self.anchor() % page_size();
+        // SAFETY: mincore only looks the page up, and writes one byte about it.
+        let is_mapped = unsafe { libc::mincore(page as _, 1, &mut 0) } == 0;
+        is_mapped && self.symbols().is_relocated()
+    }
+
+    fn symbols(&self) -> SymbolTable {
+        // SAFETY: the object is loaded for as long as it is borrowed.
+        unsafe { SymbolTable::new(self.base, self.dynamic) }
+    }
+}

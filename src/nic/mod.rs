@@ -1,0 +1,3 @@
+//! The doors: the ways in which a registration reaches a NIC.
+
+pub mod verbs;

@@ -1,0 +1,100 @@
+//! The few libibverbs structs that the shim reads. Tests check them against `ibverbs-sys`, which the
+//! library cannot use because it links libibverbs.
+
+use std::ffi::{c_char, c_int, c_uint};
+
+#[repr(C)]
+pub struct ProtectionDomain {
+    pub context: *mut Context,
+}
+
+#[repr(C)]
+pub struct Context {
+    pub device: *const Device,
+    ops: [usize; 32],
+    fds_and_vectors: [c_int; 3],
+    mutex: libc::pthread_mutex_t,
+    /// All ones when this is the last field of a `struct verbs_context`.
+    pub abi_compat: usize,
+}
+
+/// How many words before the context `verbs_context.create_cq_ex` lies.
+pub const CREATE_CQ_EX_WORDS_BEFORE: usize = 15;
+
+#[repr(C)]
+pub struct Device {
+    ops: [usize; 2],
+    node_and_transport: [c_int; 2],
+    pub name: [c_char; 64],
+}
+
+#[repr(C)]
+pub struct DeviceAttr {
+    firmware_and_guids: [u64; 10],
+    pub max_mr_size: u64,
+    rest: [u64; 18],
+}
+
+#[repr(C)]
+pub struct Mr {
+    context: *mut Context,
+    pd: *mut ProtectionDomain,
+    pub addr: usize,
+}
+
+/// `struct ibv_mr_init_attr` as of rdma-core 59. Only the fields that `comp_mask` names are set.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct MrInitAttr {
+    pub length: usize,
+    pub access: c_uint,
+    pub comp_mask: u64,
+    pub iova: u64,
+    pub addr: usize,
+    pub fd: c_int,
+    pub fd_offset: u64,
+    pub dmah: usize,
+}
+
+pub const MASK_IOVA: u64 = 1;
+pub const MASK_ADDR: u64 = 2;
+pub const MASK_FD: u64 = 4;
+pub const MASK_FD_OFFSET: u64 = 8;
+pub const MASK_DMAH: u64 = 16;
+
+impl MrInitAttr {
+    /// A copy of the fields in use, if they describe memory by its address and nothing newer.
+    ///
+    /// # Safety
+    /// `theirs` is null, or valid for `ibv_reg_mr_ex`.
+    pub unsafe fn by_address(theirs: *const Self) -> Option<Self> {
+        // SAFETY: beyond the first three fields, only those that the mask names are read.
+        unsafe {
+            let comp_mask = if theirs.is_null() { 0 } else { (*theirs).comp_mask };
+            (comp_mask & !(MASK_IOVA | MASK_DMAH) == MASK_ADDR).then(|| Self {
+                length: (*theirs).length,
+                access: (*theirs).access,
+                comp_mask,
+                iova: if comp_mask & MASK_IOVA == 0 {
+                    (*theirs).addr as u64
+                } else {
+                    (*theirs).iova
+                },
+                addr: (*theirs).addr,
+                dmah: if comp_mask & MASK_DMAH == 0 { 0 } else { (*theirs).dmah },
+                ..Self::default()
+            })
+        }
+    }
+
+    pub fn dma_handle(&self) -> Option<usize> {
+        (self.comp_mask & MASK_DMAH != 0).then_some(self.dmah)
+    }
+}
+
+type Pd = *mut ProtectionDomain;
+pub type RegMr = unsafe extern "C" fn(Pd, usize, usize, c_uint) -> *mut Mr;
+pub type RegMrIova = unsafe extern "C" fn(Pd, usize, usize, u64, c_uint) -> *mut Mr;
+pub type RegMrEx = unsafe extern "C" fn(Pd, *mut MrInitAttr) -> *mut Mr;
+pub type RegDmabufMr = unsafe extern "C" fn(Pd, u64, usize, u64, c_int, c_uint) -> *mut Mr;
+pub type QueryDevice = unsafe extern "C" fn(*mut Context, *mut DeviceAttr) -> c_int;

@@ -1,0 +1,56 @@
+//! Access flags, and which of them a dma-buf region can have. See `ibv_reg_mr(3)`.
+
+use diagnosis::Cause;
+
+/// Local write, remote write, remote read and remote atomic.
+const RIGHTS: u32 = 0xf;
+const MW_BIND: u32 = 1 << 4;
+const ZERO_BASED: u32 = 1 << 5;
+const ON_DEMAND: u32 = 1 << 6;
+const HUGETLB: u32 = 1 << 7;
+/// Global and persistent flush.
+const FLUSH: u32 = 0x300;
+const RELAXED_ORDERING: u32 = 0x10_0000;
+/// Bits 20 to 29, which any implementation may ignore.
+const OPTIONAL: u32 = 0x3ff0_0000;
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access(pub u32);
+
+impl Access {
+    pub fn is_on_demand(self) -> bool {
+        self.0 & ON_DEMAND != 0
+    }
+
+    pub fn without_on_demand(self) -> Self {
+        Self(self.0 & !ON_DEMAND)
+    }
+
+    pub fn without_optional(self) -> Self {
+        Self(self.0 & !OPTIONAL)
+    }
+
+    /// Keeps every right, drops only hints, and refuses what dma-buf cannot give.
+    pub fn for_dmabuf(self) -> Result<Self, Cause> {
+        match self.without_optional().without_on_demand().0 & !HUGETLB & !RIGHTS {
+            0 => Ok(Self(self.0 & (RIGHTS + RELAXED_ORDERING))),
+            rest if rest & MW_BIND != 0 => Err(Cause::MemoryWindows),
+            rest if rest & ZERO_BASED != 0 => Err(Cause::ZeroBased),
+            rest if rest & FLUSH != 0 => Err(Cause::Flush),
+            _ => Err(Cause::UnknownAccess),
+        }
+    }
+}
+
+#[test]
+fn rights_are_kept_hints_are_dropped_and_the_rest_is_refused() {
+    let kept = RIGHTS | RELAXED_ORDERING;
+    assert_eq!(Access(kept | ON_DEMAND | HUGETLB | OPTIONAL).for_dmabuf(), Ok(Access(kept)));
+    let refused =
+        [MW_BIND, ZERO_BASED, 1 << 8, 1 << 10].map(|flag| Access(kept | flag).for_dmabuf());
+    assert_eq!(
+        refused,
+        [Cause::MemoryWindows, Cause::ZeroBased, Cause::Flush, Cause::UnknownAccess].map(Err)
+    );
+}

@@ -1,0 +1,94 @@
+//! Messages on standard error. Each names the thing, the cause and the cure.
+
+use super::Report;
+use crate::gpu::DeviceMemory;
+use crate::output::say;
+use crate::policy::Outcome;
+use crate::settings;
+use diagnosis::settings::Level;
+use diagnosis::{Cause, Refusal, Size};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fmt, io};
+
+/// Something that is said once at `warn`, and each time at `info`.
+struct Topic(AtomicBool);
+
+impl Topic {
+    const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    fn say(&self, message: fmt::Arguments) {
+        match settings::get().log {
+            Level::Off | Level::Warn => self.say_once(message),
+            Level::Info | Level::Debug => say(message),
+        }
+    }
+
+    fn say_once(&self, message: fmt::Arguments) {
+        if settings::get().log > Level::Off && !self.0.swap(true, Relaxed) {
+            say(message);
+        }
+    }
+}
+
+/// `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
+pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn DeviceMemory>) {
+    static FALLBACKS: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
+    static REWRITES: Topic = Topic::new();
+    static REPAIRS: Topic = Topic::new();
+
+    let of = |kind| Subject { report, kind };
+    match outcome {
+        Outcome::PassedThrough(_) => {}
+        Outcome::Plain(_) | Outcome::Host(_) => {
+            if settings::get().log == Level::Debug {
+                say(format_args!("plain registration accepted {}.", of(plain_memory.map_or("host", DeviceMemory::vendor))));
+            }
+        }
+        Outcome::HostFailed { refusal, .. } => {
+            failure(of(if refusal.cause == Cause::RuntimeFailed { "unidentified" } else { "host" }), refusal);
+        }
+        Outcome::Refused { memory, refusal, .. } | Outcome::RepairFailed { memory, refusal, .. } => {
+            failure(of(memory.vendor()), refusal);
+        }
+        Outcome::Rewritten { memory, offset, .. } => {
+            REWRITES.say(format_args!("registered {} through dma-buf, at offset {offset:#x}.", of(memory.vendor())));
+        }
+        Outcome::FellBack { memory, refusal, .. } => {
+            let (topic, subject) = (&FALLBACKS[refusal.cause as usize], of(memory.vendor()));
+            topic.say(format_args!("left {subject} to plain registration, which accepted it: {refusal}"));
+        }
+        Outcome::Repaired { memory, offset, .. } => REPAIRS.say(format_args!(
+            "repaired the registration of {}: the program passed dma-buf offset 0, which names other bytes. \
+             Using {offset:#x}. Upgrade the program, or keep the shim loaded.",
+            of(memory.vendor())
+        )),
+    }
+}
+
+fn failure(subject: Subject, refusal: &Refusal) {
+    static FAILURES: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
+    FAILURES[refusal.cause as usize].say(format_args!("cannot register {subject}: {refusal}"));
+}
+
+pub fn trace_failure(destination: &impl fmt::Display, error: &io::Error) {
+    static TRACE_FAILURES: Topic = Topic::new();
+    TRACE_FAILURES.say_once(format_args!(
+        "cannot write the trace to \"{destination}\": {error}. Check DMABUF_SHIM_TRACE."
+    ));
+}
+
+/// A request, and the kind of memory that it names.
+struct Subject<'a> {
+    report: &'a Report<'a>,
+    kind: &'static str,
+}
+
+impl fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { report: Report { request, nic, .. }, kind } = self;
+        let size = Size(request.length as u64);
+        write!(f, "{size} of {kind} memory at {:#x} on {}", request.address, nic.name())
+    }
+}
