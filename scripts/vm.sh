@@ -84,7 +84,7 @@ LD_LIBRARY_PATH=$vm/qemu/usr/lib/x86_64-linux-gnu:$vm/qemu/lib/x86_64-linux-gnu 
     -accel tcg,thread=multi -cpu max -smp 2 -m "${VM_MEMORY:-4G}" \
     -nodefaults -nic none -display none -no-reboot -serial "file:$job/console" \
     -kernel "$vm/vmlinuz" -initrd "$vm/initramfs" \
-    -append 'console=ttyS0 loglevel=4 panic=-1 mitigations=off tsc=reliable' \
+    -append 'console=ttyS0 loglevel=4 panic=-1 mitigations=off tsc=reliable maxcpus=1' \
     "${devices[@]}" "${options[@]}" </dev/null >"$job/qemu" 2>&1 &
 guest=$!
 tail --pid "$guest" -s 0.1 -c +1 -f "$job/stdout" &

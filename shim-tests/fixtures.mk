@@ -5,7 +5,7 @@ CONDA_INSTALL := $(TOOLS)/python scripts/conda_install.py
 MOONCAKE := mooncake-transfer-engine-non-cuda-0.3.13.post1
 NIXL := nixl-cu12-1.5.2
 WHEELS := amd-mori-1.2.0 amd-mori-1.2.2 amd-mori-1.2.4 $(NIXL) $(MOONCAKE) \
-	mooncake-transfer-engine-0.3.5 mooncake-transfer-engine-0.3.14 mooncake-transfer-engine-rocm-0.3.14
+	mooncake-transfer-engine-0.3.5 mooncake-transfer-engine-0.3.14 mooncake-transfer-engine-rocm-0.3.14 uccl-0.1.1
 
 .PHONY: mocks emulators stacks planted rig clients test-tools
 
@@ -30,7 +30,7 @@ target/emulators/trees: shim-tests/emulators/write_trees.py
 	rm -rf $@
 	python3 $< $@
 
-stacks: emulators mocks $(addprefix .cache/,$(addsuffix /installed,rocm-6.0.2 rocm-6.3.3 rdma-core-65))
+stacks: emulators mocks $(addprefix .cache/,$(addsuffix /installed,rocm-6.0.2 rocm-6.3.3 rdma-core-28 rdma-core-65))
 
 # Each ROCm's `installed` holds its version.
 .cache/rocm-6.3.3/installed: | $(TOOLS)/installed
@@ -42,8 +42,8 @@ stacks: emulators mocks $(addprefix .cache/,$(addsuffix /installed,rocm-6.0.2 ro
 	$(CONDA_INSTALL) $(@D) rocr-runtime=6.0.2
 	@echo 6.0.2 >$@
 
-.cache/rdma-core-65/installed: | $(TOOLS)/installed
-	$(CONDA_INSTALL) $(@D) rdma-core=65
+.cache/rdma-core-%/installed: | $(TOOLS)/installed
+	$(CONDA_INSTALL) $(@D) rdma-core=$*
 	@touch $@
 
 # Debian's builds move with their suites. To get newer ones, remove these folders.
@@ -85,12 +85,18 @@ test-tools: $(TOOLS)/installed
 $(PYTHON310): | $(TOOLS)/installed
 	$(CONDA_INSTALL) .cache/python3.10 python=3.10 pip
 
+.cache/python3.12/bin/python: | $(TOOLS)/installed
+	$(CONDA_INSTALL) .cache/python3.12 python=3.12 pip
+
 clients: $(WHEELS:%=target/mocks/clients/%/linked) .cache/wheels/numpy-2.2.6/installed
 
 .PRECIOUS: .cache/wheels/%/installed
+WHEELS_PYTHON = $(PYTHON310)
+.cache/wheels/uccl-%/installed: WHEELS_PYTHON = .cache/python3.12/bin/python
+.cache/wheels/uccl-0.1.1/installed: | .cache/python3.12/bin/python
 .cache/wheels/%/installed: | $(PYTHON310)
 	@echo "Installing from PyPI into .cache/wheels: $*"
-	@$(PYTHON310) -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+	@$(WHEELS_PYTHON) -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--no-deps --upgrade --target $(@D) $$(echo $* | sed 's/\(.*\)-/\1==/')
 	@touch $@
 

@@ -15,7 +15,8 @@ cat >target/cargo-for-mutants <<'END'
 cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym || exit
 [[ $* != *--no-run* ]] || exec cargo test --locked -p shim-tests --test quick --no-run
 TEST_PRODUCT=target/debug exec cargo test --locked -p shim-tests --test quick -- \
-    cuda:: entry_points:: faults:: field_reports:: properties:: refusals:: repair:: rocm:: settings:: transfers::
+    causes:: cuda:: entry_points:: faults:: field_reports:: grace:: placement:: properties:: refusals:: repair:: \
+    rocm:: rocm_vmm:: settings:: sharing:: transfers::
 END
 chmod +x target/cargo-for-mutants
 # The mutants are made in a copy of the tree, which leaves out the ignored mocks.

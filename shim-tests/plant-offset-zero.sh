@@ -6,7 +6,7 @@ copy=target/planted-source
 rm -rf "$copy"
 mkdir -p "$copy" "$1/planted"
 cp -a Cargo.toml Cargo.lock build.rs src crates shim-tests "$copy"
-file=src/policy/register.rs
+file=src/policy/rewrite.rs
 sed -i 's/door.dmabuf(window, /door.dmabuf(super::Window { offset: 0, ..window }, /' "$copy/$file"
 touch -r $file "$copy/$file"
 if cmp -s {.,"$copy"}/$file; then

@@ -40,10 +40,10 @@ test-debug: quick-fixtures
 # $(call on_real_rocm,NAME) runs the ROCm tests on the runtime in .cache/rocm-NAME.
 define on_real_rocm
 @echo "== The real ROCr $$(cat .cache/rocm-$(1)/installed), on the emulated amdgpu"
-TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: transfers:: refusals:: repair:: properties::
+TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: transfers:: refusals:: repair:: properties::
 endef
 
-test-stacks: quick-fixtures stacks rig $(addprefix target/mocks/clients/,$(addsuffix /linked,$(MOONCAKE) $(NIXL)))
+test-stacks: quick-fixtures stacks rig $(addprefix target/mocks/clients/,$(addsuffix /linked,$(MOONCAKE) $(NIXL) amd-mori-1.2.0 amd-mori-1.2.2))
 	$(call on_real_rocm,6.0.2)
 	$(call on_real_rocm,6.3.3)
 	TEST_ROCM=6.3.3 $(TEST) --test providers
@@ -53,6 +53,7 @@ test-debian-stacks: quick-fixtures stacks rig target/mocks/clients/amd-mori-1.2.
 		.cache/rocm-sid/installed .cache/rocm-experimental/installed
 	$(call on_real_rocm,sid)
 	$(call on_real_rocm,experimental)
+	TEST_ROCM=experimental $(TEST) --test providers
 	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mori.py shim-tests/stacks/test_command.py
 	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/stacks/test_ucx.py
 

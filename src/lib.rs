@@ -20,7 +20,10 @@ mod settings;
 #[unsafe(link_section = ".init_array")]
 static WATCH_FORKS: extern "C" fn() = {
     extern "C" fn in_child() {
+        let errno = diagnosis::Errno::last();
         gpu::forget_parent();
+        policy::forget_parent();
+        errno.set();
     }
     extern "C" fn watch_forks() {
         // SAFETY: this library is never unloaded, and the handler neither allocates nor locks.

@@ -27,6 +27,11 @@ impl<T: Default + Sync> PerProcess<T> {
         unsafe { &*current }
     }
 
+    pub fn if_used(&self) -> Option<&T> {
+        // SAFETY: a value that has been stored is never freed.
+        unsafe { self.0.load(SeqCst).as_ref() }
+    }
+
     /// Starts afresh. The old value is leaked, since a call in progress may still hold it.
     pub fn forget(&self) {
         self.0.store(null_mut(), SeqCst);

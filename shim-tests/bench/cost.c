@@ -2,6 +2,7 @@
 // two medians in nanoseconds. report.py runs it under the right preload.
 #include "../c/common.h"
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <time.h>
 
 enum { BATCHES = 101, LENGTH = 2 * PAGE };
@@ -15,12 +16,17 @@ static iova2 *real_verb, *shim_verb;
 static look_up *real_look_up, *shim_look_up;
 static int (*push)(void *), (*pop)(void **), (*export)(int *, char *, size_t, int, long), (*deregister)(void *);
 static void *(*register_dmabuf)(void *, long, size_t, void *, int, int);
+static int (*real_ioctl)(int, unsigned long, ...), (*shim_ioctl)(int, unsigned long, ...);
 static char *preloads[2];
 
 static void host_direct(void) { CHECK(real_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void host_by_shim(void) { CHECK(shim_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void look_up_direct(void) { CHECK(real_look_up(verbs, "null_pd", "libibverbs.so.1")); }
 static void look_up_by_shim(void) { CHECK(shim_look_up(verbs, "null_pd", "libibverbs.so.1")); }
+
+// The kernel answers this one before it looks at the file.
+static void ioctl_direct(void) { CHECK(!real_ioctl(0, FIOCLEX, NULL)); }
+static void ioctl_by_shim(void) { CHECK(!shim_ioctl(0, FIOCLEX, NULL)); }
 
 static void gpu_by_hand(void)
 {
@@ -110,6 +116,11 @@ int main(int count, char **arguments)
 		for (int index = 3; index < count; index++)
 			load(arguments[index]);
 		compare(gpu_by_hand, gpu_by_shim, 200);
+	} else if (!strcmp(what, "ioctl")) {
+		real_ioctl = symbol(load("libc.so.6"), what);
+		shim_ioctl = symbol(RTLD_DEFAULT, what);
+		CHECK(real_ioctl != shim_ioctl);
+		compare(ioctl_direct, ioctl_by_shim, 10000);
 	} else if (!strcmp(what, "start")) {
 		memcpy(preloads, &arguments[2], sizeof preloads);
 		compare(start_with_empty, start_with_shim, 30);

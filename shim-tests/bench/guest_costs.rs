@@ -40,14 +40,12 @@ fn main() {
     // SAFETY: the type is the verb's own. The default library does not hook dlsym.
     let verbs = [Binding::Dlsym, Binding::Linked]
         .map(|binding| unsafe { binding.find::<Verb>(c"ibv_reg_mr_iova2", c"") }.unwrap());
-    // SAFETY: the domain is live, and the range is allocated.
     let cycle = |verb: Verb| {
-        drop(
-            unsafe {
-                Region::returned(verb(nic.pd, host.address(), MIB, host.address(), ALL_RIGHTS))
-            }
-            .unwrap(),
-        )
+        // SAFETY: the domain is live, and the range is allocated.
+        let region = unsafe {
+            Region::returned(verb(nic.pd, host.address(), MIB, host.address(), ALL_RIGHTS))
+        };
+        drop(region.unwrap());
     };
     compare(
         "Registering and deregistering 1 MiB of host memory",

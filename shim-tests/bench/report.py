@@ -35,6 +35,7 @@ def main() -> None:
     for mode in ("auto", "always"):
         row(f"Host registration, {mode}, {driver}", measure("host", mode=mode))
         row(f"GPU rewrite, {mode}, {driver}", measure("gpu", "0", mode=mode))
+    row("The cheapest ioctl", measure("ioctl"))
     row("dlvsym of another name", measure("dlvsym"))
     row("dlsym of another name", measure("dlsym", shim=DLSYM_SHIM))
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@ static void *look_up(void *unused)
 {
 	for (int round = 0; round < 5000; round++) {
 		CHECK(dlvsym(verbs.library, "ibv_reg_mr", "IBVERBS_1.1") == verbs.reg_mr);
-		CHECK(dlvsym(verbs.library, "ibv_dereg_mr", "IBVERBS_1.1") == verbs.dereg_mr);
+		CHECK(dlvsym(verbs.library, "ibv_alloc_pd", "IBVERBS_1.1") == dlsym(verbs.library, "ibv_alloc_pd"));
 		CHECK(dlsym(verbs.library, "ibv_dereg_mr") == verbs.dereg_mr);
 	}
 	return NULL;

@@ -26,6 +26,7 @@ class Client:
     wheel: str
     vendor: str
     variables: dict[str, str] = field(default_factory=dict)
+    python: str = "3.10"
 
     def using(self, **variables: str) -> "Client":
         return replace(self, variables={**self.variables, **variables})
@@ -72,10 +73,17 @@ def start(client: Client, shim: list[str], *arguments: str, libraries: str = "cl
         "LD_LIBRARY_PATH": ":".join(map(str, folders)),
         **client.variables,
     }
-    program = [f"{TOP}/.cache/python3.10/bin/python", f"{TOP}/examples/{client.example}/{client.example}_transfer.py"]
-    command = [*shim, *program, "--vendor", client.vendor, "--port", str(next(PORTS)), *arguments]
+    program = [
+        f"{TOP}/.cache/python{client.python}/bin/python",
+        f"{TOP}/examples/{client.example}/{client.example}_transfer.py",
+    ]
+    command = [*shim, *program, "--vendor", client.vendor, "--port", str(next(PORTS))]
     places = ["--host 192.0.2.1 --nic rxe0", "--host 192.0.2.2 --nic rxe1 --peer 192.0.2.1"]
-    return [Rank([*command, *place.split()], variables) for place in places]
+    # UCCL takes its address from an interface.
+    return [
+        Rank([*command, *place.split(), *arguments], {**variables, "UCCL_SOCKET_IFNAME": f"net{side}"})
+        for side, place in enumerate(places)
+    ]
 
 
 def wait_until_registered(ranks: list[Rank]) -> None:

@@ -34,6 +34,7 @@ MATRIX = {
         Client("mooncake", "mooncake-transfer-engine-rocm-0.3.14", "rocm", {"MC_DISABLE_HIP": "1"}),
         "Bad address",
     ),
+    "uccl-p2p": (Client("uccl", "uccl-0.1.1", "cuda", {"UCCL_P2P_RDMA_GID_INDEX": "1"}, python="3.12"), "ibv_reg_mr"),
     "nixl-plain-path-on-rocm-memory": (NIXL_PLAIN_PATH, "Bad address"),
     "nixl-cuda-with-broken-peermem": (NIXL.using(UCX_CUDA_COPY_DMABUF="no"), "Bad address"),
 }
@@ -93,6 +94,15 @@ def test_1952_regions_in_one_batch_with_fewer_open_files():
     ranks = start(client, with_shim(), "--regions", "1952", "--block", "2048", "--requests", "16", "--pause")
     wait_until_registered(ranks)
     assert ([rewrites(rank) for rank in ranks], dmabufs_in_the_kernel()) == ([1952, 1952], 2 * 1952)
+    assert_all_succeeded(finish(ranks))
+
+
+def test_mooncake_on_two_nics_shares_one_dmabuf_for_a_large_region():
+    shape = ["--nic", "rxe0,rxe1", "--regions", "1", "--block", str(32 << 20), "--requests", "1", "--pause"]
+    ranks = start(replace(MOONCAKE, vendor="cuda"), with_shim(), *shape)
+    wait_until_registered(ranks)
+    assert [sorted(line["nic"] for line in rank.trace()) for rank in ranks] == [["rxe0", "rxe1"]] * 2
+    assert dmabufs_in_the_kernel() == len(ranks)
     assert_all_succeeded(finish(ranks))
 
 

@@ -73,12 +73,14 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
-	dev_t device = flags & MAP_ANONYMOUS ? 0 : device_behind(fd);
+	// Allocators ask for these while dlsym is running.
+	if (flags & MAP_ANONYMOUS)
+		return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
 
+	dev_t device = device_behind(fd);
 	if (device)
 		return driver.mmap(device, address, length, protection, flags, offset);
-	// Allocators call this while dlsym is running.
-	return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
+	return NEXT(mmap)(address, length, protection, flags, fd, offset);
 }
 
 #define WRAP_OPEN(name) \

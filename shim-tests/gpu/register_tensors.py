@@ -25,7 +25,8 @@ class Facts(ctypes.Structure):
 class Nic:
     def __init__(self) -> None:
         self.verbs = ctypes.CDLL("libibverbs.so.1", ctypes.RTLD_GLOBAL)
-        self.reg_mr = ctypes.CDLL(None).ibv_reg_mr
+        # As a program that links them finds them. The mock makes no ioctl for the other door to see.
+        self.reg_mr, self.dereg_mr = ctypes.CDLL(None).ibv_reg_mr, ctypes.CDLL(None).ibv_dereg_mr
         self.reg_mr.restype = self.verbs.ibv_open_device.restype = self.verbs.ibv_alloc_pd.restype = c_void_p
         self.verbs.ibv_get_device_list.restype = POINTER(c_void_p)
         self.verbs.mock_region.restype = Facts
@@ -42,7 +43,7 @@ class Nic:
         # The dma-buf ends with the last page of the view or the tensor, which fixes the offset.
         ends = [-(-(tensor.data_ptr() + size) // PAGE) * PAGE for size in (end, len(tensor))]
         assert address - facts.offset + facts.dmabuf_length in ends
-        self.verbs.ibv_dereg_mr(region)
+        self.dereg_mr(region)
 
 
 def free_vram() -> int:

@@ -11,5 +11,6 @@ export TEST_PRODUCT=target/gpu-kit TEST_MOCKS=target/gpu-kit TEST_REAL_CUDA=${LD
 status=0
 # One at a time, since some of them watch the free VRAM.
 target/gpu-kit/gpu --test-threads 1 || status=1
+cat target/gpu-kit/sharing.txt || status=1
 python3 -m pytest -q --tb=short -p no:cacheprovider shim-tests/gpu || status=1
 exit "$status"

@@ -48,6 +48,13 @@ print(loss.item().hex(), model[0].weight.grad.sum().item().hex())
     assert plain.startswith(b"0x") and preloaded == [plain, plain]
 
 
+def test_nccl_computes_and_allocates_as_usual():
+    program = [sys.executable, HERE / "collectives.py"]
+    variables = {**os.environ, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "NONE"}
+    plain, preloaded = (subprocess.check_output([*shim, *program], env=variables) for shim in ([], [COMMAND, "run"]))
+    assert b"result " in plain and preloaded == plain
+
+
 def test_doctor_agrees_with_the_machine():
     finished = subprocess.run([COMMAND, "doctor", "--json"], capture_output=True)
     checks = {check["name"]: check for check in json.loads(finished.stdout)["checks"]}

@@ -22,24 +22,35 @@ pub struct Allocator<'a>(pub &'a Cuda, pub Kind);
 /// Maps `mapped` bytes at the start of a new reservation.
 pub fn map_vmm(gpu: &Cuda, reserved: usize, mapped: usize, handle_size: usize) -> Result<usize> {
     let mut address = 0;
+    // SAFETY: `address` is a valid place for a pointer.
+    unsafe { cuda_call!(cuMemAddressReserve(&mut address, reserved, 0, 0, 0)) }?;
+    for start in (address..address + mapped as u64).step_by(handle_size) {
+        map_new_handle(gpu, start, handle_size)?;
+    }
+    Ok(address as usize)
+}
+
+/// Puts new memory in the place of one handle's, as waking from sleep mode does.
+pub fn remap_vmm(gpu: &Cuda, start: usize, handle_size: usize) -> Result<()> {
+    // SAFETY: the driver checks the range, and only the GPU could reach it.
+    unsafe { cuda_call!(cuMemUnmap(start as u64, handle_size)) }?;
+    map_new_handle(gpu, start as u64, handle_size)
+}
+
+fn map_new_handle(gpu: &Cuda, start: u64, size: usize) -> Result<()> {
+    let shared_by = sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE;
+    let handle =
+        gpu.create_handle(size, shared_by).map_err(|status| anyhow!("cuMemCreate: {status:?}"))?;
     let access = sys::CUmemAccessDesc {
         location: gpu.location(),
         flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
     };
-    // SAFETY: each handle is mapped inside the new reservation, which keeps it alive.
+    // SAFETY: the driver checks the range, and the mapping keeps the handle alive.
     unsafe {
-        cuda_call!(cuMemAddressReserve(&mut address, reserved, 0, 0, 0))?;
-        for start in (address..address + mapped as u64).step_by(handle_size) {
-            let shared_by = sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE;
-            let handle = gpu
-                .create_handle(handle_size, shared_by)
-                .map_err(|status| anyhow!("cuMemCreate: {status:?}"))?;
-            cuda_call!(cuMemMap(start, handle_size, 0, handle, 0))?;
-            cuda_call!(cuMemRelease(handle))?;
-        }
-        cuda_call!(cuMemSetAccess(address, mapped, &access, 1))?;
+        cuda_call!(cuMemMap(start, size, 0, handle, 0))?;
+        cuda_call!(cuMemRelease(handle))?;
+        cuda_call!(cuMemSetAccess(start, size, &access, 1))
     }
-    Ok(address as usize)
 }
 
 impl Memory for Allocator<'_> {

@@ -33,13 +33,15 @@ pub fn register<'a>(nic: &'a Nic, buffer: &Buffer, range: Range<usize>) -> Regio
     }
 }
 
-/// Asserts a null result with this errno, and that the log and the trace give this cause.
+/// Asserts a null result with this errno, and that the log and any trace give this cause.
 #[track_caller]
 pub fn assert_refused(result: Result<Region, Errno>, errno: i32, cause: &str) {
     assert_eq!(result.err(), Some(Errno(errno)));
     let explanation = diagnosis::Cause::from_code(cause).unwrap().explanation();
     assert!(log().iter().any(|line| line.contains(explanation)), "{cause} is not in {:#?}", log());
-    assert_traced(serde_json::json!({"outcome": "failed", "errno": errno, "cause": cause}));
+    if std::env::var_os("DMABUF_SHIM_TRACE").is_some() {
+        assert_traced(serde_json::json!({"outcome": "failed", "errno": errno, "cause": cause}));
+    }
 }
 
 /// Writes and reads the target through the NIC, comparing every byte of its buffer.

@@ -259,16 +259,57 @@ pub fn export_handle(handle: u64) -> Result<File, u32> {
     }
 }
 
-/// Memory from one pool, or from `hipExtMallocWithFlags`.
+/// Through the GPU's page table. `hsa_memory_copy` would take a VMM address for the host's.
+pub fn write_as_the_gpu(address: usize, bytes: &[u8]) {
+    const IS_BELOW: u32 = 2;
+    let hsa = Hsa::start();
+    let (staging, gpu, mut done) =
+        (hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), bytes.len(), 0), hsa.gpus[0], 0u64);
+    // SAFETY: the staging memory is the host's and is long enough, and each output is a valid place.
+    unsafe {
+        std::ptr::copy(bytes.as_ptr(), staging as *mut u8, bytes.len());
+        assert_eq!(
+            status_of!("hsa_amd_agents_allow_access", 1u32, &raw const gpu, 0usize, staging),
+            0
+        );
+        assert_eq!(status_of!("hsa_signal_create", 1i64, 0u32, 0usize, &raw mut done), 0);
+        assert_eq!(
+            status_of!(
+                "hsa_amd_memory_async_copy",
+                address,
+                gpu,
+                staging,
+                hsa.cpu,
+                bytes.len(),
+                0u32,
+                0usize,
+                done
+            ),
+            0
+        );
+        status_of!("hsa_signal_wait_scacquire", done, IS_BELOW, 1i64, u64::MAX, 0u32);
+    }
+}
+
+/// Memory from one pool, from `hipExtMallocWithFlags` or from `hipMallocAsync`.
 pub enum Allocator<'a> {
     Pool { hsa: &'a Hsa, pool: u64, options: u32 },
     Hip { flags: u32 },
+    HipAsync,
 }
 
 impl Memory for Allocator<'_> {
     fn allocate(&self, length: usize) -> anyhow::Result<usize> {
         match *self {
             Self::Pool { hsa, pool, options } => Ok(hsa.allocate(pool, length, options)),
+            Self::HipAsync => {
+                let mut address = 0usize;
+                // SAFETY: `address` is a valid place for a pointer, and the null stream is the default.
+                unsafe {
+                    gpu_memory::rocm_call!("hipMallocAsync", &raw mut address, length, 0usize)
+                }?;
+                Ok(address)
+            }
             Self::Hip { flags } => {
                 let mut address = 0usize;
                 Vendor::Rocm.open(0)?;
@@ -286,13 +327,17 @@ impl Memory for Allocator<'_> {
         let status = unsafe {
             match self {
                 Self::Pool { .. } => status_of!("hsa_amd_memory_pool_free", address),
-                Self::Hip { .. } => status_of!("hipFree", address),
+                Self::Hip { .. } | Self::HipAsync => status_of!("hipFree", address),
             }
         };
         assert_eq!(status, 0);
     }
 
     unsafe fn write(&self, address: usize, bytes: &[u8]) -> anyhow::Result<()> {
+        if let Self::HipAsync = self {
+            write_as_the_gpu(address, bytes);
+            return Ok(());
+        }
         // SAFETY: the caller vouches for the range.
         unsafe { gpu_memory::rocm_call!("hsa_memory_copy", address, bytes.as_ptr(), bytes.len()) }
     }

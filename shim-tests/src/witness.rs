@@ -151,6 +151,12 @@ pub fn open_gate(registrations: u64) {
     unsafe { VERBS.function::<extern "C" fn(u64)>("mock_open_gate")(registrations) }
 }
 
+/// With `MOCK_BAR1` set.
+pub fn bar1_used() -> usize {
+    // SAFETY: this is the function's type.
+    unsafe { VERBS.function::<extern "C" fn() -> usize>("mock_bar1_used")() }
+}
+
 impl Mock {
     /// # Safety
     /// `F` is the function's type.

@@ -5,6 +5,7 @@ use crate::loader::{self, Function};
 use crate::nic::verbs::{Libibverbs, is_libibverbs};
 use diagnosis::Errno;
 use once_cell::race::OnceBox;
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// How the program came by the function that it calls.
@@ -90,6 +91,12 @@ pub trait Returned {
 impl<T> Returned for *mut T {
     fn for_failure(_: Errno) -> Self {
         std::ptr::null_mut()
+    }
+}
+
+impl Returned for c_int {
+    fn for_failure(errno: Errno) -> Self {
+        errno.0
     }
 }
 

@@ -2,5 +2,6 @@
 
 mod guard;
 mod hook;
+mod ioctl;
 mod look_up;
 mod verbs;

@@ -2,8 +2,9 @@
 
 use super::guard::Depth;
 use super::hook::{Call, Hook, hooks};
-use crate::nic::verbs::abi::{Mr, MrInitAttr};
-use crate::nic::verbs::{Domain, MISSING, NewRegion, Pd, VerbsDoor};
+use crate::gpu;
+use crate::nic::verbs::abi::{Context, Mr, MrInitAttr};
+use crate::nic::verbs::{Domain, Libibverbs, MISSING, NewRegion, Pd, VerbsDoor, region_key};
 use crate::policy::{Access, Door, Policy, Request, Window};
 use crate::report::Report;
 use diagnosis::Errno;
@@ -25,6 +26,14 @@ hooks! {
 
     "IBVERBS_1.12" fn ibv_reg_dmabuf_mr(pd: Pd, offset: u64, length: usize, iova: u64, fd: c_int, access: Access) -> *mut Mr =
         |call| register_dmabuf(call, pd, Request { address: iova as usize, length, iova, access }, Window { fd, offset });
+
+    "IBVERBS_1.1" fn ibv_dereg_mr(region: *mut Mr) -> c_int =
+        // SAFETY: the program passes a live region.
+        |call| unsafe { deregister(call, region) };
+
+    "IBVERBS_1.1" fn ibv_close_device(context: *mut Context) -> c_int =
+        // SAFETY: the program passes a live context.
+        |call| unsafe { close_device(call, context) };
 }
 
 type Registration<'a> = Call<'a, *mut Mr>;
@@ -83,4 +92,30 @@ fn register_dmabuf(
     let report = Report::begin(call.hook.name, &request, &domain);
     let outcome = Policy::of_this_process().repair(&domain, &request, window, register_at);
     report.finish(outcome).map(NewRegion::into_raw)
+}
+
+/// # Safety
+/// The region is live.
+unsafe fn deregister(call: Call<c_int>, region: *mut Mr) -> Result<c_int, Errno> {
+    // SAFETY: the caller vouches for the region, which keeps its context alive.
+    let (library, key) = unsafe { (Libibverbs::owner_of((*region).context), region_key(region)) };
+    let status = call.pass_on(library).ok_or(MISSING)?;
+    if status == 0 && call.depth == Depth::Outermost {
+        gpu::region_is_gone(key);
+    }
+    zero_or_errno(status)
+}
+
+/// # Safety
+/// The context is live.
+unsafe fn close_device(call: Call<c_int>, context: *mut Context) -> Result<c_int, Errno> {
+    // SAFETY: the caller vouches for the context.
+    let (library, fd) = unsafe { (Libibverbs::owner_of(context), (*context).cmd_fd) };
+    // First, since its number is free for another device as soon as it is closed.
+    gpu::device_is_closed(fd);
+    zero_or_errno(call.pass_on(library).ok_or(MISSING)?)
+}
+
+fn zero_or_errno(status: c_int) -> Result<c_int, Errno> {
+    if status == 0 { Ok(0) } else { Err(Errno(status)) }
 }

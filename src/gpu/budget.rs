@@ -66,11 +66,15 @@ enum Company {
     Alone(RwLockWriteGuard<'static, ()>),
 }
 
+pub struct Ration {
+    _company: Company,
+    _turn: Turn,
+}
+
 /// Something that holds a descriptor. The fields drop in order, so it is closed first.
 pub struct Rationed<T> {
     pub value: T,
-    _company: Company,
-    _turn: Turn,
+    pub ration: Ration,
 }
 
 /// Waits its turn, and calls `open`. If descriptors have run out, it tries once more when no other
@@ -79,12 +83,13 @@ pub fn spend<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<Rationed<T>, Re
     let budget = BUDGET.get();
     let turn = Turn::wait_for(budget);
     let shared = budget.company.read().unwrap_or_else(PoisonError::into_inner);
-    match open() {
-        Err(refusal) if refusal.cause == Cause::NoFileDescriptors => drop(shared),
-        result => {
-            return Ok(Rationed { value: result?, _company: Company::Shared(shared), _turn: turn });
+    let (value, company) = match open() {
+        Err(refusal) if refusal.cause == Cause::NoFileDescriptors => {
+            drop(shared);
+            let alone = budget.company.write().unwrap_or_else(PoisonError::into_inner);
+            (open()?, Company::Alone(alone))
         }
-    }
-    let alone = budget.company.write().unwrap_or_else(PoisonError::into_inner);
-    Ok(Rationed { value: open()?, _company: Company::Alone(alone), _turn: turn })
+        result => (result?, Company::Shared(shared)),
+    };
+    Ok(Rationed { value, ration: Ration { _company: company, _turn: turn } })
 }

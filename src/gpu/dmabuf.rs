@@ -1,34 +1,29 @@
-//! A dma-buf that is held for the length of one registration.
+//! Gets the dma-buf for one registration.
 
-use super::budget::{self, Rationed};
-use super::{DeviceMemory, Export, Range};
+use super::budget;
+use super::shared::{self, Dmabuf, ExportKey};
+use super::{DeviceMemory, Range};
+use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Errno, Refusal};
 use std::fs::File;
-use std::os::fd::{AsRawFd, RawFd};
 
-/// A place in a dma-buf. The descriptor is borrowed, and may be invalid if it is the program's.
-#[derive(Clone, Copy)]
-pub struct Window {
-    pub fd: RawFd,
-    pub offset: u64,
-}
-
-/// Closed when it is dropped. A region keeps its own reference in the kernel.
-pub struct Dmabuf(Rationed<Export>);
-
-impl Dmabuf {
-    pub fn window(&self) -> Window {
-        let Export { fd, offset } = &self.0.value;
-        Window { fd: fd.as_raw_fd(), offset: *offset }
-    }
-}
-
-pub fn export(memory: &dyn DeviceMemory, range: &Range) -> Result<Dmabuf, Refusal> {
+pub fn export(
+    memory: &dyn DeviceMemory,
+    range: &Range,
+    mapping: Mapping,
+) -> Result<Dmabuf, Refusal> {
     let open = || {
         Errno(0).set();
-        memory.export(range).map_err(name_a_lack_of_descriptors)
+        memory.export(range, mapping).map_err(name_a_lack_of_descriptors)
     };
-    budget::spend(open).map(Dmabuf)
+    if range.len() >= shared::SMALLEST_SHARED
+        && let Some(contents) = memory.contents(range)
+    {
+        return shared::find_or(ExportKey { range: range.clone(), mapping, contents }, || {
+            budget::spend(open)
+        });
+    }
+    budget::spend(open).map(Dmabuf::Own)
 }
 
 /// No runtime has a status for it. They leave the driver's errno, but none promises to.
@@ -40,22 +35,4 @@ fn name_a_lack_of_descriptors(refusal: Refusal) -> Refusal {
         return Refusal { cause: Cause::NoFileDescriptors, ..refusal };
     }
     refusal
-}
-
-/// The same for all descriptors of one dma-buf, and for no other file.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileIdentity {
-    device: u64,
-    inode: u64,
-}
-
-impl FileIdentity {
-    pub fn of(fd: RawFd) -> Option<Self> {
-        // SAFETY: the struct is plain integers, and fstat rejects a bad descriptor.
-        unsafe {
-            let mut status: libc::stat = std::mem::zeroed();
-            (libc::fstat(fd, &mut status) == 0)
-                .then_some(Self { device: status.st_dev, inode: status.st_ino })
-        }
-    }
 }

@@ -3,15 +3,22 @@
 mod budget;
 mod cuda;
 mod dmabuf;
+mod file;
+mod kept;
 mod rocm;
 mod runtimes;
+mod shared;
 
-pub use dmabuf::{FileIdentity, Window, export};
+pub use budget::spend;
+pub use dmabuf::export;
+pub use file::FileStatus;
 pub use runtimes::LoadedRuntimes;
+pub use shared::{RegionKey, device_is_closed, region_is_gone};
 
 use crate::loader::Object;
+use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Refusal};
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 
 static LIBRARIES: [RuntimeLibrary; 2] = [rocm::LIBRARY, cuda::LIBRARY];
 
@@ -32,12 +39,18 @@ struct RuntimeLibrary {
 trait Runtime: Send + Sync {
     /// One that the program has not started owns nothing.
     fn has_started(&self) -> bool;
+    /// Whether any of its memory can have [`Traits::fools_plain_registration`].
+    fn can_fool_plain_registration(&self) -> bool {
+        false
+    }
     fn classify(&self, address: usize) -> Classification;
 }
 
 /// All of them together.
 pub trait Runtimes {
     fn classify(&self, address: usize) -> Classification;
+    /// Asks only the runtimes that have such memory, which most processes do not load.
+    fn find_what_fools_plain_registration(&self, address: usize) -> Option<Box<dyn DeviceMemory>>;
 }
 
 pub struct Export {
@@ -46,30 +59,59 @@ pub struct Export {
     pub offset: u64,
 }
 
+/// A place in a dma-buf. The descriptor is borrowed, and may be invalid if it is the program's.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub fd: RawFd,
+    pub offset: u64,
+}
+
+impl Window {
+    /// A NIC that takes dma-bufs answers this one with EBADF.
+    pub const PROBE: Self = Self { fd: -1, offset: 0 };
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    pub vendor: &'static str,
+    /// The program can unmap it, and map other memory at the same address.
+    pub is_vmm: bool,
+    /// Its addresses are also host pages, which the GPU never sees.
+    pub fools_plain_registration: bool,
+    /// Every export of a buffer is the same dma-buf, so that a program can drop the offset.
+    pub exports_whole_buffers: bool,
+    /// That driver may move it to system RAM when a NIC maps it.
+    pub is_amdgpus: bool,
+}
+
 pub trait DeviceMemory {
-    fn vendor(&self) -> &'static str;
+    fn traits(&self) -> Traits;
 
     /// The GPU's name in traces.
     fn gpu(&self) -> String;
 
-    /// Refuses memory that this runtime can never export.
-    fn check_exportable(&self) -> Result<(), Cause>;
+    fn pci_address(&self) -> Option<String>;
 
-    /// Refuses if a NIC's mapping would move the buffer to system RAM.
-    fn check_stays_in_vram(&self) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    /// Whether every export of a buffer is the same dma-buf, so that a program can drop the offset.
-    fn exports_whole_buffers(&self) -> bool {
+    /// Whether the GPU is also reached through the CPU, and so has two mappings.
+    fn is_coherent(&self) -> bool {
         false
     }
 
+    /// Refuses memory that this runtime can never export.
+    fn check_exportable(&self) -> Result<(), Cause>;
+
+    /// A number that changes if any of the range is freed or remapped. Only a vendor that gives
+    /// one has its exports shared.
+    fn contents(&self, _range: &Range) -> Option<u64> {
+        None
+    }
+
     /// A dma-buf that holds `range`.
-    fn export(&self, range: &Range) -> Result<Export, Refusal>;
+    fn export(&self, range: &Range, mapping: Mapping) -> Result<Export, Refusal>;
 }
 
 /// For a forked child.
 pub fn forget_parent() {
     budget::forget_parent();
+    shared::forget_parent();
 }

@@ -22,41 +22,66 @@ struct Started {
 /// This list only grows. An entry comes back to life if its library is loaded at the same place.
 static FIRST_STARTED: OnceBox<Started> = OnceBox::new();
 static SEARCHED_UP_TO: ListEnd = ListEnd::new();
-/// Whether the last search found a runtime that had not started.
-static ONE_IS_IDLE: AtomicBool = AtomicBool::new(false);
+/// For each audience, whether the last search left a runtime that is not known to have started.
+static ONE_IS_IDLE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
 static HAS_MET_GPU_MEMORY: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy)]
+enum Audience {
+    All,
+    ThoseThatFoolPlainRegistration,
+}
+
+impl Audience {
+    const EACH: [Self; 2] = [Self::All, Self::ThoseThatFoolPlainRegistration];
+
+    fn includes(self, runtime: &dyn Runtime) -> bool {
+        matches!(self, Self::All) || runtime.can_fool_plain_registration()
+    }
+}
 
 pub struct LoadedRuntimes;
 
 impl Runtimes for LoadedRuntimes {
     fn classify(&self, address: usize) -> Classification {
-        ask_and_search(address, true)
+        ask_and_search(Audience::All, address, true)
+    }
+
+    fn find_what_fools_plain_registration(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
+        ask_in_passing(Audience::ThoseThatFoolPlainRegistration, address)
+            .filter(|memory| memory.traits().fools_plain_registration)
     }
 }
 
 impl LoadedRuntimes {
-    /// For memory that has registered plainly. Once a runtime has claimed some memory, this no
-    /// longer looks for others, and so takes no lock.
+    /// For memory that has registered plainly.
     pub fn classify_registered(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
-        ask_and_search(address, !HAS_MET_GPU_MEMORY.load(SeqCst)).ok()?
+        ask_in_passing(Audience::All, address)
     }
+}
+
+/// For a call that may need nothing of us. Once a runtime has claimed some memory, this no longer
+/// looks for others, and so takes no lock.
+fn ask_in_passing(audience: Audience, address: usize) -> Option<Box<dyn DeviceMemory>> {
+    ask_and_search(audience, address, !HAS_MET_GPU_MEMORY.load(SeqCst)).ok()?
 }
 
 fn started() -> impl Iterator<Item = &'static Started> {
     iter::successors(FIRST_STARTED.get(), |entry| entry.next.get())
 }
 
-fn ask_and_search(address: usize, may_search: bool) -> Classification {
+fn ask_and_search(audience: Audience, address: usize, may_search: bool) -> Classification {
     let known = started().count();
-    let answer = ask(started().take(known), address);
+    let is_asked = |entry: &&Started| audience.includes(&*entry.runtime);
+    let answer = ask(started().take(known).filter(is_asked), address);
     if matches!(answer, Ok(Some(_))) || !may_search {
         return answer;
     }
-    if ONE_IS_IDLE.load(SeqCst) || SEARCHED_UP_TO.has_moved() {
-        search();
+    if ONE_IS_IDLE[audience as usize].load(SeqCst) || SEARCHED_UP_TO.has_moved() {
+        search(audience);
     }
     // Another thread's search may have added these.
-    match ask(started().skip(known), address) {
+    match ask(started().skip(known).filter(is_asked), address) {
         Ok(None) => answer,
         later_answer => later_answer,
     }
@@ -98,33 +123,32 @@ impl Started {
 }
 
 #[cold]
-fn search() {
+fn search(audience: Audience) {
     let mut found = Vec::new();
     loader::with_objects(|objects| {
-        let (mut one_is_idle, mut last) = (false, None);
+        let (mut idle, mut last) = (Vec::new(), None);
         for object in objects {
             last = Some(object);
             let Some(library) = LIBRARIES.iter().find(|library| object.is_named(library.stem))
             else {
                 continue;
             };
-            if started().any(|entry| entry.is(object)) {
+            if started().any(|entry| entry.is(object)) || !object.is_mapped() {
                 continue;
             }
-            if !object.can_be_called() {
-                one_is_idle = true;
-            } else if let Some(runtime) = (library.resolve)(object) {
-                found.push(object.path().to_owned());
-                match runtime.has_started() {
-                    true => {
-                        Started { library, anchor: object.anchor(), runtime, next: OnceBox::new() }
-                            .append()
-                    }
-                    false => one_is_idle = true,
-                }
+            let Some(runtime) = (library.resolve)(object) else { continue };
+            found.extend(audience.includes(&*runtime).then(|| object.path().to_owned()));
+            if audience.includes(&*runtime) && object.is_relocated() && runtime.has_started() {
+                Started { library, anchor: object.anchor(), runtime, next: OnceBox::new() }
+                    .append();
+            } else {
+                idle.push(runtime);
             }
         }
-        ONE_IS_IDLE.store(one_is_idle, SeqCst);
+        for audience in Audience::EACH {
+            ONE_IS_IDLE[audience as usize]
+                .store(idle.iter().any(|runtime| audience.includes(&**runtime)), SeqCst);
+        }
         SEARCHED_UP_TO.set(last);
     });
     if settings::get().log == Level::Debug {

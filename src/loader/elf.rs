@@ -90,11 +90,13 @@ impl SymbolTable {
             let chains = buckets.add(bucket_count as usize);
             let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
             while index != 0 {
-                if let Some(function) = self.definition(index as usize, name) {
+                let link = *chains.add(index.checked_sub(first_hashed)? as usize);
+                if link | 1 == hash | 1
+                    && let Some(function) = self.definition(index as usize, name)
+                {
                     return Some(function);
                 }
-                let is_last = *chains.add(index.checked_sub(first_hashed)? as usize) & 1 == 1;
-                index = if is_last { 0 } else { index + 1 };
+                index = if link & 1 == 1 { 0 } else { index + 1 };
             }
         }
         None

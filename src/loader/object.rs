@@ -49,13 +49,16 @@ impl Object {
         self.symbols().find(name)
     }
 
-    /// Another thread may be halfway through loading it. A fork can also catch one halfway through
-    /// unloading it, and the child keeps that half for good.
-    pub fn can_be_called(&self) -> bool {
+    /// A fork can catch another thread halfway through unloading it, and the child keeps that half.
+    pub fn is_mapped(&self) -> bool {
         let page = self.anchor() - self.anchor() % page_size();
         // SAFETY: mincore only looks the page up, and writes one byte about it.
-        let is_mapped = unsafe { libc::mincore(page as _, 1, &mut 0) } == 0;
-        is_mapped && self.symbols().is_relocated()
+        unsafe { libc::mincore(page as _, 1, &mut 0) == 0 }
+    }
+
+    /// Another thread may be halfway through loading it. Its symbols can then be read, but not called.
+    pub fn is_relocated(&self) -> bool {
+        self.symbols().is_relocated()
     }
 
     fn symbols(&self) -> SymbolTable {

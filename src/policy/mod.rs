@@ -2,22 +2,28 @@
 //! and neither logs nor traces.
 #![forbid(unsafe_code)]
 
+mod explain;
+mod mapping;
+mod placement;
 mod register;
 mod repair;
+mod rewrite;
 mod rights;
 #[cfg(test)]
 mod tests;
 
 pub use crate::gpu::Window;
+pub use explain::forget_parent;
+pub use rewrite::Rewrite;
 pub use rights::Access;
 
-use crate::gpu::{self, DeviceMemory, Range, Runtimes};
+use crate::gpu::{self, DeviceMemory, Range, RegionKey, Runtimes};
 use crate::settings;
 use diagnosis::settings::Settings;
-use diagnosis::{Cause, Errno, Failed, Refusal};
+use diagnosis::{Cause, Errno, NicLimits, Refusal};
 
 /// One call to register memory, whichever way it came in.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub address: usize,
     pub length: usize,
@@ -26,6 +32,9 @@ pub struct Request {
 }
 
 impl Request {
+    /// To go with [`Window::PROBE`].
+    pub const PROBE: Self = Self { address: 0, length: 4096, iova: 0, access: Access::LOCAL_WRITE };
+
     /// The implicit on-demand form, which names the whole address space and no buffer.
     fn is_implicit(&self) -> bool {
         self.address == 0 && self.length == usize::MAX
@@ -43,7 +52,10 @@ impl Request {
 /// The NIC that a request is for.
 pub trait Nic {
     fn name(&self) -> String;
-    fn max_mr_size(&self) -> Option<u64>;
+    /// Whether it pins a dma-buf, if that is known.
+    fn pins(&self) -> Option<bool>;
+    fn limits(&self) -> Option<NicLimits>;
+    fn takes_dmabufs(&self) -> bool;
 }
 
 /// A way to register the memory of one request.
@@ -54,7 +66,15 @@ pub trait Door {
     /// By its address, as the program asked.
     fn plain(&self, access: Access) -> Result<Self::Region, Errno>;
     fn check_dmabuf_support(&self) -> Result<(), Cause>;
-    fn dmabuf(&self, window: Window, access: Access) -> Result<Self::Region, Errno>;
+    fn dmabuf(&self, window: Window, access: Access) -> Result<Self::Region, Rejection>;
+    /// For a region that `dmabuf` has made.
+    fn key_of(&self, region: &Self::Region) -> RegionKey;
+}
+
+pub enum Rejection {
+    Errno(Errno),
+    /// The door knows better than the errno tells.
+    Explained(Refusal),
 }
 
 type Gpu = Box<dyn DeviceMemory>;
@@ -71,9 +91,8 @@ pub enum Outcome<R> {
         refusal: Refusal,
     },
     Rewritten {
-        region: R,
+        rewrite: Rewrite<R>,
         memory: Gpu,
-        offset: u64,
     },
     /// The rewrite was refused, and plain registration then accepted it.
     FellBack {
@@ -87,15 +106,27 @@ pub enum Outcome<R> {
         memory: Gpu,
         refusal: Refusal,
     },
+
     /// The program's own dma-buf was registered at the right offset, not at the one that it gave.
     Repaired {
-        region: R,
+        rewrite: Rewrite<R>,
         memory: Gpu,
-        offset: u64,
     },
     RepairFailed {
         errno: Errno,
         memory: Gpu,
+        offset: Option<u64>,
+        refusal: Refusal,
+    },
+    /// It was registered at the program's offset 0, which could not be checked for this reason.
+    Unproven {
+        region: R,
+        memory: Option<Gpu>,
+        refusal: Refusal,
+    },
+    OwnDmabufFailed {
+        errno: Errno,
+        memory: Option<Gpu>,
         offset: u64,
         refusal: Refusal,
     },
@@ -108,12 +139,13 @@ impl<R> Outcome<R> {
             Self::PassedThrough(result) => result,
             Self::Plain(region)
             | Self::Host(region)
-            | Self::Rewritten { region, .. }
             | Self::FellBack { region, .. }
-            | Self::Repaired { region, .. } => Ok(region),
+            | Self::Unproven { region, .. } => Ok(region),
+            Self::Rewritten { rewrite, .. } | Self::Repaired { rewrite, .. } => Ok(rewrite.region),
             Self::HostFailed { errno, .. }
             | Self::Refused { errno, .. }
-            | Self::RepairFailed { errno, .. } => Err(errno),
+            | Self::RepairFailed { errno, .. }
+            | Self::OwnDmabufFailed { errno, .. } => Err(errno),
         }
     }
 }
@@ -127,11 +159,4 @@ impl Policy<'_> {
     pub fn of_this_process() -> Self {
         Self { settings: settings::get(), runtimes: &gpu::LoadedRuntimes }
     }
-}
-
-/// Gathers the facts about a failed call.
-fn failed(nic: &dyn Nic, request: &Request, errno: Errno) -> Failed {
-    // Asking takes a system call, and only this errno can mean it.
-    let max_mr_size = if errno.0 == libc::EINVAL { nic.max_mr_size() } else { None };
-    Failed { errno, length: request.length as u64, nic: nic.name(), max_mr_size }
 }

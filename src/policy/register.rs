@@ -1,9 +1,9 @@
-//! A registration by address.
+//! A registration by address: what is tried, and in what order.
 
-use super::{Door, Gpu, Outcome, Policy, Request, failed};
-use crate::gpu::{self, DeviceMemory};
+use super::rewrite::rewrite;
+use super::{Door, Gpu, Outcome, Policy, Request, explain};
 use diagnosis::settings::Mode;
-use diagnosis::{Cause, Errno, Refusal, page_size};
+use diagnosis::{Errno, Refusal};
 
 impl Policy<'_> {
     pub fn register<D: Door>(&self, door: &D, request: &Request) -> Outcome<D::Region> {
@@ -14,22 +14,25 @@ impl Policy<'_> {
         if self.settings.mode == Mode::Always || request.access.is_on_demand() {
             return self.ask_first(door, request);
         }
+        if let Some(memory) = self.runtimes.find_what_fools_plain_registration(request.address) {
+            return self.rewrite_first(door, request, memory);
+        }
         let errno = match door.plain(request.access) {
             Ok(region) => return Outcome::Plain(region),
             Err(errno) => errno,
         };
         match self.runtimes.classify(request.address) {
-            Ok(Some(memory)) => self.rewrite_or(door, request, memory, || Err(errno)),
+            Ok(Some(memory)) => match rewrite(door, request, &*memory, self.settings) {
+                Ok(rewrite) => Outcome::Rewritten { rewrite, memory },
+                Err(refusal) => Outcome::Refused { errno, memory, refusal },
+            },
             unclaimed => host_failed(door, request, errno, unclaimed.err()),
         }
     }
 
     fn ask_first<D: Door>(&self, door: &D, request: &Request) -> Outcome<D::Region> {
         let doubt = match self.runtimes.classify(request.address) {
-            Ok(Some(memory)) => {
-                let plain = || door.plain(request.access.without_on_demand());
-                return self.rewrite_or(door, request, memory, plain);
-            }
+            Ok(Some(memory)) => return self.rewrite_first(door, request, memory),
             unclaimed => unclaimed.err(),
         };
         match door.plain(request.access) {
@@ -38,44 +41,23 @@ impl Policy<'_> {
         }
     }
 
-    fn rewrite_or<D: Door>(
+    fn rewrite_first<D: Door>(
         &self,
         door: &D,
         request: &Request,
         memory: Gpu,
-        plain: impl FnOnce() -> Result<D::Region, Errno>,
     ) -> Outcome<D::Region> {
-        let refusal = match self.rewrite(door, request, &*memory) {
-            Ok((region, offset)) => return Outcome::Rewritten { region, memory, offset },
+        let refusal = match rewrite(door, request, &*memory, self.settings) {
+            Ok(rewrite) => return Outcome::Rewritten { rewrite, memory },
             Err(refusal) => refusal,
         };
-        match plain() {
+        if memory.traits().fools_plain_registration {
+            // What any other GPU memory would have got.
+            return Outcome::Refused { errno: Errno(libc::EFAULT), memory, refusal };
+        }
+        match door.plain(request.access.without_on_demand()) {
             Ok(region) => Outcome::FellBack { region, memory, refusal },
             Err(errno) => Outcome::Refused { errno, memory, refusal },
-        }
-    }
-
-    fn rewrite<D: Door>(
-        &self,
-        door: &D,
-        request: &Request,
-        memory: &dyn DeviceMemory,
-    ) -> Result<(D::Region, u64), Refusal> {
-        let range = request.range()?;
-        let access = request.access.for_dmabuf()?;
-        door.check_dmabuf_support()?;
-        memory.check_exportable()?;
-        if !self.settings.allow_migration {
-            memory.check_stays_in_vram()?;
-        }
-        let dmabuf = gpu::export(memory, &range)?;
-        let window = dmabuf.window();
-        if !window.offset.abs_diff(request.iova).is_multiple_of(page_size() as u64) {
-            return Err(Cause::IovaMismatch.into());
-        }
-        match door.dmabuf(window, access) {
-            Ok(region) => Ok((region, window.offset)),
-            Err(errno) => Err(failed(door.nic(), request, errno).as_dmabuf()),
         }
     }
 }
@@ -87,6 +69,6 @@ fn host_failed<D: Door>(
     errno: Errno,
     doubt: Option<Refusal>,
 ) -> Outcome<D::Region> {
-    let refusal = doubt.unwrap_or_else(|| failed(door.nic(), request, errno).as_host());
+    let refusal = doubt.unwrap_or_else(|| explain::host_failure(door.nic(), request, errno));
     Outcome::HostFailed { errno, refusal }
 }

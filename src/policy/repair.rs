@@ -1,12 +1,27 @@
-//! Mends a program's own `ibv_reg_dmabuf_mr` call when it passes offset 0 for ROCm memory.
+//! A program's own dma-buf registration, which is mended when it passes offset 0 for ROCm memory.
 //!
 //! HIP's export returns the whole backing buffer and drops the offset, so such a call succeeds and
 //! reaches the wrong bytes.
 
-use super::{Nic, Outcome, Policy, Request, Window, failed};
-use crate::gpu::{self, DeviceMemory, FileIdentity};
-use diagnosis::Errno;
+use super::rewrite::may_be_mistranslated;
+use super::{Gpu, Nic, Outcome, Policy, Request, Rewrite, Window, explain};
+use crate::gpu::{self, FileStatus};
+use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
+use diagnosis::{Cause, Errno, Refusal};
+
+enum OffsetIs {
+    /// It is right, or is not of the kind that HIP spoils.
+    Trusted,
+    Wrong {
+        memory: Gpu,
+        right: u64,
+    },
+    Unproven {
+        memory: Option<Gpu>,
+        refusal: Refusal,
+    },
+}
 
 impl Policy<'_> {
     /// `register_at` makes the program's call, with this offset.
@@ -17,34 +32,79 @@ impl Policy<'_> {
         theirs: Window,
         register_at: impl FnOnce(u64) -> Result<R, Errno>,
     ) -> Outcome<R> {
-        let is_on = self.settings.repair && self.settings.mode != Mode::Off;
-        let is_suspect = theirs.offset == 0 && theirs.fd >= 0 && request.address != 0;
-        if is_on
-            && is_suspect
-            && let Ok(Some(memory)) = self.runtimes.classify(request.address)
-            && let Some(offset) = dropped_offset(&*memory, request, theirs)
-        {
-            return match register_at(offset) {
-                Ok(region) => Outcome::Repaired { region, memory, offset },
-                Err(errno) => Outcome::RepairFailed {
+        // Programs probe for the verb with descriptor -1.
+        if self.settings.mode == Mode::Off || theirs.fd < 0 {
+            return Outcome::PassedThrough(register_at(theirs.offset));
+        }
+        let verdict = self.judge_offset(request, theirs);
+        let offset = match verdict {
+            OffsetIs::Wrong { right, .. } => right,
+            OffsetIs::Unproven { memory: Some(memory), refusal }
+                if refusal.cause == Cause::NoFileDescriptors =>
+            {
+                return Outcome::RepairFailed {
+                    errno: Errno(libc::EMFILE),
+                    memory,
+                    offset: None,
+                    refusal,
+                };
+            }
+            _ => theirs.offset,
+        };
+        match (register_at(offset), verdict) {
+            (Ok(region), OffsetIs::Trusted) => Outcome::PassedThrough(Ok(region)),
+            (Ok(region), OffsetIs::Unproven { memory, refusal }) => {
+                Outcome::Unproven { region, memory, refusal }
+            }
+            (Ok(region), OffsetIs::Wrong { memory, .. }) => {
+                let warnings = Vec::from_iter(may_be_mistranslated(nic, request));
+                Outcome::Repaired { rewrite: Rewrite { region, offset, warnings }, memory }
+            }
+            (Err(errno), OffsetIs::Wrong { memory, .. }) => Outcome::RepairFailed {
+                errno,
+                memory,
+                offset: Some(offset),
+                refusal: explain::dmabuf_failure(nic, request, errno),
+            },
+            (Err(errno), _) => {
+                let memory = self.runtimes.classify(request.address).ok().flatten();
+                Outcome::OwnDmabufFailed {
                     errno,
                     memory,
                     offset,
-                    refusal: failed(nic, request, errno).as_dmabuf(),
-                },
-            };
+                    refusal: explain::dmabuf_failure(nic, request, errno),
+                }
+            }
         }
-        Outcome::PassedThrough(register_at(theirs.offset))
     }
-}
 
-/// The true offset, if theirs is provably this memory's own dma-buf and 0 is wrong.
-fn dropped_offset(memory: &dyn DeviceMemory, request: &Request, theirs: Window) -> Option<u64> {
-    if !memory.exports_whole_buffers() {
-        return None;
+    fn judge_offset(&self, request: &Request, theirs: Window) -> OffsetIs {
+        let is_suspect = self.settings.repair && theirs.offset == 0 && request.address != 0;
+        let (true, Ok(range), Some(their_file)) =
+            (is_suspect, request.range(), FileStatus::of(theirs.fd))
+        else {
+            return OffsetIs::Trusted;
+        };
+        // No other offset would fit.
+        if their_file.size == request.length as u64 {
+            return OffsetIs::Trusted;
+        }
+        let memory = match self.runtimes.classify(request.address) {
+            Ok(Some(memory)) if memory.traits().exports_whole_buffers => memory,
+            Ok(_) => return OffsetIs::Trusted,
+            Err(refusal) => return OffsetIs::Unproven { memory: None, refusal },
+        };
+        let dmabuf = match gpu::export(&*memory, &range, Mapping::Default) {
+            Ok(dmabuf) => dmabuf,
+            Err(refusal) => return OffsetIs::Unproven { memory: Some(memory), refusal },
+        };
+        let ours = dmabuf.window();
+        let is_same_dmabuf =
+            FileStatus::of(ours.fd).is_some_and(|file| file.identity == their_file.identity);
+        if is_same_dmabuf && ours.offset != 0 {
+            OffsetIs::Wrong { memory, right: ours.offset }
+        } else {
+            OffsetIs::Trusted
+        }
     }
-    let dmabuf = gpu::export(memory, &request.range().ok()?).ok()?;
-    let ours = dmabuf.window();
-    let is_same_dmabuf = FileIdentity::of(ours.fd)? == FileIdentity::of(theirs.fd)?;
-    (is_same_dmabuf && ours.offset != 0).then_some(ours.offset)
 }

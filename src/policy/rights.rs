@@ -2,8 +2,11 @@
 
 use diagnosis::Cause;
 
-/// Local write, remote write, remote read and remote atomic.
-const RIGHTS: u32 = 0xf;
+const LOCAL_WRITE: u32 = 1;
+const REMOTE_WRITE: u32 = 1 << 1;
+const REMOTE_READ: u32 = 1 << 2;
+const REMOTE_ATOMIC: u32 = 1 << 3;
+const RIGHTS: u32 = LOCAL_WRITE | REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
 const MW_BIND: u32 = 1 << 4;
 const ZERO_BASED: u32 = 1 << 5;
 const ON_DEMAND: u32 = 1 << 6;
@@ -19,6 +22,21 @@ const OPTIONAL: u32 = 0x3ff0_0000;
 pub struct Access(pub u32);
 
 impl Access {
+    pub const LOCAL_WRITE: Self = Self(LOCAL_WRITE);
+
+    pub fn writes(self) -> bool {
+        self.0 & LOCAL_WRITE != 0
+    }
+
+    pub fn has_atomics(self) -> bool {
+        self.0 & REMOTE_ATOMIC != 0
+    }
+
+    /// The kernel lets others write only where the NIC itself may.
+    pub fn lacks_local_write(self) -> bool {
+        self.0 & (REMOTE_WRITE | REMOTE_ATOMIC) != 0 && !self.writes()
+    }
+
     pub fn is_on_demand(self) -> bool {
         self.0 & ON_DEMAND != 0
     }

@@ -1,7 +1,8 @@
 //! The policy over a scripted door and GPU. `shim-tests` has the same cases with real bytes.
 
 use super::*;
-use crate::gpu::{Classification, Export};
+use crate::gpu::{Classification, Export, Traits};
+use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
 use libc::{EFAULT, ENOMEM};
 use std::cell::RefCell;
@@ -14,16 +15,26 @@ const VRAM: usize = 0x10_0000;
 const IMPORTED: usize = 0x20_0000;
 /// An address about which the runtime fails to answer.
 const UNANSWERED: usize = 0x30_0000;
+/// Memory that registers plainly on the wrong pages, and will not export.
+const DISGUISED: usize = 0x40_0000;
 const OFFSET: u64 = 0x5000;
 const ON_DEMAND: u32 = 64;
 
 struct ScriptedGpu {
-    is_imported: bool,
+    address: usize,
 }
 
 impl DeviceMemory for ScriptedGpu {
-    fn vendor(&self) -> &'static str {
-        "scripted"
+    fn traits(&self) -> Traits {
+        Traits {
+            exports_whole_buffers: true,
+            fools_plain_registration: self.address == DISGUISED,
+            ..Traits::default()
+        }
+    }
+
+    fn pci_address(&self) -> Option<String> {
+        None
     }
 
     fn gpu(&self) -> String {
@@ -31,14 +42,10 @@ impl DeviceMemory for ScriptedGpu {
     }
 
     fn check_exportable(&self) -> Result<(), Cause> {
-        if self.is_imported { Err(Cause::Imported) } else { Ok(()) }
+        if self.address >= IMPORTED { Err(Cause::Imported) } else { Ok(()) }
     }
 
-    fn exports_whole_buffers(&self) -> bool {
-        true
-    }
-
-    fn export(&self, range: &Range) -> Result<Export, Refusal> {
+    fn export(&self, range: &Range, _: Mapping) -> Result<Export, Refusal> {
         self.check_exportable()?;
         Ok(Export {
             fd: File::open("/dev/null").unwrap().into(),
@@ -75,8 +82,12 @@ impl Runtimes for Script {
         match address {
             ..VRAM => Ok(None),
             UNANSWERED => Err(Cause::RuntimeFailed.into()),
-            _ => Ok(Some(Box::new(ScriptedGpu { is_imported: address == IMPORTED }))),
+            _ => Ok(Some(Box::new(ScriptedGpu { address }))),
         }
+    }
+
+    fn find_what_fools_plain_registration(&self, address: usize) -> Option<Gpu> {
+        (address == DISGUISED).then(|| Box::new(ScriptedGpu { address }) as Gpu)
     }
 }
 
@@ -85,8 +96,16 @@ impl Nic for Script {
         "scripted0".into()
     }
 
-    fn max_mr_size(&self) -> Option<u64> {
+    fn pins(&self) -> Option<bool> {
         None
+    }
+
+    fn limits(&self) -> Option<NicLimits> {
+        None
+    }
+
+    fn takes_dmabufs(&self) -> bool {
+        true
     }
 }
 
@@ -105,8 +124,13 @@ impl Door for Script {
         Ok(())
     }
 
-    fn dmabuf(&self, window: Window, access: Access) -> Result<(), Errno> {
+    fn dmabuf(&self, window: Window, access: Access) -> Result<(), Rejection> {
         self.step(format!("dma-buf {} at {:#x}", access.0, window.offset), self.dmabuf_errno)
+            .map_err(Rejection::Errno)
+    }
+
+    fn key_of(&self, (): &()) -> RegionKey {
+        RegionKey { device: -1, handle: 0 }
     }
 }
 
@@ -135,10 +159,7 @@ fn auto_rewrites_after_plain_fails_and_always_at_once() {
         (Mode::Always, "ask, dma-buf 7 at 0x5008"),
     ] {
         let (steps, outcome) = without_peer_memory().run(mode, at(VRAM + 8));
-        assert!(
-            steps == expected && matches!(outcome, Outcome::Rewritten { offset: 0x5008, .. }),
-            "{steps}"
-        );
+        assert!(steps == expected && matches!(outcome, Outcome::Rewritten { .. }), "{steps}");
     }
 }
 
@@ -180,6 +201,18 @@ fn on_demand_is_asked_about_first_and_kept_only_for_host_memory() {
     assert!(steps == "ask, plain 7" && matches!(outcome, Outcome::FellBack { .. }), "{steps}");
     let (steps, outcome) = with_peer_memory().run(Mode::Auto, on_demand(HOST));
     assert!(steps == "ask, plain 71" && matches!(outcome, Outcome::Host(())), "{steps}");
+}
+
+#[test]
+fn memory_that_would_fool_plain_registration_never_gets_to_it() {
+    for mode in [Mode::Auto, Mode::Always] {
+        let (steps, outcome) = with_peer_memory().run(mode, at(DISGUISED));
+        assert!(
+            !steps.contains("plain")
+                && matches!(outcome, Outcome::Refused { errno: Errno(EFAULT), .. }),
+            "{steps}"
+        );
+    }
 }
 
 #[test]

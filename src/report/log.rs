@@ -3,12 +3,14 @@
 use super::Report;
 use crate::gpu::DeviceMemory;
 use crate::output::say;
-use crate::policy::Outcome;
+use crate::policy::{Outcome, Rewrite};
 use crate::settings;
 use diagnosis::settings::Level;
-use diagnosis::{Cause, Refusal, Size};
+use diagnosis::{Cause, Refusal, Size, Warning};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fmt, io};
+
+const UNIDENTIFIED: &str = "unidentified";
 
 /// Something that is said once at `warn`, and each time at `info`.
 struct Topic(AtomicBool);
@@ -35,35 +37,59 @@ impl Topic {
 /// `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
 pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn DeviceMemory>) {
     static FALLBACKS: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
+    static OWN_FAILURES: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
+    static UNPROVEN: Topic = Topic::new();
     static REWRITES: Topic = Topic::new();
     static REPAIRS: Topic = Topic::new();
 
-    let of = |kind| Subject { report, kind };
+    let of_kind = |kind| Subject { report, kind };
+    let of = |memory: &dyn DeviceMemory| of_kind(memory.traits().vendor);
     match outcome {
         Outcome::PassedThrough(_) => {}
         Outcome::Plain(_) | Outcome::Host(_) => {
             if settings::get().log == Level::Debug {
-                say(format_args!("plain registration accepted {}.", of(plain_memory.map_or("host", DeviceMemory::vendor))));
+                say(format_args!("plain registration accepted {}.", plain_memory.map_or(of_kind("host"), of)));
             }
         }
         Outcome::HostFailed { refusal, .. } => {
-            failure(of(if refusal.cause == Cause::RuntimeFailed { "unidentified" } else { "host" }), refusal);
+            let is_host = !matches!(refusal.cause, Cause::RuntimeFailed | Cause::UnservedDevice);
+            failure(of_kind(if is_host { "host" } else { UNIDENTIFIED }), refusal);
         }
-        Outcome::Refused { memory, refusal, .. } | Outcome::RepairFailed { memory, refusal, .. } => {
-            failure(of(memory.vendor()), refusal);
-        }
-        Outcome::Rewritten { memory, offset, .. } => {
-            REWRITES.say(format_args!("registered {} through dma-buf, at offset {offset:#x}.", of(memory.vendor())));
+        Outcome::Refused { memory, refusal, .. } | Outcome::RepairFailed { memory, refusal, .. } => failure(of(&**memory), refusal),
+        Outcome::Rewritten { rewrite: Rewrite { offset, warnings, .. }, memory } => {
+            let subject = of(&**memory);
+            REWRITES.say(format_args!("registered {subject} through dma-buf, at offset {offset:#x}."));
+            warn(&subject, warnings);
         }
         Outcome::FellBack { memory, refusal, .. } => {
-            let (topic, subject) = (&FALLBACKS[refusal.cause as usize], of(memory.vendor()));
+            let (topic, subject) = (&FALLBACKS[refusal.cause as usize], of(&**memory));
             topic.say(format_args!("left {subject} to plain registration, which accepted it: {refusal}"));
         }
-        Outcome::Repaired { memory, offset, .. } => REPAIRS.say(format_args!(
-            "repaired the registration of {}: the program passed dma-buf offset 0, which names other bytes. \
-             Using {offset:#x}. Upgrade the program, or keep the shim loaded.",
-            of(memory.vendor())
+        Outcome::Repaired { rewrite: Rewrite { offset, warnings, .. }, memory } => {
+            let subject = of(&**memory);
+            REPAIRS.say(format_args!(
+                "repaired the registration of {subject}: the program passed dma-buf offset 0, which names other bytes. \
+                 Using {offset:#x}. Upgrade the program, or keep the shim loaded."
+            ));
+            warn(&subject, warnings);
+        }
+        Outcome::Unproven { memory, refusal, .. } => UNPROVEN.say(format_args!(
+            "warning about {}: the program passed dma-buf offset 0, and the shim cannot tell whether that is right, \
+             because {}. If it is not, transfers reach other bytes. Have the program pass the offset that HSA gives.",
+            memory.as_deref().map_or(of_kind(UNIDENTIFIED), of),
+            refusal.cause.explanation()
         )),
+        Outcome::OwnDmabufFailed { memory, refusal, .. } => OWN_FAILURES[refusal.cause as usize].say(format_args!(
+            "the program's own dma-buf registration of {} failed: {refusal}",
+            memory.as_deref().map_or(of_kind(UNIDENTIFIED), of)
+        )),
+    }
+}
+
+fn warn(subject: &Subject, warnings: &[Warning]) {
+    static WARNINGS: [Topic; Warning::COUNT] = [const { Topic::new() }; _];
+    for &warning in warnings {
+        WARNINGS[warning as usize].say_once(format_args!("warning about {subject}: {warning}"));
     }
 }
 

@@ -5,36 +5,73 @@ use crate::gpu::DeviceMemory;
 use crate::policy::Outcome;
 use crate::{output, settings};
 use diagnosis::trace::{Destination, Ending, Record, Route, VERSION};
+use diagnosis::{Errno, Refusal};
 use std::fs::File;
 use std::io;
 use std::os::{fd::AsRawFd, unix::fs::OpenOptionsExt};
 
+/// The part of a line that depends on the outcome.
+struct Line<'a> {
+    route: Route,
+    memory: Option<&'a dyn DeviceMemory>,
+    offset: Option<u64>,
+    refusal: Option<Refusal>,
+    errno: Option<Errno>,
+}
+
+impl<'a> Line<'a> {
+    /// Host memory that registers gets none.
+    fn of<R>(outcome: &'a Outcome<R>, plain_memory: Option<&'a dyn DeviceMemory>) -> Option<Self> {
+        let by = |route, memory| Self { route, memory, offset: None, refusal: None, errno: None };
+        Some(match outcome {
+            Outcome::PassedThrough(_) | Outcome::Host(_) => return None,
+            Outcome::Plain(_) => by(Route::Plain, Some(plain_memory?)),
+            Outcome::HostFailed { errno, refusal } => {
+                by(Route::Plain, None).failed(*errno, refusal)
+            }
+            Outcome::Rewritten { rewrite, memory } => {
+                by(Route::Dmabuf, Some(&**memory)).at(Some(rewrite.offset))
+            }
+            Outcome::FellBack { memory, refusal, .. } => {
+                by(Route::Plain, Some(&**memory)).because(refusal)
+            }
+            Outcome::Refused { errno, memory, refusal } => {
+                by(Route::Dmabuf, Some(&**memory)).failed(*errno, refusal)
+            }
+            Outcome::Repaired { rewrite, memory } => {
+                by(Route::Repair, Some(&**memory)).at(Some(rewrite.offset))
+            }
+            Outcome::RepairFailed { errno, memory, offset, refusal } => {
+                by(Route::Repair, Some(&**memory)).at(*offset).failed(*errno, refusal)
+            }
+            Outcome::Unproven { memory, refusal, .. } => {
+                by(Route::Plain, memory.as_deref()).at(Some(0)).because(refusal)
+            }
+            Outcome::OwnDmabufFailed { errno, memory, offset, refusal } => {
+                by(Route::Dmabuf, memory.as_deref()).at(Some(*offset)).failed(*errno, refusal)
+            }
+        })
+    }
+
+    fn at(self, offset: Option<u64>) -> Self {
+        Self { offset, ..self }
+    }
+
+    fn because(self, refusal: &Refusal) -> Self {
+        Self { refusal: Some(*refusal), ..self }
+    }
+
+    fn failed(self, errno: Errno, refusal: &Refusal) -> Self {
+        Self { errno: Some(errno), ..self.because(refusal) }
+    }
+}
+
 /// `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
 pub fn append<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn DeviceMemory>) {
     let (Some(destination), Some(start)) = (&settings::get().trace, report.start) else { return };
-    let (route, memory, offset, refusal, errno) = match outcome {
-        Outcome::Plain(_) if plain_memory.is_some() => {
-            (Route::Plain, plain_memory, None, None, None)
-        }
-        Outcome::PassedThrough(_) | Outcome::Plain(_) | Outcome::Host(_) => return,
-        Outcome::HostFailed { errno, refusal } => {
-            (Route::Plain, None, None, Some(refusal), Some(errno))
-        }
-        Outcome::Rewritten { memory, offset, .. } => {
-            (Route::Dmabuf, Some(&**memory), Some(*offset), None, None)
-        }
-        Outcome::FellBack { memory, refusal, .. } => {
-            (Route::Plain, Some(&**memory), None, Some(refusal), None)
-        }
-        Outcome::Refused { errno, memory, refusal } => {
-            (Route::Dmabuf, Some(&**memory), None, Some(refusal), Some(errno))
-        }
-        Outcome::Repaired { memory, offset, .. } => {
-            (Route::Repair, Some(&**memory), Some(*offset), None, None)
-        }
-        Outcome::RepairFailed { errno, memory, offset, refusal } => {
-            (Route::Repair, Some(&**memory), Some(*offset), Some(refusal), Some(errno))
-        }
+    let Some(Line { route, memory, offset, refusal, errno }) = Line::of(outcome, plain_memory)
+    else {
+        return;
     };
     let record = Record {
         version: VERSION,

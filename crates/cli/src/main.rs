@@ -7,7 +7,6 @@ mod hardware;
 mod inherited;
 mod installed;
 mod loopback;
-mod pci;
 mod preload;
 mod report;
 mod run;

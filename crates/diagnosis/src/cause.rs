@@ -1,6 +1,6 @@
 //! Every reason why a registration can fail, with its name in traces and its cure.
 
-use crate::{Errno, Size};
+use crate::{Errno, Size, cures};
 use std::fmt;
 
 macro_rules! causes {
@@ -49,7 +49,11 @@ causes! {
     RuntimeTooOld "runtime_too_old": "the GPU runtime is too old to export a dma-buf",
         "Upgrade to ROCm 5.6 or a CUDA 11.7 driver, or later";
     ExportUnsupported "export_unsupported": "this GPU or its driver cannot export a dma-buf",
-        "Use NVIDIA's open kernel module on a card with GPUDirect RDMA";
+        "Use NVIDIA's open kernel module on a card with GPUDirect RDMA, or load nvidia-peermem, which needs no export";
+    IntegratedGpu "integrated_gpu": "an integrated GPU, such as a DGX Spark's, cannot export its memory",
+        "Have the program register pinned host memory (cudaHostAlloc), which this GPU reaches as fast";
+    PcieMappingRefused "pcie_mapping_refused": "the driver gives the PCIe mapping only from 570, and on a coherent GPU such as Grace's",
+        "Leave DMABUF_SHIM_CUDA_MAPPING unset";
     ExportRefused "export_refused": "the GPU runtime will not export this range",
         "Check that all of it is mapped, and was allocated by this process";
     ExportFailed "export_failed": "the GPU driver failed to export a dma-buf", RUN_DOCTOR;
@@ -59,30 +63,51 @@ causes! {
         "Have the program use the GPU before it registers memory";
     Imported "imported": "ROCm cannot export memory imported by IPC or graphics interop",
         "Register it in the process that allocated it";
-    Vmm "vmm": "ROCm gives no safe offset for virtual-memory (VMM) allocations",
-        "Turn expandable segments off (PYTORCH_HIP_ALLOC_CONF=expandable_segments:False)";
+    Vmm "vmm": "the range does not lie within one mapping of ROCm virtual memory (VMM), and a region holds only one",
+        cures::AVOID_ANY_VMM;
+    VmmUnsettled "vmm_unsettled": "ROCm gave no steady answer about where this VMM mapping starts",
+        "Register it while no other thread maps or unmaps GPU memory";
     WouldMigrate "would_migrate":
         "this kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so amdgpu would move the buffer to system RAM",
         "Boot a kernel with both, or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim loopback` finds it safe";
+    PinningWouldMigrate "pinning_would_migrate":
+        "this NIC pins the buffer, and amdgpu before Linux 6.15 or DKMS 6.14.14 then moves it to system RAM",
+        "Upgrade amdgpu (ROCm 7.0 has it), or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim loopback` finds it safe";
 
     VerbsTooOld "verbs_too_old": "this libibverbs is too old for dma-buf", "Upgrade to rdma-core 34 or later";
+    ProviderTooOld "provider_too_old": "this NIC's provider is too old for dma-buf, and its requests hold data of its own",
+        "Upgrade rdma-core: irdma needs 45, bnxt_re 48, mana 57 and ionic 61";
+    DevxKernelTooOld "devx_kernel_too_old": "this kernel's mlx5 takes no dma-buf for DEVX memory, such as a GPU-resident queue",
+        "Upgrade to Linux 6.1 or later";
+    NoAtomics "no_atomics": "the program asks for IBV_ACCESS_REMOTE_ATOMIC, and this NIC has no atomics",
+        "Turn remote atomics off in the program, or use a NIC or firmware that has them";
     KernelTooOld "kernel_too_old": "this kernel's RDMA stack has no dma-buf support", "Upgrade to Linux 5.12 or later";
     NicUnsupported "nic_unsupported": "this NIC's driver has no dma-buf support", RUN_DOCTOR;
     Topology "topology": "the NVIDIA driver refuses the PCIe topology between this GPU and this NIC",
         "Use a NIC under the GPU's own PCIe switch; `dmabuf-shim loopback --all-pairs` finds one";
     MappingExhausted "mapping_exhausted":
         "the mapping found no room, likely in BAR1, the IOMMU or the NIC's translation tables",
-        "Register less, or boot with iommu=pt; `dmabuf-shim loopback --sweep` finds the limit";
+        cures::MAKE_ROOM_TO_MAP;
     DmabufRejected "dmabuf_rejected": "the NIC's driver rejected the dma-buf", RUN_DOCTOR;
 
     Memlock "memlock": "it likely exceeds the limit on locked memory, RLIMIT_MEMLOCK",
-        "Run `ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`";
+        cures::raise_memlock();
     MaxMrSize "max_mr_size": "it is longer than this NIC's max_mr_size", "Register it in smaller pieces";
     ErdmaBudget "erdma_budget":
         "this eRDMA NIC has likely used up its total registration budget, which small pages use faster",
         "Register less, or back host memory with huge pages";
     PinningExhausted "pinning_exhausted": "the kernel or the NIC likely has no room to pin and map that much",
         "Register less, or back it with huge pages";
+    MapCount "map_count": "the process has as many mappings as vm.max_map_count allows",
+        "Raise that sysctl on the host (a pod cannot), or register fewer, larger buffers";
+    HugePageAlignment "huge_page_alignment": "it starts or ends inside a huge page, which fork protection cannot split",
+        "Align both ends to the huge page, or set RDMAV_HUGEPAGES_SAFE=1";
+    ReadOnly "read_only": "the memory is read-only, and the program asks for a right to write",
+        "Map it writable, or ask only for remote read";
+    SharedFile "shared_file": "the kernel pins a shared file for writing only if it is on tmpfs or hugetlbfs",
+        "Put the file in /dev/shm, or register anonymous memory";
+    UnservedDevice "unserved_device": "it is likely a device's memory, but no CUDA or ROCm runtime claims it, and the shim serves no other",
+        "Use that vendor's peer-memory driver or the program's own dma-buf path, or copy through host memory";
     PlainRefused "plain_refused": "no loaded GPU runtime claims it as device memory, and the kernel refused it",
         "Check that the range is mapped and that the access flags are valid";
 }
@@ -93,7 +118,7 @@ impl Cause {
     }
 
     pub fn because(self, evidence: Evidence) -> Refusal {
-        Refusal { cause: self, evidence }
+        Refusal { cause: self, evidence, better_cure: None }
     }
 }
 
@@ -104,12 +129,16 @@ pub enum Evidence {
     Errno(Errno),
     Status { call: &'static str, status: u32 },
     Limit { errno: Errno, limit: Size },
+    HugePage { errno: Errno, size: Size },
+    Seen { errno: Errno, seen: &'static str },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub cause: Cause,
     pub evidence: Evidence,
+    /// Where more is known than the cause alone tells.
+    pub better_cure: Option<&'static str>,
 }
 
 impl From<Cause> for Refusal {
@@ -126,7 +155,9 @@ impl fmt::Display for Refusal {
             Evidence::Errno(errno) => write!(f, " ({errno})")?,
             Evidence::Status { call, status } => write!(f, " ({call} returned {status})")?,
             Evidence::Limit { errno, limit } => write!(f, " ({errno}; the limit is {limit})")?,
+            Evidence::HugePage { errno, size } => write!(f, " ({errno}; its pages are {size})")?,
+            Evidence::Seen { errno, seen } => write!(f, " ({errno}; {seen})")?,
         }
-        write!(f, ". {}.", self.cause.cure())
+        write!(f, ". {}.", self.better_cure.unwrap_or(self.cause.cure()))
     }
 }

@@ -1,18 +1,27 @@
 //! What the library and the command both know: the settings, the trace, and why a registration fails.
 
+pub mod amdgpu;
 mod cause;
+pub mod cures;
 mod errno;
 mod failed;
+pub mod host_range;
 pub mod kernel;
+pub mod mapping;
 pub mod memlock;
+mod nic_driver;
+pub mod pci;
 pub mod settings;
 mod size;
 pub mod trace;
+mod warning;
 
 pub use cause::{Cause, Evidence, Refusal};
 pub use errno::Errno;
-pub use failed::Failed;
+pub use failed::{Failed, NicLimits};
+pub use nic_driver::NicDriver;
 pub use size::Size;
+pub use warning::Warning;
 
 pub fn page_size() -> usize {
     // SAFETY: sysconf has no precondition, and cannot fail for this name.

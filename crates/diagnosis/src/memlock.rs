@@ -9,8 +9,14 @@ pub fn limit() -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the answer.
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    let exempt = status_field("CapEff:", 16).is_some_and(|caps| caps >> CAP_IPC_LOCK & 1 == 1);
-    (limit.rlim_cur != libc::RLIM_INFINITY && !exempt).then_some(limit.rlim_cur)
+    (limit.rlim_cur != libc::RLIM_INFINITY && !is_exempt()).then_some(limit.rlim_cur)
+}
+
+/// The capability counts only in the first user namespace, and so not in a rootless container.
+fn is_exempt() -> bool {
+    let has_every_user = |map: String| map.split_ascii_whitespace().eq(["0", "0", "4294967295"]);
+    status_field("CapEff:", 16).is_some_and(|caps| caps >> CAP_IPC_LOCK & 1 == 1)
+        && fs::read_to_string("/proc/self/uid_map").map_or(true, has_every_user)
 }
 
 /// Bytes already charged. Each registration is charged anew, so N NICs cost N times.

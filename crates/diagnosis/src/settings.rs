@@ -1,5 +1,6 @@
 //! The `DMABUF_SHIM_*` variables. `docs/configuration.md` describes each.
 
+use crate::mapping::Mapping;
 use crate::trace::Destination;
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
@@ -24,6 +25,8 @@ const MODES: &[(&str, Mode)] =
     &[("auto", Mode::Auto), ("always", Mode::Always), ("off", Mode::Off)];
 const LEVELS: &[(&str, Level)] =
     &[("warn", Level::Warn), ("off", Level::Off), ("info", Level::Info), ("debug", Level::Debug)];
+const MAPPINGS: &[(&str, Option<Mapping>)] =
+    &[("auto", None), ("pcie", Some(Mapping::Pcie)), ("default", Some(Mapping::Default))];
 const USUALLY_ON: &[(&str, bool)] = &[("on", true), ("off", false)];
 const USUALLY_OFF: &[(&str, bool)] = &[("off", false), ("on", true)];
 
@@ -34,6 +37,8 @@ pub struct Settings {
     pub trace: Option<Destination>,
     pub repair: bool,
     pub allow_migration: bool,
+    /// `None` chooses for each GPU and NIC.
+    pub cuda_mapping: Option<Mapping>,
 }
 
 impl Default for Settings {
@@ -57,6 +62,7 @@ impl Settings {
             trace: reader.trace("DMABUF_SHIM_TRACE"),
             repair: reader.choice("DMABUF_SHIM_REPAIR", USUALLY_ON),
             allow_migration: reader.choice("DMABUF_SHIM_ALLOW_MIGRATION", USUALLY_OFF),
+            cuda_mapping: reader.choice("DMABUF_SHIM_CUDA_MAPPING", MAPPINGS),
         };
         (settings, reader.complaints)
     }

@@ -1,6 +1,7 @@
 //! NICs and their ports.
 
 use anyhow::{Context, Result, bail, ensure};
+use diagnosis::NicLimits;
 use ibverbs_sys::*;
 use std::ffi::CStr;
 use std::io::Error;
@@ -85,6 +86,12 @@ impl Nic {
         let errno = unsafe { ibv_query_device(self.context, &mut attributes) };
         ensure!(errno == 0, "cannot query {}: {}", self.name, Error::from_raw_os_error(errno));
         Ok(attributes)
+    }
+
+    pub fn limits(&self) -> Result<NicLimits> {
+        let attributes = self.attributes()?;
+        let has_atomics = attributes.atomic_cap != IBV_ATOMIC_NONE;
+        Ok(NicLimits { max_mr_size: attributes.max_mr_size, has_atomics })
     }
 
     pub fn port(&self, number: u8) -> Result<Port> {

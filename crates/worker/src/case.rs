@@ -95,7 +95,7 @@ fn attempt_case(
     let before = usage();
     let region = match &gpu {
         None => Region::plain(&nic, Binding::Linked, buffer.address() + range.start, size, RIGHTS)
-            .map_err(|errno| diagnose(&nic, errno, size, |failed| failed.as_host()))?,
+            .map_err(|errno| diagnose(&nic, errno, size, |failed| failed.as_host(|| None)))?,
         Some(gpu) => register(case, &nic, (id.vendor, &**gpu), &buffer, &range)?,
     };
     attempt.registered = true;
@@ -110,7 +110,7 @@ fn attempt_case(
         Target::new(&buffer, range.clone(), &region).check(&pair, operation).map_err(
             |failure| match failure {
                 Failure::Staging(errno) => {
-                    diagnose(&nic, errno, range.len(), |failed| failed.as_host())
+                    diagnose(&nic, errno, range.len(), |failed| failed.as_host(|| None))
                 }
                 other => Stop::Check(other),
             },
@@ -153,11 +153,12 @@ fn register<'a>(
 }
 
 fn diagnose(nic: &Nic, errno: Errno, length: usize, reading: fn(&Failed) -> Refusal) -> Stop {
-    let max_mr_size = nic.attributes().ok().map(|attributes| attributes.max_mr_size);
+    let limits = nic.limits().ok();
     Stop::Refused(reading(&Failed {
         errno,
         length: length as u64,
+        asks_for_atomics: false,
         nic: nic.name.clone(),
-        max_mr_size,
+        limits,
     }))
 }

@@ -93,12 +93,8 @@ fn the_kernels_config() {
     let off = [(KERNEL_CONFIG, "# CONFIG_PCI_P2PDMA is not set\n")];
     assert_finds(node(Vendor::Rocm).host(off), "CONFIG_PCI_P2PDMA", "failure", "system RAM");
     assert_finds(node(Vendor::Cuda).host(off), "CONFIG_PCI_P2PDMA", "ok", "only to AMD");
-    assert_finds(
-        node(Vendor::Rocm).host(off),
-        "CONFIG_DMABUF_MOVE_NOTIFY",
-        "unknown",
-        "does not mention",
-    );
+    // Newer kernels have dropped the option, and always do what it asked for.
+    assert_finds(node(Vendor::Rocm).host(off), "CONFIG_DMABUF_MOVE_NOTIFY", "ok", "on");
     let compressed =
         node(Vendor::Rocm).host([(KERNEL_CONFIG, "-> nowhere"), ("/proc/config.gz", "\x1f")]);
     assert_finds(compressed, "CONFIG_PCI_P2PDMA", "unknown", "live test");

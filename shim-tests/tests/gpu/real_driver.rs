@@ -9,6 +9,7 @@ use shim_tests::*;
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 fn in_each_setup(body: impl Fn(&Nic)) {
     for setup in Setup::ALL {
@@ -28,7 +29,9 @@ fn assert_rewritten(nic: &Nic, address: usize, length: usize) {
     // The dma-buf ends with the range's last page, which fixes where the offset must be.
     let after_start = (address + length).next_multiple_of(PAGE) - address;
     assert_eq!(facts.dmabuf_length - facts.offset, after_start as u64);
-    assert_eq!((region.mr().addr as usize, current_context(), open_dmabufs()), (address, 0, 0));
+    assert_eq!((region.mr().addr as usize, current_context()), (address, 0));
+    drop(region);
+    assert_eq!(open_dmabufs(), 0);
 }
 
 fn every_kind_of_device_memory(nic: &Nic) {
@@ -182,5 +185,61 @@ fn a_dmabuf_cannot_be_mapped_and_holds_its_vram_until_it_is_closed() {
         assert_eq!(gibibytes_taken(), 1);
         drop(fd);
         assert_eq!(gibibytes_taken(), 0);
+    });
+}
+
+#[test]
+fn eight_nics_share_one_export_and_the_vram_comes_back() {
+    Launch::on_cuda().env("MOCK_NICS", "n0,n1,n2,n3,n4,n5,n6,n7").scenario(|| {
+        let (gpu, length) = (Cuda::open(0).unwrap(), 4 * GIB);
+        let nics: Vec<_> = Nic::names().iter().map(|name| Nic::open(name).unwrap()).collect();
+        let (baseline, cache) = (gpu.usage().vram.unwrap(), buffer(&gpu, length));
+        let on_every_nic =
+            || nics.iter().map(|nic| register(nic, &cache, 0..length)).collect::<Vec<_>>();
+        let median_time = |work: &dyn Fn()| {
+            let mut times = [(); 101].map(|()| {
+                let start = Instant::now();
+                work();
+                start.elapsed().as_secs_f64() * 1e6
+            });
+            times.sort_by(f64::total_cmp);
+            times[50]
+        };
+        let separate = median_time(&|| nics.iter().for_each(|_| drop(gpu.export(&cache).unwrap())));
+        let shared = median_time(&|| drop(on_every_nic()));
+        let figures = format!(
+            "8 registrations take {shared:.0} us, and 8 exports {separate:.0} us: {:.2}x",
+            shared / separate
+        );
+        std::fs::write(top().join("target/gpu-kit/sharing.txt"), format!("{figures}\n")).unwrap();
+        assert!(shared <= 0.3 * separate, "{figures}");
+
+        let regions = on_every_nic();
+        assert!(
+            open_dmabufs() == 1
+                && regions.iter().all(|region| facts(region).dmabuf_length == length as u64)
+        );
+        let gibibytes_taken =
+            || (gpu.usage().vram.unwrap() - baseline + 512 * MIB as i64) / GIB as i64;
+        drop(cache);
+        assert_eq!(gibibytes_taken(), 4);
+        drop(regions);
+        assert_eq!((gibibytes_taken(), open_dmabufs()), (0, 0));
+    });
+}
+
+#[test]
+fn memory_that_takes_an_old_ranges_place_gets_an_export_of_its_own() {
+    Launch::on_cuda().scenario(|| {
+        let (nic, gpu, length) = (first_nic(), Cuda::open(0).unwrap(), 80 * MIB);
+        let kinds: [&dyn Memory; 3] =
+            [&gpu, &Allocator(&gpu, Kind::Vmm(20 * MIB)), &Allocator(&gpu, Kind::Pool)];
+        for memory in kinds {
+            let lives = [(); 2].map(|()| {
+                let buffer = buffer(memory, length);
+                (buffer.address(), [(); 2].map(|()| register(&nic, &buffer, 0..length)))
+            });
+            assert_eq!((lives[0].0, open_dmabufs()), (lives[1].0, 2));
+        }
     });
 }

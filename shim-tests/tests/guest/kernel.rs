@@ -2,6 +2,7 @@
 
 use shim_tests::*;
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{PermissionsExt, chown};
 
 const NOBODY: u32 = 65534;
@@ -49,7 +50,8 @@ fn debians_kernel_is_known_to_migrate() {
 
 #[test]
 fn the_memlock_limit_is_named() {
-    Launch::default().env("DMABUF_SHIM_TRACE", "/dev/shm/memlock-trace").scenario(|| {
+    let in_a_pod = Launch::default().env("KUBERNETES_SERVICE_HOST", "192.0.2.1");
+    in_a_pod.env("DMABUF_SHIM_TRACE", "/dev/shm/memlock-trace").scenario(|| {
         let (nic, host) = (first_nic(), buffer(&Host, MIB));
         limit(libc::RLIMIT_MEMLOCK, MIB as u64);
         // SAFETY: it only drops root's exemption from the limit.
@@ -59,7 +61,7 @@ fn the_memlock_limit_is_named() {
         // SAFETY: the log is root's to read.
         assert_eq!(unsafe { libc::seteuid(0) }, 0);
         assert_refused(second, libc::ENOMEM, "memlock");
-        assert_logged(&["RLIMIT_MEMLOCK (ENOMEM; the limit is 1 MiB)"]);
+        assert_logged(&["RLIMIT_MEMLOCK (ENOMEM; the limit is 1 MiB). In a pod, set LimitMEMLOCK"]);
     });
 }
 
@@ -87,4 +89,58 @@ fn variables_are_ignored_in_a_set_uid_program() {
         "{set_uid:?}"
     );
     assert!(set_uid.trace.unwrap().is_empty());
+}
+
+fn map(length: usize, access: i32, flags: i32, fd: i32) -> usize {
+    // SAFETY: a new mapping disturbs nothing.
+    let address = unsafe { libc::mmap(std::ptr::null_mut(), length, access, flags, fd, 0) };
+    assert_ne!(address, libc::MAP_FAILED);
+    address as usize
+}
+
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+
+#[test]
+fn what_the_kernel_will_not_pin_is_named() {
+    Launch::default().traced().scenario(|| {
+        let device = fs::File::options().read(true).write(true).open("/dev/mem").unwrap();
+        let cases = [
+            (map(PAGE, libc::PROT_READ, ANONYMOUS, -1), "read_only"),
+            (map(PAGE, READ_WRITE, libc::MAP_SHARED, device.as_raw_fd()), "unserved_device"),
+        ];
+        for (address, cause) in cases {
+            assert_refused(register_at(&first_nic(), address, PAGE, 1), libc::EFAULT, cause);
+        }
+    });
+}
+
+/// Mooncake 3845
+#[test]
+fn a_range_that_ends_inside_a_huge_page_is_named() {
+    fs::write("/proc/sys/vm/nr_hugepages", "2").unwrap();
+    Launch::default().traced().env("RDMAV_FORK_SAFE", "1").scenario(|| {
+        let (nic, address) =
+            (first_nic(), map(4 * MIB, READ_WRITE, ANONYMOUS | libc::MAP_HUGETLB, -1));
+        assert_refused(register_at(&nic, address, 3 * MIB, 1), libc::EINVAL, "huge_page_alignment");
+        assert_logged(&["its pages are 2 MiB"]);
+        register_at(&nic, address, 4 * MIB, 1).unwrap();
+    });
+}
+
+/// Mooncake 3639
+#[test]
+fn a_used_up_mapping_count_is_named() {
+    fs::write("/proc/sys/vm/max_map_count", "1000").unwrap();
+    Launch::default().traced().env("RDMAV_FORK_SAFE", "1").scenario(|| {
+        let (nic, pool) = (first_nic(), map(8 * MIB, READ_WRITE, ANONYMOUS, -1));
+        // Fork protection makes a mapping of each region.
+        let results: Vec<_> =
+            (0..1000).map(|index| register_at(&nic, pool + 2 * index * PAGE, PAGE, 1)).collect();
+        let failures = results.into_iter().filter(Result::is_err).count();
+        assert!(failures > 0);
+        let causes: Vec<_> = trace().iter().map(|line| line["cause"].clone()).collect();
+        assert_eq!(causes, vec!["map_count"; failures]);
+    });
+    fs::write("/proc/sys/vm/max_map_count", "65530").unwrap();
 }

@@ -1,6 +1,8 @@
 //! The real libibverbs and NIC providers, over the emulated uverbs. This shows what they ask of a
 //! kernel. The kernel's answers are ours, and no data moves.
 
+mod devx;
+mod ioctl_door;
 mod quirks;
 mod regions;
 mod stacks;

@@ -40,14 +40,15 @@ fn each_refusal_by_the_kernel_gets_its_cause() {
 }
 
 #[test]
-fn a_right_that_the_nic_lacks_is_never_dropped() {
+fn a_right_that_the_nic_lacks_is_named_and_never_dropped() {
     for (nic, errno) in [("efa_0", EOPNOTSUPP), ("ionic_0:atomics_errno=22", EINVAL)] {
-        CondaForge65.launch(nic).scenario(|| {
+        CondaForge65.launch(nic).traced().scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
             let buffer = buffer(&*gpu, PAGE);
-            assert_eq!(
-                register_at(&nic, buffer.address(), PAGE, ALL_RIGHTS).err(),
-                Some(Errno(errno))
+            assert_refused(
+                register_at(&nic, buffer.address(), PAGE, ALL_RIGHTS),
+                errno,
+                "no_atomics",
             );
             register_at(&nic, buffer.address(), PAGE, RIGHTS).unwrap();
         });

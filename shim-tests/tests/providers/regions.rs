@@ -58,20 +58,14 @@ macro_rules! providers {
 providers! {
     mlx5_of_debian_12s_rdma_core_44: Debian12, "mlx5_0";
     efa_of_debian_12s_rdma_core_44: Debian12, "efa_0";
+    // These two have no dma-buf verb, and are served through the kernel.
+    bnxt_re_of_debian_12s_rdma_core_44: Debian12, "bnxt_re0";
+    mlx5_of_rdma_core_28: CondaForge28, "mlx5_0";
     mlx5_of_nixls_rdma_core_48: InNixl, "mlx5_0";
     mlx5_of_rdma_core_65: CondaForge65, "mlx5_0";
     efa_of_rdma_core_65: CondaForge65, "efa_0";
     bnxt_re_of_rdma_core_65: CondaForge65, "bnxt_re0";
     ionic_of_rdma_core_65: CondaForge65, "ionic_0";
-}
-
-#[test]
-fn bnxt_re_of_debian_12s_rdma_core_44_lacks_the_verb_and_is_refused() {
-    Debian12.launch("bnxt_re0").traced().scenario(|| {
-        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-        let refused = register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, RIGHTS);
-        assert_refused(refused, libc::EFAULT, "nic_unsupported");
-    });
 }
 
 #[test]
@@ -100,4 +94,23 @@ fn our_ibv_mr_init_attr_is_that_of_rdma_core_65() {
     let masks = masks.map(|(name, bit)| format!("IBV_REG_MR_MASK_{name} == {bit}"));
     let headers = made_by("stacks", ".cache/rdma-core-65/include");
     assert_headers_agree(&headers, &["infiniband/verbs.h"], offsets.into_iter().chain(masks));
+}
+
+/// It is pool memory through HIP 6, and from 7 a heap of VMM handles of 32 MiB.
+#[test]
+fn hip_malloc_async_on_the_real_runtime() {
+    Debian12.launch("mlx5_0").scenario(|| {
+        assert!(on_real_rocm(), "the mock has no hipMallocAsync: run `make test-stacks`");
+        let nic = first_nic();
+        let [small, large] =
+            [MIB, 40 * MIB].map(|length| buffer(&hsa::Allocator::HipAsync, length));
+        assert_reaches(register(&nic, &small, PAGE + 8..MIB).mr().lkey, &small, PAGE + 8..MIB);
+        let whole = register_at(&nic, large.address(), 40 * MIB, RIGHTS);
+        if Profile::current() < ROCM_7_0 {
+            assert_reaches(whole.unwrap().mr().lkey, &large, 0..40 * MIB);
+        } else {
+            assert_refused(whole, libc::EFAULT, "vmm");
+            assert!(log().last().unwrap().contains("hipMallocAsync likely made it"));
+        }
+    });
 }

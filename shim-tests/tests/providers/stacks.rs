@@ -10,6 +10,7 @@ pub enum RdmaCore {
     Debian12,
     /// Version 48 under other names, with only the mlx5 provider.
     InNixl,
+    CondaForge28,
     CondaForge65,
 }
 
@@ -19,6 +20,7 @@ impl RdmaCore {
         let launch = Launch::on_gpus().emulate("uverbs").env("EMULATED_NICS", nics);
         match self {
             Self::Debian12 => launch,
+            Self::CondaForge28 => launch.libraries(made_by("stacks", ".cache/rdma-core-28/lib")),
             Self::CondaForge65 => launch.libraries(made_by("stacks", ".cache/rdma-core-65/lib")),
             Self::InNixl => {
                 let folder = made_by("test-stacks", ".cache/wheels/nixl-cu12-1.5.2/nixl_cu12.libs");
@@ -45,6 +47,7 @@ impl RdmaCore {
         let file = match self {
             Self::Debian12 => "/libibverbs.so.1.14.44.",
             Self::InNixl => "/libibverbs-1de1263b.so.1.14.48.",
+            Self::CondaForge28 => "/rdma-core-28/lib/libibverbs.so.1.",
             Self::CondaForge65 => "/rdma-core-65/lib/libibverbs.so.1.",
         };
         let maps = fs::read_to_string("/proc/self/maps").unwrap();

@@ -19,6 +19,12 @@ fn verbs_structs_match_ibverbs_sys() {
         offset_of!(library::DeviceAttr, max_mr_size),
         offset_of!(ibv_device_attr, max_mr_size)
     );
+    assert_eq!(
+        offset_of!(library::DeviceAttr, atomic_cap),
+        offset_of!(ibv_device_attr, atomic_cap)
+    );
+    assert_eq!(offset_of!(library::Context, cmd_fd), offset_of!(ibv_context, cmd_fd));
+    assert_eq!(offset_of!(library::Mr, handle), offset_of!(ibv_mr, handle));
     assert_eq!(size_of::<library::DeviceAttr>(), size_of::<ibv_device_attr>());
 }
 
@@ -54,6 +60,21 @@ fn cuda_constants_match_cudarc() {
         (cuda::POINTER_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE as u32),
         (cuda::POINTER_MEMPOOL_HANDLE, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE as u32),
         (cuda::POINTER_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR as u32),
+        (cuda::POINTER_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID as u32),
+        (cuda::POINTER_MAPPING_SIZE, CU_POINTER_ATTRIBUTE_MAPPING_SIZE as u32),
+        (cuda::DEVICE_INTEGRATED, CU_DEVICE_ATTRIBUTE_INTEGRATED as u32),
+        (cuda::DEVICE_PCI_BUS, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID as u32),
+        (cuda::DEVICE_PCI_SLOT, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID as u32),
+        (cuda::DEVICE_PCI_DOMAIN, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID as u32),
+        (
+            cuda::DEVICE_USES_HOST_PAGE_TABLES,
+            CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES as u32,
+        ),
+        (
+            cuda::MAPPING_TYPE_PCIE,
+            cudarc::driver::sys::CUmemRangeFlags::CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE
+                as u32,
+        ),
         (cuda::MEMORY_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE as u32),
         (cuda::DEVICE_DMA_BUF_SUPPORTED, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED as u32),
         (cuda::HANDLE_TYPE_DMA_BUF_FD, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD as u32),

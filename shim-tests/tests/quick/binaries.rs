@@ -5,13 +5,16 @@ use object::read::elf::{Dyn, ElfFile64};
 use object::{Endianness, Object};
 use shim_tests::*;
 
-const EXPORTS: [&str; 6] = [
+const EXPORTS: [&str; 9] = [
     "dlvsym",
+    "ibv_close_device",
+    "ibv_dereg_mr",
     "ibv_reg_dmabuf_mr",
     "ibv_reg_mr",
     "ibv_reg_mr_ex",
     "ibv_reg_mr_iova",
     "ibv_reg_mr_iova2",
+    "ioctl",
 ];
 
 #[test]

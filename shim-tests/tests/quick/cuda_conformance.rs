@@ -3,7 +3,7 @@
 
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUpointer_attribute::*};
 use gpu_memory::cuda::Cuda;
-use shim_tests::allocators::{Allocator, Kind, map_vmm};
+use shim_tests::allocators::{Allocator, Kind, map_vmm, remap_vmm};
 use shim_tests::*;
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
@@ -289,11 +289,31 @@ fn freeing_with_the_dmabuf_open_reuses_the_address() {
 }
 
 #[test]
+fn new_memory_at_an_old_address_has_a_new_id() {
+    with_driver(|gpu| {
+        let id = |address| wide(CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
+        for memory in [gpu as &dyn Memory, &Allocator(gpu, Kind::Pool)] {
+            let [(first, first_id), (second, second_id)] = [(); 2].map(|()| {
+                let buffer = buffer(memory, 64 * MIB);
+                (buffer.address(), id(buffer.address() + 40 * MIB))
+            });
+            assert!(first == second && first_id != second_id && first_id != 0);
+        }
+        let start = map_vmm(gpu, 6 * MIB, 6 * MIB, 2 * MIB).unwrap();
+        let ids = || [0, 1, 2].map(|handle| id(start + handle * 2 * MIB));
+        let before = ids();
+        remap_vmm(gpu, start + 2 * MIB, 2 * MIB).unwrap();
+        assert!(ids()[0] == before[0] && ids()[2] == before[2] && !before.contains(&ids()[1]));
+    });
+}
+
+#[test]
 fn an_export_with_no_descriptor_left() {
     with_driver(|gpu| {
         let device = buffer(gpu, 2 * MIB);
         let _all = take_every_descriptor();
         assert_eq!(export(device.address(), PAGE), Err(304));
+        assert_eq!(Errno::last(), Errno(libc::EMFILE));
     });
 }
 

@@ -28,7 +28,7 @@ impl Workshop {
         self.0.compile_library(source, options)
     }
 
-    fn plugin(&self, name: &str, id: u32, options: &[&str]) -> String {
+    pub fn plugin(&self, name: &str, id: u32, options: &[&str]) -> String {
         let fixed =
             ["-shared", "-Wl,--version-script,plugin.map,--no-as-needed", &format!("-DID={id}")];
         text(self.0.compile("plugin", name, &[&fixed, options].concat()))
@@ -148,7 +148,7 @@ fn two_copies_of_the_shim_rewrite_once() {
 }
 
 #[test]
-fn a_local_plugin_is_served_but_a_deepbound_one_escapes() {
+fn a_local_plugin_is_served_but_a_deepbound_one_that_brings_libibverbs_escapes() {
     let workshop = Workshop::new();
     let (host, plugin) = (
         workshop.program("plugin_host"),

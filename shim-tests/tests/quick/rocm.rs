@@ -8,7 +8,7 @@ use shim_tests::*;
 
 const RESERVE_NO_REGISTER: u64 = 1;
 
-fn on_profiles(profiles: &[Profile], body: impl Fn(&Nic)) {
+pub fn on_profiles(profiles: &[Profile], body: impl Fn(&Nic)) {
     for setup in Setup::ALL {
         for &profile in profiles {
             Launch::default().set_up(setup).rocm(profile).scenario(|| body(&first_nic()));
@@ -122,50 +122,4 @@ fn imports_are_refused_before_the_runtime_can_crash() {
         }
         assert_logged(&["Register it in the process that allocated it"]);
     });
-}
-
-#[test]
-fn vmm_is_refused_with_its_cure() {
-    on_profiles(&[ROCM_6_4, ROCM_7_0, ROCM_7_2, ROCM_2026], |nic| {
-        let hsa = Hsa::start();
-        let address = hsa.half_mapped(hsa.vram_handle(2 * MIB));
-        let exports_before = exports(Vendor::Rocm);
-        for mapped_or_not in [address + PAGE, address + 3 * MIB] {
-            assert_refused(register_at(nic, mapped_or_not, PAGE, 1), EFAULT, "vmm");
-        }
-        assert_logged(&["expandable_segments:False"]);
-        assert_eq!(exports(Vendor::Rocm), exports_before);
-    });
-}
-
-#[test]
-fn only_a_kernel_known_to_migrate_is_refused_and_only_for_rocm() {
-    let no_p2pdma = "# CONFIG_PCI_P2PDMA is not set\nCONFIG_DMABUF_MOVE_NOTIFY=y\n";
-    let no_move_notify = "CONFIG_PCI_P2PDMA=y\r\n# CONFIG_DMABUF_MOVE_NOTIFY is not set\r\n";
-    let cases = [
-        ("/boot/config-6.12", no_p2pdma, "", true),
-        ("/lib/modules/6.12/build/.config", no_move_notify, "off", true),
-        ("/boot/config-6.12", no_p2pdma, " ON ", false),
-        ("/boot/config-6.12", "CONFIG_PCI_P2PDMA=y\n", "", false),
-        ("/proc/config.gz", no_p2pdma, "", false),
-    ];
-    for (path, config, allow, is_refused) in cases {
-        each_setup_and_vendor(|launch, vendor| {
-            let host = [("/proc/sys/kernel/osrelease", "6.12\n"), (path, config)];
-            launch.host(host).env("DMABUF_SHIM_ALLOW_MIGRATION", allow).scenario(|| {
-                let (nic, gpu) = first_nic_and_gpu(vendor);
-                let buffer = buffer(&*gpu, 2 * PAGE);
-                if is_refused && vendor == Vendor::Rocm {
-                    assert_refused(
-                        register_at(&nic, buffer.address(), PAGE, 1),
-                        EFAULT,
-                        "would_migrate",
-                    );
-                    assert_eq!(exports(vendor), 0);
-                } else {
-                    register_and_check(&nic, &buffer, PAGE..2 * PAGE);
-                }
-            })
-        });
-    }
 }

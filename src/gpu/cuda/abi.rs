@@ -18,15 +18,23 @@ pub const ERROR_NOT_SUPPORTED: Status = 801;
 
 pub const POINTER_CONTEXT: u32 = 1;
 pub const POINTER_MEMORY_TYPE: u32 = 2;
+pub const POINTER_BUFFER_ID: u32 = 7;
 pub const POINTER_IS_MANAGED: u32 = 8;
 pub const POINTER_DEVICE_ORDINAL: u32 = 9;
 pub const POINTER_RANGE_START_ADDR: u32 = 11;
 pub const POINTER_RANGE_SIZE: u32 = 12;
 pub const POINTER_MEMPOOL_HANDLE: u32 = 17;
+pub const POINTER_MAPPING_SIZE: u32 = 18;
 pub const POINTER_MAPPING_BASE_ADDR: u32 = 19;
 pub const MEMORY_TYPE_DEVICE: u32 = 2;
+pub const DEVICE_INTEGRATED: u32 = 18;
+pub const DEVICE_PCI_BUS: u32 = 33;
+pub const DEVICE_PCI_SLOT: u32 = 34;
+pub const DEVICE_PCI_DOMAIN: u32 = 50;
+pub const DEVICE_USES_HOST_PAGE_TABLES: u32 = 100;
 pub const DEVICE_DMA_BUF_SUPPORTED: u32 = 124;
 pub const HANDLE_TYPE_DMA_BUF_FD: u32 = 1;
+pub const MAPPING_TYPE_PCIE: u32 = 1;
 
 pub type PointerGetAttributes =
     unsafe extern "C" fn(c_uint, *const u32, *const *mut c_void, usize) -> Status;

@@ -3,6 +3,7 @@
 use super::abi::*;
 use crate::gpu::Range;
 use crate::loader::Object;
+use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Evidence, Refusal};
 use std::ffi::{c_int, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -78,10 +79,10 @@ impl Driver {
     }
 
     /// `None` if the driver does not say.
-    pub fn device_has(&self, ordinal: c_int, attribute: u32) -> Option<bool> {
+    pub fn device_attribute(&self, ordinal: c_int, attribute: u32) -> Option<c_int> {
         let (ask, device, mut value) = (self.device_attribute?, self.device(ordinal).ok()?, 0);
         // SAFETY: `value` is a valid place for the answer.
-        (unsafe { ask(&mut value, attribute, device) } == SUCCESS).then_some(value != 0)
+        (unsafe { ask(&mut value, attribute, device) } == SUCCESS).then_some(value)
     }
 
     /// Makes `context` current, or if that is null the GPU's primary one.
@@ -127,11 +128,12 @@ pub struct EnteredContext<'a> {
 
 impl EnteredContext<'_> {
     /// The span must not run into an unmapped part of a pool, where the driver crashes.
-    pub fn export(&self, span: &Range) -> Result<OwnedFd, Status> {
+    pub fn export(&self, span: &Range, mapping: Mapping) -> Result<OwnedFd, Status> {
+        let flags = if mapping == Mapping::Pcie { MAPPING_TYPE_PCIE } else { 0 };
         let (export, mut fd) = (self.driver.export.ok_or(ERROR_NOT_SUPPORTED)?, -1);
         // SAFETY: `fd` is a valid place, and on success a new descriptor that is ours to close.
         unsafe {
-            match export(&mut fd, span.start, span.len(), HANDLE_TYPE_DMA_BUF_FD, 0) {
+            match export(&mut fd, span.start, span.len(), HANDLE_TYPE_DMA_BUF_FD, flags.into()) {
                 SUCCESS if fd >= 0 => Ok(OwnedFd::from_raw_fd(fd)),
                 status => Err(status),
             }

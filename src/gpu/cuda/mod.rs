@@ -4,11 +4,14 @@ mod abi;
 mod driver;
 mod spans;
 
-use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary};
+use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits};
 use abi::*;
+use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Evidence, Refusal};
 use driver::{Driver, check};
+use once_cell::race::OnceBool;
 use std::ffi::c_int;
+use std::hash::{DefaultHasher, Hasher};
 
 pub(super) const LIBRARY: RuntimeLibrary =
     RuntimeLibrary { stem: "libcuda", resolve: |object| Some(Box::new(Driver::resolve(object)?)) };
@@ -54,10 +57,24 @@ struct CudaMemory {
 }
 
 impl CudaMemory {
-    fn explain(&self, status: Status) -> Refusal {
-        let can_export = self.driver.device_has(self.ordinal, DEVICE_DMA_BUF_SUPPORTED);
+    fn attribute(&self, attribute: u32) -> Option<c_int> {
+        self.driver.device_attribute(self.ordinal, attribute)
+    }
+
+    fn explain(&self, status: Status, mapping: Mapping) -> Refusal {
+        let is_unsupported = status == ERROR_NOT_SUPPORTED;
+        let cannot_export = self.attribute(DEVICE_DMA_BUF_SUPPORTED) == Some(0);
         let cause = match status {
-            _ if can_export == Some(false) => Cause::ExportUnsupported,
+            _ if (cannot_export || is_unsupported)
+                && self.attribute(DEVICE_INTEGRATED) == Some(1) =>
+            {
+                Cause::IntegratedGpu
+            }
+            _ if cannot_export => Cause::ExportUnsupported,
+            // A driver that is older than the flag takes it for a bad argument.
+            ERROR_NOT_SUPPORTED | ERROR_INVALID_VALUE if mapping == Mapping::Pcie => {
+                Cause::PcieMappingRefused
+            }
             ERROR_NOT_SUPPORTED => Cause::ExportUnsupported,
             ERROR_INVALID_VALUE => Cause::ExportRefused,
             ERROR_INVALID_CONTEXT => Cause::NoContext,
@@ -68,28 +85,77 @@ impl CudaMemory {
 }
 
 impl DeviceMemory for CudaMemory {
-    fn vendor(&self) -> &'static str {
-        "CUDA"
+    fn traits(&self) -> Traits {
+        Traits {
+            vendor: "CUDA",
+            is_vmm: self.context.is_null() && !self.is_pool,
+            ..Traits::default()
+        }
     }
 
     fn gpu(&self) -> String {
         format!("cuda:{}", self.ordinal)
     }
 
+    fn pci_address(&self) -> Option<String> {
+        let [domain, bus, slot] =
+            [DEVICE_PCI_DOMAIN, DEVICE_PCI_BUS, DEVICE_PCI_SLOT].map(|part| self.attribute(part));
+        Some(format!("{:04x}:{:02x}:{:02x}.0", domain?, bus?, slot?))
+    }
+
+    fn is_coherent(&self) -> bool {
+        static BY_ORDINAL: [OnceBool; 64] = [const { OnceBool::new() }; _];
+        let ask = || self.attribute(DEVICE_USES_HOST_PAGE_TABLES) == Some(1);
+        BY_ORDINAL.get(self.ordinal as usize).map_or_else(ask, |known| known.get_or_init(ask))
+    }
+
     fn check_exportable(&self) -> Result<(), Cause> {
         if self.driver.can_export() { Ok(()) } else { Err(Cause::RuntimeTooOld) }
     }
 
-    fn export(&self, range: &Range) -> Result<Export, Refusal> {
-        let spans = spans::around(&self.driver, range, self.is_pool)?;
-        let context = self.driver.enter(self.ordinal, self.context)?;
-        for span in spans {
-            match context.export(&span) {
-                Ok(fd) => return Ok(Export { fd, offset: (range.start - span.start) as u64 }),
-                Err(ERROR_INVALID_VALUE) => {}
-                Err(status) => return Err(self.explain(status)),
+    /// The driver never gives an id twice, and each allocation or VMM mapping has its own.
+    fn contents(&self, range: &Range) -> Option<u64> {
+        const ATTRIBUTES: [u32; 5] = [
+            POINTER_BUFFER_ID,
+            POINTER_RANGE_START_ADDR,
+            POINTER_RANGE_SIZE,
+            POINTER_MAPPING_BASE_ADDR,
+            POINTER_MAPPING_SIZE,
+        ];
+        let (mut ids, mut next) = (DefaultHasher::new(), range.start);
+        while next < range.end {
+            let [id, start, size, mapping_start, mapping_size] =
+                self.driver.pointer_attributes(next, ATTRIBUTES).ok()?;
+            let end = (start + size).min(mapping_start + mapping_size);
+            if id == 0 || end <= next {
+                return None;
             }
+            ids.write_usize(id);
+            next = end;
         }
-        Err(self.explain(ERROR_INVALID_VALUE))
+        Some(ids.finish())
+    }
+
+    fn export(&self, range: &Range, mapping: Mapping) -> Result<Export, Refusal> {
+        let narrowest = spans::narrowest(range)?;
+        let end_of_allocations = match self.is_pool {
+            true => spans::end_of_pool_allocations(&self.driver, range)
+                .ok_or(Cause::OutsideAllocation)?,
+            false => narrowest.end,
+        };
+        let context = self.driver.enter(self.ordinal, self.context)?;
+        let export = |span: &Range| {
+            let fd = context.export(span, mapping)?;
+            Ok(Export { fd, offset: (range.start - span.start) as u64 })
+        };
+        let is_wrong_span =
+            |result: &Result<Export, Status>| matches!(result, Err(ERROR_INVALID_VALUE));
+        let mut result = export(&narrowest);
+        if is_wrong_span(&result) {
+            let wider = spans::wider(&self.driver, range.start, narrowest, end_of_allocations);
+            result =
+                wider.iter().map(export).find(|result| !is_wrong_span(result)).unwrap_or(result);
+        }
+        result.map_err(|status| self.explain(status, mapping))
     }
 }

@@ -12,7 +12,8 @@ pub struct ProtectionDomain {
 pub struct Context {
     pub device: *const Device,
     ops: [usize; 32],
-    fds_and_vectors: [c_int; 3],
+    pub cmd_fd: c_int,
+    async_fd_and_vectors: [c_int; 2],
     mutex: libc::pthread_mutex_t,
     /// All ones when this is the last field of a `struct verbs_context`.
     pub abi_compat: usize,
@@ -32,14 +33,18 @@ pub struct Device {
 pub struct DeviceAttr {
     firmware_and_guids: [u64; 10],
     pub max_mr_size: u64,
-    rest: [u64; 18],
+    queue_limits: [u32; 19],
+    pub atomic_cap: u32,
+    rest: [u64; 8],
 }
 
 #[repr(C)]
 pub struct Mr {
-    context: *mut Context,
+    pub context: *mut Context,
     pd: *mut ProtectionDomain,
     pub addr: usize,
+    length: usize,
+    pub handle: u32,
 }
 
 /// `struct ibv_mr_init_attr` as of rdma-core 59. Only the fields that `comp_mask` names are set.
@@ -97,4 +102,5 @@ pub type RegMr = unsafe extern "C" fn(Pd, usize, usize, c_uint) -> *mut Mr;
 pub type RegMrIova = unsafe extern "C" fn(Pd, usize, usize, u64, c_uint) -> *mut Mr;
 pub type RegMrEx = unsafe extern "C" fn(Pd, *mut MrInitAttr) -> *mut Mr;
 pub type RegDmabufMr = unsafe extern "C" fn(Pd, u64, usize, u64, c_int, c_uint) -> *mut Mr;
+pub type DeregMr = unsafe extern "C" fn(*mut Mr) -> c_int;
 pub type QueryDevice = unsafe extern "C" fn(*mut Context, *mut DeviceAttr) -> c_int;

@@ -1,9 +1,10 @@
 //! A protection domain, and the calls into its own libibverbs.
 
 use super::{Libibverbs, abi};
+use crate::gpu::RegionKey;
 use crate::loader::Function;
 use crate::policy::{Nic, Request, Window};
-use diagnosis::Errno;
+use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::CStr;
 use std::ptr::NonNull;
 
@@ -32,9 +33,21 @@ impl NewRegion {
         self
     }
 
+    pub fn key(&self) -> RegionKey {
+        // SAFETY: the region is live.
+        unsafe { region_key(self.0.as_ptr()) }
+    }
+
     pub fn into_raw(self) -> *mut abi::Mr {
         self.0.as_ptr()
     }
+}
+
+/// # Safety
+/// The region is live.
+pub unsafe fn region_key(region: *const abi::Mr) -> RegionKey {
+    // SAFETY: a live region keeps its context alive.
+    unsafe { RegionKey { device: (*(*region).context).cmd_fd, handle: (*region).handle } }
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +84,13 @@ impl Domain {
         NewRegion::returned(unsafe {
             verb.cast::<abi::RegMr>()(self.pd, address, length, access.without_optional().0)
         })
+    }
+
+    pub fn deregister(&self, region: NewRegion) {
+        if let Some(verb) = self.library.function("ibv_dereg_mr") {
+            // SAFETY: the type is the verb's own, and no one else holds the region.
+            unsafe { verb.cast::<abi::DeregMr>()(region.into_raw()) };
+        }
     }
 
     pub fn has_dmabuf_verb(&self) -> bool {
@@ -137,13 +157,24 @@ impl Nic for Domain {
         name.to_string_lossy().into_owned()
     }
 
-    fn max_mr_size(&self) -> Option<u64> {
+    fn pins(&self) -> Option<bool> {
+        Some(NicDriver::of(&self.name())?.pins)
+    }
+
+    fn takes_dmabufs(&self) -> bool {
+        self.register_dmabuf(&Request::PROBE, Window::PROBE).err() == Some(Errno(libc::EBADF))
+    }
+
+    fn limits(&self) -> Option<NicLimits> {
         let query = self.library.function("ibv_query_device")?;
         // SAFETY: the struct is plain integers, the type is the verb's own, and the context is live.
         unsafe {
             let mut attributes: abi::DeviceAttr = std::mem::zeroed();
             let has_answered = query.cast::<abi::QueryDevice>()(self.context, &mut attributes) == 0;
-            has_answered.then_some(attributes.max_mr_size)
+            has_answered.then_some(NicLimits {
+                max_mr_size: attributes.max_mr_size,
+                has_atomics: attributes.atomic_cap != 0,
+            })
         }
     }
 }

@@ -4,10 +4,12 @@ pub mod abi;
 mod domain;
 mod owner;
 
-pub use domain::{Domain, MISSING, NewRegion, Pd};
+pub use domain::{Domain, MISSING, NewRegion, Pd, region_key};
 pub use owner::{Libibverbs, is_libibverbs};
 
-use crate::policy::{Access, Door, Nic, Request, Window};
+use super::kernel::substitution;
+use crate::gpu::RegionKey;
+use crate::policy::{Access, Door, Nic, Rejection, Request, Window};
 use diagnosis::{Cause, Errno};
 
 pub struct VerbsDoor<'a> {
@@ -17,6 +19,32 @@ pub struct VerbsDoor<'a> {
     pub dma_handle: Option<usize>,
     /// Makes the call as the program made it. `None` if libibverbs is too old for that verb.
     pub as_called: &'a dyn Fn() -> Option<Result<NewRegion, Errno>>,
+}
+
+impl VerbsDoor<'_> {
+    fn by_dmabuf_verb(&self, request: &Request, window: Window) -> Result<NewRegion, Errno> {
+        match self.dma_handle {
+            Some(handle) => self.domain.register_with_dma_handle(request, Some(window), handle),
+            None => self.domain.register_dmabuf(request, window),
+        }
+    }
+
+    /// For a libibverbs or a provider that lacks the verb.
+    fn through_the_kernel(&self, request: Request, window: Window) -> Result<NewRegion, Rejection> {
+        let (result, was_substituted) =
+            substitution::substitute(request, window, || self.domain.register_by_address(&request));
+        if was_substituted {
+            return result.map_err(Rejection::Errno);
+        }
+        // It went by address, and may have reached other bytes than the GPU's.
+        if let Ok(region) = result {
+            self.domain.deregister(region);
+        }
+        Err(Rejection::Explained(
+            if self.domain.has_dmabuf_verb() { Cause::ProviderTooOld } else { Cause::VerbsTooOld }
+                .into(),
+        ))
+    }
 }
 
 impl Door for VerbsDoor<'_> {
@@ -40,15 +68,25 @@ impl Door for VerbsDoor<'_> {
     }
 
     fn check_dmabuf_support(&self) -> Result<(), Cause> {
-        if self.domain.has_dmabuf_verb() { Ok(()) } else { Err(Cause::VerbsTooOld) }
+        if substitution::is_possible() || self.domain.has_dmabuf_verb() {
+            Ok(())
+        } else {
+            Err(Cause::VerbsTooOld)
+        }
     }
 
-    fn dmabuf(&self, window: Window, access: Access) -> Result<NewRegion, Errno> {
+    fn dmabuf(&self, window: Window, access: Access) -> Result<NewRegion, Rejection> {
         let request = Request { access, ..self.request };
-        let region = match self.dma_handle {
-            Some(handle) => self.domain.register_with_dma_handle(&request, Some(window), handle),
-            None => self.domain.register_dmabuf(&request, window),
-        };
-        Ok(region?.with_address(request.address))
+        match substitution::watch(|| self.by_dmabuf_verb(&request, window)) {
+            (Ok(region), _) => Ok(region.with_address(request.address)),
+            (Err(MISSING), false) if substitution::is_possible() && self.dma_handle.is_none() => {
+                self.through_the_kernel(request, window)
+            }
+            (Err(errno), _) => Err(Rejection::Errno(errno)),
+        }
+    }
+
+    fn key_of(&self, region: &NewRegion) -> RegionKey {
+        region.key()
     }
 }

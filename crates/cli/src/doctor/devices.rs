@@ -73,9 +73,11 @@ fn describe(name: &str, open: &OpenNic, verbs_has_dmabuf: bool) -> (String, Opti
     let cause = match verbs_has_dmabuf {
         _ if errno.0 == libc::EBADF => None,
         false => Some(Cause::VerbsTooOld),
-        true => {
-            Some(Failed { errno, length: 0, nic: name.into(), max_mr_size: None }.as_dmabuf().cause)
-        }
+        true => Some(
+            Failed { errno, length: 0, asks_for_atomics: false, nic: name.into(), limits: None }
+                .as_dmabuf()
+                .cause,
+        ),
     };
     let port =
         open.active_port.map_or("no active port".into(), |port| format!("port {port} active"));

@@ -3,6 +3,7 @@
 use super::Status::{Failure, Unknown, Warning};
 use super::{Check, TRUST_LOOPBACK, about};
 use anyhow::Result;
+use diagnosis::amdgpu::Amdgpu;
 use diagnosis::{Cause, Errno, Size, kernel, memlock};
 use std::fs::{self, File};
 
@@ -77,16 +78,15 @@ pub fn peer_memory() -> Check {
 }
 
 pub fn kernel_options(has_amd_gpu: bool) -> [Check; 2] {
-    let config = kernel::BuildOptions::read().unwrap_or(kernel::BuildOptions(String::new()));
-    kernel::PEER_TO_PEER_OPTIONS.map(|option| match config.has(option) {
+    let options = Amdgpu::read().map(|amdgpu| amdgpu.options).unwrap_or_default();
+    [(kernel::P2PDMA, options.p2pdma), (kernel::MOVE_NOTIFY, options.move_notify)].map(|(option, state)| match state {
         Some(true) => about(option).ok("on"),
         Some(false) if has_amd_gpu => {
             let detail = "off: amdgpu likely moves a registered buffer to system RAM, so the shim refuses ROCm memory";
             about(option).is(Failure, detail, Cause::WouldMigrate.cure())
         }
         Some(false) => about(option).ok("off, which matters only to AMD GPUs"),
-        None if config.0.is_empty() => about(option).is(Unknown, "the kernel's config is compressed or missing", TRUST_LOOPBACK),
-        None => about(option).is(Unknown, "the kernel's config does not mention it", TRUST_LOOPBACK),
+        None => about(option).is(Unknown, "the kernel's config is missing", TRUST_LOOPBACK),
     })
 }
 

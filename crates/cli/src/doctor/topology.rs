@@ -2,8 +2,8 @@
 
 use super::Status::{Unknown, Warning};
 use super::{Check, TRUST_LOOPBACK, about, host};
-use crate::pci::{self, Place};
 use diagnosis::Size;
+use diagnosis::pci::{self, Place};
 use jobs::GpuFacts;
 use jobs::NicFacts;
 use std::collections::BTreeSet;

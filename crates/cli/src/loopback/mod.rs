@@ -88,8 +88,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let sweep = if options.sweep { sweep::run(&options, gpu, &nic)? } else { Vec::new() };
         let report = PairReport {
             gpu: gpu.to_string(),
+            verdict: verdict::of(gpu.vendor, &nic, &cases),
             nic,
-            verdict: verdict::of(gpu.vendor, &cases),
             cases,
             sweep,
         };

@@ -1,9 +1,9 @@
 //! Chooses which GPU is tested with which NIC.
 
 use super::Options;
-use crate::pci::Place;
 use crate::{WrongCall, hardware};
 use anyhow::{Result, anyhow, bail, ensure};
+use diagnosis::pci::Place;
 use gpu_memory::Vendor;
 use jobs::GpuFacts;
 use jobs::{GpuId, NicFacts};

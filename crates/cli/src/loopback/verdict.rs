@@ -2,7 +2,8 @@
 
 use super::cases::Row;
 use crate::screen::name_of;
-use diagnosis::kernel;
+use diagnosis::NicDriver;
+use diagnosis::amdgpu::{Amdgpu, Forecast};
 use gpu_memory::{Usage, Vendor};
 use jobs::{Attempt, Case, CaseResult};
 use serde::Serialize;
@@ -42,7 +43,7 @@ pub struct Verdict {
     placement: Placement,
 }
 
-pub fn of(vendor: Vendor, rows: &[Row]) -> Verdict {
+pub fn of(vendor: Vendor, nic: &str, rows: &[Row]) -> Verdict {
     let attempt =
         |case| &rows.iter().find(|row| row.case == case).expect("every case has a row").attempt;
     let (host, plain) = (attempt(Case::Host), attempt(Case::Plain));
@@ -62,7 +63,7 @@ pub fn of(vendor: Vendor, rows: &[Row]) -> Verdict {
         (_, Placement::Moved) => (Answer::NotCurable, MOVED.into()),
         (_, Placement::Doubled) => (Answer::NotCurable, DOUBLED.into()),
         (Some(failure), _) => (Answer::NotCurable, gpu_failure(vendor, failure)),
-        (None, _) => (Answer::Cured, cure(vendor, plain, placement)),
+        (None, _) => (Answer::Cured, cure(vendor, nic, plain, placement)),
     };
     Verdict { answer, reason, placement }
 }
@@ -121,11 +122,13 @@ fn gpu_failure(vendor: Vendor, attempt: &Attempt) -> String {
     format!("{reading} ({}). Run `dmabuf-shim doctor`.", attempt.detail)
 }
 
-fn cure(vendor: Vendor, plain: &Attempt, placement: Placement) -> String {
+fn cure(vendor: Vendor, nic: &str, plain: &Attempt, placement: Placement) -> String {
     // `auto` would keep a plain region that registers and then fails.
     let mode = if plain.registered { " --mode always" } else { "" };
     let needs_consent = vendor == Vendor::Rocm
-        && kernel::BuildOptions::read().is_ok_and(|config| config.known_to_migrate());
+        && Amdgpu::read().is_ok_and(|amdgpu| {
+            matches!(amdgpu.forecast(|| Some(NicDriver::of(nic)?.pins)), Forecast::Moves(_))
+        });
     let consent = match placement {
         _ if !needs_consent => "",
         Placement::Stayed => {

@@ -1,12 +1,14 @@
 //! What each GPU says about itself.
 
 use crate::{INVALID_DEVICE, contexts, open};
-use mock_support::{TextBuffer, entry_points, gpu_count, pci_address, pci_slot, require, setting};
+use mock_support::{
+    TextBuffer, entry_points, gpu_count, grace_driver, pci_address, pci_slot, require, setting,
+};
 
 const CAPACITY: usize = 80 << 30;
 
 pub fn can_export() -> bool {
-    setting("MOCK_CUDA_NO_DMABUF").is_none()
+    setting("MOCK_CUDA_NO_DMABUF").is_none() && setting("MOCK_CUDA_INTEGRATED").is_none()
 }
 
 entry_points! {
@@ -25,6 +27,8 @@ entry_points! {
 
     fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: i32) {
         *value = match attribute {
+            18 => setting("MOCK_CUDA_INTEGRATED").is_some().into(),
+            86 | 88 | 100 => grace_driver().is_some().into(), // host atomics, memory and page tables
             34 => pci_slot(device as usize) as i32, // PCI_DEVICE_ID
             41 | 102 | 110 | 116 | 128 => 1,        // unified addressing, VMM, GPUDirect, fabric handles
             124 => can_export().into(),

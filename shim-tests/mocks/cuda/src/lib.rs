@@ -45,7 +45,8 @@ struct Range {
 struct Driver {
     vram: Vram,
     ranges: BTreeMap<usize, Range>,
-    ranges_made: u64,
+    ids_given: u64,
+    mapping_ids: BTreeMap<usize, u64>,
     handles: Vec<Mapping>,
     primary_users: BTreeMap<i32, u32>,
 }

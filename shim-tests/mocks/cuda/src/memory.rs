@@ -19,8 +19,8 @@ struct Properties {
 
 impl Driver {
     fn record(&mut self, address: usize, length: usize, kind: Kind, context: usize) -> usize {
-        self.ranges_made += 1;
-        self.ranges.insert(address, Range { length, kind, context, id: self.ranges_made });
+        self.ids_given += 1;
+        self.ranges.insert(address, Range { length, kind, context, id: self.ids_given });
         address
     }
 }
@@ -114,6 +114,9 @@ entry_points! {
         let mut driver = open()?;
         let mapping = *driver.handles.get((handle as usize).wrapping_sub(1)).ok_or(INVALID_VALUE)?;
         driver.vram.map(address, mapping);
+        driver.ids_given += 1;
+        let id = driver.ids_given;
+        driver.mapping_ids.insert(address, id);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use crate::{
     Driver, INVALID_VALUE, Kind, NOT_SUPPORTED, OPERATING_SYSTEM, Range, contexts, devices, open,
 };
 use mock_support::vram::containing;
-use mock_support::{Answer, dmabuf, entry_points, page_size, require};
+use mock_support::{Answer, dmabuf, entry_points, grace_driver, page_size, require};
 use std::os::fd::IntoRawFd;
 
 const SYNC_MEMOPS: u32 = 6;
@@ -29,6 +29,10 @@ impl Driver {
             }
             (3, ..) => answer.set(found.map_or(0, |_| address)),
             (6, ..) => answer.set(0u32),
+            // Each VMM mapping has an id of its own.
+            (7, Some((_, Range { kind: Kind::Vmm, .. })), Some((start, _))) => {
+                answer.set(self.mapping_ids[&start])
+            }
             (7, ..) => answer.set(found.map_or(0, |(_, range)| range.id)),
             (8, ..) => answer.set(u32::from(kind == Some(Kind::Managed))),
             (9, ..) => answer.set(found.map_or(-2, |(_, range)| gpu(range) as i32)),
@@ -102,11 +106,13 @@ entry_points! {
     fn cuMemGetHandleForAddressRange(fd: &mut i32, address: usize, length: usize, kind: u32, flags: u64) {
         let driver = open()?;
         contexts::current()?;
-        require(devices::can_export() && flags == 0, NOT_SUPPORTED)?;
+        let has_pcie_mapping = grace_driver().is_some_and(|release| release >= 570);
+        require(devices::can_export() && (flags == 0 || has_pcie_mapping), NOT_SUPPORTED)?;
         require(kind == 1 && length > 0 && (address | length).is_multiple_of(page_size()), INVALID_VALUE)?;
         driver.check_pool_window(address, length)?;
         let extents = driver.vram.extents(address, length).ok_or(INVALID_VALUE)?;
-        *fd = dmabuf::export(&extents).map_err(|_| OPERATING_SYSTEM)?.into_raw_fd();
+        let export = if flags == 0 { dmabuf::export } else { dmabuf::export_for_pcie };
+        *fd = export(&extents).map_err(|_| OPERATING_SYSTEM)?.into_raw_fd();
         Ok(())
     }
 }

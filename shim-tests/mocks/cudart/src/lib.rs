@@ -86,6 +86,14 @@ entry_points! {
         Ok(())
     }
 
+    // UCCL asks for one for each region, and opens it only for a peer on the same GPU host.
+    fn cudaIpcGetMemHandle(handle: Answer, address: usize) {
+        handle.set([address, 0, 0, 0, 0, 0, 0, 0]);
+        Ok(())
+    }
+
+    fn cudaStreamCreateWithFlags() { Ok(()) }
+    fn cudaStreamDestroy() { Ok(()) }
     fn cudaDeviceSynchronize() { Ok(()) }
     fn cudaGetLastError() { Ok(()) }
 

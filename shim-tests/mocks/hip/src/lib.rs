@@ -156,6 +156,11 @@ entry_points! {
         require(hsa_amd_memory_lock(address, length, 0, 0, &mut 0) == 0, INVALID_VALUE)
     }
 
+    fn hipHostGetDevicePointer(on_gpu: &mut usize, on_host: usize, _flags: u32) {
+        *on_gpu = on_host;
+        Ok(())
+    }
+
     fn hipFree(address: usize) {
         require(address == 0 || hsa_amd_memory_pool_free(address) == 0, INVALID_VALUE)
     }

@@ -65,6 +65,14 @@ entry_points! {
         open()?.vram.copy(to, from, length).ok_or(INVALID_ARGUMENT)
     }
 
+    // The mock does all its work at once, so there is never anything to wait for.
+    fn hsa_amd_memory_async_copy(to: usize, _to_agent: u64, from: usize, _from_agent: u64, length: usize) {
+        open()?.vram.copy(to, from, length).ok_or(INVALID_ARGUMENT)
+    }
+
+    fn hsa_signal_create() { Ok(()) }
+    fn hsa_signal_wait_scacquire() { Ok(()) }
+
     fn hsa_amd_memory_lock(host: usize, length: usize, _agents: usize, _count: i32, address: &mut usize) {
         *address = host;
         if !profile::has_svm() {

@@ -102,7 +102,10 @@ entry_points! {
     }
 
     fn hsa_amd_vmem_retain_alloc_handle(handle: &mut u64, start: usize) {
-        *handle = open()?.mapped.get(&start).ok_or(INVALID_ALLOCATION)?.handle;
+        let found = open()?.mapped.get(&start).ok_or(INVALID_ALLOCATION)?.handle;
+        // The real one takes no lock, and so can miss a mapping while another thread makes one.
+        mock_support::faults::enter("look-up of a live mapping")?;
+        *handle = found;
         Ok(())
     }
 

@@ -77,6 +77,20 @@ pub static UDMABUF: LazyLock<Option<File>> = LazyLock::new(|| {
 });
 
 pub fn export(extents: &[Extent]) -> io::Result<OwnedFd> {
+    export_as(c"dmabuf", extents)
+}
+
+/// With a coherent GPU's PCIe mapping, which a stand-in has in its name.
+pub fn export_for_pcie(extents: &[Extent]) -> io::Result<OwnedFd> {
+    export_as(c"dmabuf-pcie", extents)
+}
+
+pub fn is_for_pcie(file: &File) -> bool {
+    let name = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    name.is_ok_and(|name| name.to_string_lossy().contains("dmabuf-pcie"))
+}
+
+fn export_as(name: &CStr, extents: &[Extent]) -> io::Result<OwnedFd> {
     let count = extents.len() as u64;
     let items = extents.iter().flat_map(|extent| [extent.fd as u64, extent.offset, extent.length]);
     if let Some(device) = &*UDMABUF {
@@ -87,7 +101,7 @@ pub fn export(extents: &[Extent]) -> io::Result<OwnedFd> {
             libc::ioctl(device.as_raw_fd(), UDMABUF_CREATE_LIST, request.as_ptr())
         });
     }
-    let file = memfd(c"dmabuf", extents.iter().map(|extent| extent.length).sum())?;
+    let file = memfd(name, extents.iter().map(|extent| extent.length).sum())?;
     let listing: Vec<u8> =
         [STAND_IN_MAGIC, count].into_iter().chain(items).flat_map(u64::to_le_bytes).collect();
     file.write_all_at(&listing, 0)?;

@@ -14,6 +14,11 @@ pub fn gpu_count() -> usize {
     setting("MOCK_GPUS").map_or(2, |count| count.parse().expect("MOCK_GPUS is a number"))
 }
 
+/// The NVIDIA driver's release, such as 580, if the GPUs are coherent with the CPU as Grace's are.
+pub fn grace_driver() -> Option<u32> {
+    setting("MOCK_GRACE").map(|release| release.parse().expect("MOCK_GRACE is a driver's release"))
+}
+
 /// GPU `n` of either vendor sits at slot 0x10 + n of bus 0, where the guest has a real device.
 pub fn pci_slot(gpu: usize) -> usize {
     0x10 + gpu

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::ffi::c_char;
 use std::mem::offset_of;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
 #[repr(C)]
@@ -115,8 +115,11 @@ extern "C" fn ibv_open_device(nic: &'static Nic) -> *mut ibv_context {
         return pointer(Err(errno));
     }
     let (device, abi_compat) = ((&raw const nic.device).cast_mut(), usize::MAX as _);
+    // Far above any real descriptor, and different for each context.
+    static NEXT_FD: AtomicI32 = AtomicI32::new(1 << 30);
+    let cmd_fd = NEXT_FD.fetch_add(1, SeqCst);
     let public =
-        ibv_context { device, ops: queues::operations(), abi_compat, ..Default::default() };
+        ibv_context { device, cmd_fd, ops: queues::operations(), abi_compat, ..Default::default() };
     &raw mut Box::leak(Box::new(Context { nic, create_cq_ex, later_fields: [0; _], public })).public
 }
 
@@ -132,6 +135,10 @@ extern "C" fn ibv_query_device(context: ContextHandle, attributes: &mut ibv_devi
     *attributes = ibv_device_attr {
         max_mr_size: context.nic().max_mr_size(),
         phys_port_cnt: 1,
+        atomic_cap: match context.nic().quirk("atomics_errno") {
+            Some(_) => IBV_ATOMIC_NONE,
+            None => IBV_ATOMIC_HCA,
+        },
         ..Default::default()
     };
     enter("ibv_query_device").err().unwrap_or(0)

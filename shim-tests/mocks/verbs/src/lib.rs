@@ -2,6 +2,7 @@
 //! Objects start with the public struct, as a provider's do, so C callers hold pointers to them.
 
 mod device;
+mod nvidia;
 mod queues;
 mod region;
 

@@ -1,7 +1,7 @@
 //! Registration, with the kernel's checks in the kernel's order.
 
 use crate::device::{Domain, Nic};
-use crate::{enter, pointer, require};
+use crate::{enter, nvidia, pointer, require};
 use ibverbs_sys::ibv_mr;
 use libc::{EBADF, EFAULT, EINVAL, ENOMEM};
 use mock_support::dmabuf::{self, Extent};
@@ -49,6 +49,7 @@ pub struct Facts {
 pub struct Memory {
     pub facts: Facts,
     pub bytes: Bytes,
+    _bar1: Option<Arc<nvidia::Bar1Share>>,
 }
 
 #[repr(C)]
@@ -88,7 +89,10 @@ fn is_readable(address: usize) -> bool {
     }
 }
 
-fn check_rights(access: u32) -> Result<(), i32> {
+fn check_rights(nic: &Nic, access: u32) -> Result<(), i32> {
+    if let Some(errno) = nic.quirk("atomics_errno") {
+        require(access & REMOTE_ATOMIC == 0, errno as i32)?;
+    }
     require(access & (REMOTE_WRITE | REMOTE_ATOMIC) == 0 || access & LOCAL_WRITE != 0, EINVAL)
 }
 
@@ -99,16 +103,16 @@ fn pin_plain(nic: &Nic, address: usize, facts: Facts) -> Result<Memory, i32> {
             && facts.access & !KNOWN_FLAGS == 0,
         EINVAL,
     )?;
-    check_rights(facts.access)?;
+    check_rights(nic, facts.access)?;
     let on_demand = facts.access & ON_DEMAND != 0;
     if on_demand && address == 0 && facts.length == u64::MAX {
-        return Ok(Memory { facts, bytes: Bytes::Host(0) });
+        return Ok(Memory { facts, bytes: Bytes::Host(0), _bar1: None });
     }
     require((1..=nic.max_mr_size()).contains(&facts.length), EINVAL)?;
     let last = address.checked_add(facts.length as usize).ok_or(EINVAL)? - 1;
     match is_readable(address) && is_readable(last) {
-        true => Ok(Memory { facts, bytes: Bytes::Host(address) }),
-        false if on_demand => Ok(Memory { facts, bytes: Bytes::Unreachable }),
+        true => Ok(Memory { facts, bytes: Bytes::Host(address), _bar1: None }),
+        false if on_demand => Ok(Memory { facts, bytes: Bytes::Unreachable, _bar1: None }),
         false => Err(nic.quirk("plain_errno").map_or(EFAULT, |errno| errno as i32)),
     }
 }
@@ -122,7 +126,7 @@ fn pin_dmabuf(nic: &Nic, fd: i32, mut facts: Facts) -> Result<Memory, i32> {
     nic.quirk("dmabuf_errno").map_or(Ok(()), |errno| Err(errno as i32))?;
     require((facts.offset ^ facts.iova).is_multiple_of(page_size() as u64), EINVAL)?;
     require(facts.access & !(0xf | RELAXED_ORDERING) == 0, EINVAL)?;
-    check_rights(facts.access)?;
+    check_rights(nic, facts.access)?;
     require(facts.length <= nic.max_mr_size(), EINVAL)?;
     let end = facts.offset.checked_add(facts.length).ok_or(EINVAL)?;
     // SAFETY: the struct is plain integers, and once fstatfs succeeds the descriptor is open. It
@@ -135,11 +139,14 @@ fn pin_dmabuf(nic: &Nic, fd: i32, mut facts: Facts) -> Result<Memory, i32> {
     facts.is_real_dmabuf = (filesystem == DMA_BUF_MAGIC).into();
     let bytes = match filesystem {
         DMA_BUF_MAGIC => Bytes::Unreachable,
-        _ => Bytes::Device(dmabuf::slice(
-            &dmabuf::read_stand_in(&file).ok_or(EINVAL)?,
-            facts.offset,
-            facts.length,
-        )),
+        _ => {
+            let whole = dmabuf::read_stand_in(&file).ok_or(EINVAL)?;
+            Bytes::Device(nvidia::route(
+                nic,
+                &file,
+                dmabuf::slice(&whole, facts.offset, facts.length),
+            )?)
+        }
     };
     facts.dmabuf_length = file.metadata().map_err(|_| EBADF)?.len();
     require(end <= facts.dmabuf_length && facts.length > 0, EINVAL)?;
@@ -148,7 +155,7 @@ fn pin_dmabuf(nic: &Nic, fd: i32, mut facts: Facts) -> Result<Memory, i32> {
     if let Some(milliseconds) = nic.quirk("mapping_ms") {
         std::thread::sleep(Duration::from_millis(milliseconds));
     }
-    Ok(Memory { facts, bytes })
+    Ok(Memory { facts, bytes, _bar1: nvidia::take_bar1(&file)? })
 }
 
 fn publish(domain: &'static Domain, address: usize, memory: Result<Memory, i32>) -> *mut Region {

@@ -18,9 +18,15 @@ fn device_file(address: &str, name: &str) -> String {
 
 impl Place {
     pub fn of_gpu(address: Option<&str>) -> Self {
-        address.map_or(Self { chain: Vec::new() }, |address| {
-            Self::behind(&format!("/sys/bus/pci/devices/{address}"))
-        })
+        let Some(address) = address else { return Self { chain: Vec::new() } };
+        let place = Self::behind(&format!("/sys/bus/pci/devices/{address}"));
+        match address.rsplit_once('.') {
+            // A partition of an AMD GPU has its number in place of the function, and no entry of its own.
+            Some((device, function)) if place.chain.is_empty() && function != "0" => {
+                Self::of_gpu(Some(&format!("{device}.0")))
+            }
+            _ => place,
+        }
     }
 
     pub fn of_nic(name: &str) -> Self {
@@ -35,6 +41,22 @@ impl Place {
 
     pub fn read(&self, name: &str) -> Option<String> {
         Some(fs::read_to_string(device_file(self.chain.last()?, name)).ok()?.trim().into())
+    }
+
+    pub fn iommu_translates(&self) -> bool {
+        self.read("iommu_group/type").is_some_and(|domain| domain.starts_with("DMA"))
+    }
+
+    pub fn shares_iommu_group(&self, other: &Self) -> bool {
+        let group = |place: &Self| {
+            Some(
+                fs::read_link(device_file(place.chain.last()?, "iommu_group"))
+                    .ok()?
+                    .file_name()?
+                    .to_owned(),
+            )
+        };
+        group(self).is_some_and(|ours| Some(ours) == group(other))
     }
 
     /// Larger is nearer: the bridges in common, and then the NUMA node.

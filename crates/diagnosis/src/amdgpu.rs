@@ -1,0 +1,94 @@
+//! Whether amdgpu leaves a buffer in VRAM when a NIC maps it. The rules are read from its source.
+
+use crate::kernel::{self, BuildOptions, Version};
+use crate::pci::Place;
+use crate::{Cause, Warning};
+use std::io;
+
+/// Until these, a buffer that was pinned always went to system RAM.
+const FIRST_LINUX_TO_PIN_IN_VRAM: Version = Version([6, 15, 0]);
+const FIRST_DKMS_TO_PIN_IN_VRAM: Version = Version([6, 14, 14]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forecast {
+    Stays,
+    Moves(Cause),
+    Unknown(Warning),
+}
+
+pub struct Amdgpu {
+    pub release: String,
+    pub options: BuildOptions,
+    /// Of AMD's own package of the driver, if that is loaded in place of the kernel's.
+    pub dkms_version: Option<String>,
+}
+
+impl Amdgpu {
+    /// Fails only for want of a file descriptor.
+    pub fn read() -> io::Result<Self> {
+        let release = kernel::release()?;
+        let options = BuildOptions::read(&release)?;
+        Ok(Self {
+            release,
+            options,
+            dkms_version: kernel::first_line("/sys/module/amdgpu/version")?,
+        })
+    }
+
+    /// `None` is unknown.
+    pub fn can_pin_in_vram(&self) -> Option<bool> {
+        if let Some(version) = self.dkms_version.as_deref().and_then(Version::parse) {
+            return Some(version >= FIRST_DKMS_TO_PIN_IN_VRAM);
+        }
+        let is_new = Version::parse(&self.release)? >= FIRST_LINUX_TO_PIN_IN_VRAM;
+        // Enterprise Linux keeps its version number, and takes its graphics drivers from newer kernels.
+        (is_new || !self.release.contains(".el")).then_some(is_new)
+    }
+
+    /// `nic_pins` gives `None` for a NIC that we do not know.
+    pub fn forecast(&self, nic_pins: impl FnOnce() -> Option<bool>) -> Forecast {
+        let options = [self.options.p2pdma, self.options.move_notify];
+        if options.contains(&Some(false)) {
+            return Forecast::Moves(Cause::WouldMigrate);
+        }
+        let can_pin = self.can_pin_in_vram();
+        let is_pinning_harmless = match can_pin {
+            Some(true) => true,
+            _ => match nic_pins() {
+                Some(true) if can_pin == Some(false) => {
+                    return Forecast::Moves(Cause::PinningWouldMigrate);
+                }
+                pins => pins == Some(false),
+            },
+        };
+        match (options.contains(&None), is_pinning_harmless) {
+            (true, _) => Forecast::Unknown(Warning::KernelOptionsUnknown),
+            (false, false) => Forecast::Unknown(Warning::PinningUnknown),
+            (false, true) => Forecast::Stays,
+        }
+    }
+}
+
+/// Bytes of the GPU's buffers that are in system RAM, counting every process's.
+pub fn system_ram_in_use(gpu: &Place) -> Option<u64> {
+    gpu.read("mem_info_gtt_used")?.parse().ok()
+}
+
+#[test]
+fn a_nic_that_pins_needs_a_new_driver() {
+    let forecast = |release: &str, dkms: Option<&str>, pins| {
+        let options = BuildOptions { p2pdma: Some(true), move_notify: Some(true) };
+        Amdgpu { release: release.into(), options, dkms_version: dkms.map(Into::into) }
+            .forecast(|| pins)
+    };
+    let (moves, unknown) =
+        (Forecast::Moves(Cause::PinningWouldMigrate), Forecast::Unknown(Warning::PinningUnknown));
+    assert_eq!(
+        [Some(true), Some(false), None].map(|pins| forecast("6.8.0", None, pins)),
+        [moves, Forecast::Stays, unknown]
+    );
+    assert_eq!(forecast("6.15.0", None, None), Forecast::Stays);
+    assert_eq!(forecast("6.8.0", Some("6.14.14"), Some(true)), Forecast::Stays);
+    assert_eq!(forecast("6.17.0", Some("6.12.12"), Some(true)), moves);
+    assert_eq!(forecast("5.14.0-570.el9.x86_64", None, Some(true)), unknown);
+}

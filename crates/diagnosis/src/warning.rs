@@ -1,0 +1,55 @@
+//! What may yet go wrong with a registration that has succeeded. Each is said once.
+
+use crate::cures::IOMMU_PASS_THROUGH;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Warning {
+    KernelOptionsUnknown,
+    PinningUnknown,
+    SeemsToHaveMoved,
+    LargeBehindIommu,
+    DefaultMappingUnderSwitch,
+    DeregisterBeforeUnmapping,
+}
+
+impl Warning {
+    pub const COUNT: usize = Self::DeregisterBeforeUnmapping as usize + 1;
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const SETTLE: &str = "`dmabuf-shim loopback` settles it.";
+        match self {
+            Self::KernelOptionsUnknown => write!(
+                f,
+                "amdgpu may move it to system RAM: whether this kernel has CONFIG_PCI_P2PDMA and \
+                 CONFIG_DMABUF_MOVE_NOTIFY is unknown. {SETTLE}"
+            ),
+            Self::PinningUnknown => write!(
+                f,
+                "amdgpu may move it to system RAM: this NIC may pin it, and whether this amdgpu can pin \
+                 in VRAM is unknown. {SETTLE}"
+            ),
+            Self::SeemsToHaveMoved => write!(
+                f,
+                "it seems to have moved to system RAM, by amdgpu's counters, which other jobs move too. {SETTLE}"
+            ),
+            Self::LargeBehindIommu => write!(
+                f,
+                "behind a translating IOMMU, Linux before 7.1 can give a region above 4 GiB wrong addresses, \
+                 with no error. Use a kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or \
+                 register at most 4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296)."
+            ),
+            Self::DefaultMappingUnderSwitch => write!(
+                f,
+                "this NIC is under the GPU's PCIe switch, but the driver refused the PCIe mapping, which \
+                 needs driver 570. With the default one, bytes may never arrive. {SETTLE}"
+            ),
+            Self::DeregisterBeforeUnmapping => f.write_str(
+                "this is VMM memory, so a region must be deregistered before its memory is unmapped, as sleep \
+                 mode and memory savers do. Otherwise the VRAM stays taken, and the NIC goes on reaching the old bytes.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A coherent GPU, whose dma-buf encodes one of two paths. The mocks follow NVIDIA's source and public
+//! reports: none of this has run on Grace.
+
+use shim_tests::*;
+
+const GPU: (&str, &str) = (
+    "/sys/bus/pci/devices/0000:00:10.0",
+    "-> ../../../devices/pci0000:00/0000:00:01.0/0000:00:10.0",
+);
+const UNDER_SWITCH: (&str, &str) = (
+    "/sys/class/infiniband/nic",
+    "-> ../../devices/pci0000:00/0000:00:01.0/0000:00:02.0/infiniband/nic",
+);
+const ON_ANOTHER_PORT: (&str, &str) = (
+    "/sys/class/infiniband/nic",
+    "-> ../../devices/pci0000:00/0000:00:03.0/0000:00:02.0/infiniband/nic",
+);
+
+/// `nic` says where the NIC really is, and `sysfs` what can be seen of that.
+fn grace(driver: &str, nic: &str, sysfs: &[(&str, &str)]) -> Launch {
+    Launch::default().env("MOCK_GRACE", driver).env("MOCK_NICS", nic).host(sysfs.iter().copied())
+}
+
+fn bytes_arrive(expected_exports: u64) {
+    let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+    register_and_check(&nic, &buffer(&*gpu, MIB), PAGE + 8..5 * PAGE);
+    assert_eq!((exports(Vendor::Cuda), open_dmabufs()), (expected_exports, 0));
+}
+
+fn is_refused(cause: &str) {
+    let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+    assert_refused(register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1), libc::EFAULT, cause);
+}
+
+#[test]
+fn each_nic_gets_the_mapping_that_reaches_the_gpu() {
+    let cases: [(&str, &[_], u64); 4] = [
+        ("nic:under_switch=1", &[GPU, UNDER_SWITCH], 1),
+        ("nic", &[GPU, ON_ANOTHER_PORT], 1),
+        // With no sysfs, the driver's refusal tells.
+        ("nic:under_switch=1", &[], 1),
+        ("nic", &[], 2),
+    ];
+    for (nic, sysfs, exports) in cases {
+        for (driver, setup) in ["570", "580", "580"].into_iter().zip(Setup::ALL) {
+            grace(driver, nic, sysfs).set_up(setup).scenario(|| {
+                bytes_arrive(exports);
+                assert_logged(&["registered"]);
+                assert_trace_length(1);
+            });
+        }
+    }
+}
+
+/// libfabric 12019
+#[test]
+fn a_gibibyte_cache_with_64_kib_pages_under_the_switch() {
+    let body = || {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+        let (cache, pair) = (buffer(&*gpu, GIB), QueuePair::connect(&nic, None, None).unwrap());
+        assert_right_ends(
+            &pair,
+            endpoint::check::Target::new(&cache, 0..GIB, &register(&nic, &cache, 0..GIB)),
+        );
+    };
+    let launch =
+        || grace("580", "nic:under_switch=1", &[GPU, UNDER_SWITCH]).env("MOCK_PAGE_SIZE", "65536");
+    launch().scenario(body);
+    launch().env("DMABUF_SHIM_CUDA_MAPPING", " Default").scenario_fails("wrong bytes", body);
+}
+
+/// What is under the switch is then the NIC's side channel, which the ordinary verb does not use.
+#[test]
+fn data_direct_falls_back_to_the_default_mapping() {
+    for driver in ["570", "580"] {
+        grace(driver, "nic", &[GPU, UNDER_SWITCH]).scenario(|| bytes_arrive(2));
+    }
+}
+
+#[test]
+fn a_driver_that_lacks_the_pcie_mapping_gets_a_warning() {
+    grace("565", "nic:under_switch=1", &[GPU, UNDER_SWITCH]).scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+        for _ in 0..2 {
+            register(&nic, &buffer(&*gpu, PAGE), 0..PAGE);
+        }
+        assert_logged(&["registered", "bytes may never arrive"]);
+    });
+}
+
+#[test]
+fn a_real_lack_of_room_does_not_lead_to_the_wrong_mapping() {
+    let groups = [
+        (
+            "/sys/devices/pci0000:00/0000:00:01.0/0000:00:10.0/iommu_group",
+            "-> ../../../kernel/iommu_groups/7",
+        ),
+        ("/sys/bus/pci/devices/0000:00:02.0/iommu_group", "-> ../../../kernel/iommu_groups/7"),
+    ];
+    grace("570", "nic:under_switch=1", &[GPU, UNDER_SWITCH]).host(groups).scenario(|| {
+        VERBS.fail("dmabuf", libc::ENOMEM as u32, 1);
+        is_refused("mapping_exhausted");
+    });
+}
+
+#[test]
+fn the_variable_overrides_the_choice_and_has_no_fallback() {
+    let forced = |launch: Launch| launch.env("DMABUF_SHIM_CUDA_MAPPING", "PCIe");
+    forced(grace("580", "nic:under_switch=1", &[GPU, ON_ANOTHER_PORT]))
+        .scenario(|| bytes_arrive(1));
+    forced(grace("580", "nic", &[GPU, ON_ANOTHER_PORT])).scenario(|| is_refused("topology"));
+    forced(Launch::default()).scenario(|| is_refused("pcie_mapping_refused"));
+}
+
+#[test]
+fn a_gpu_that_is_not_coherent_costs_no_export_and_no_look_at_sysfs() {
+    let launch = Launch::default().env("MOCK_NICS", "nic").host([GPU, UNDER_SWITCH]);
+    launch.scenario(|| {
+        bytes_arrive(1);
+        // Coherence alone. The PCI address, which sysfs needs, would be three more.
+        assert_eq!(CUDA.calls("cuDeviceGetAttribute"), 1);
+    });
+}

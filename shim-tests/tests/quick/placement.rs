@@ -1,0 +1,156 @@
+//! Registrations that succeed and may still lose bytes: AMD buffers that move to system RAM, and
+//! regions above 4 GiB. The rules are read from the kernel's source.
+
+use shim_tests::*;
+use std::io::Write;
+
+const BOTH_ON: &str = "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n";
+const NO_P2PDMA: &str = "# CONFIG_PCI_P2PDMA is not set\nCONFIG_DMABUF_MOVE_NOTIFY=y\n";
+const NO_MOVE_NOTIFY: &str = "CONFIG_PCI_P2PDMA=y\r\n# CONFIG_DMABUF_MOVE_NOTIFY is not set\r\n";
+const SYMBOLS: &str = "0000000000000000 T dma_buf_move_notify\n";
+const SYMBOLS_WITH_P2PDMA: &str =
+    "0000000000000000 T _text\n0000000000000000 T pci_p2pdma_distance_many\n";
+
+#[derive(Clone, Copy)]
+enum Expect {
+    Quiet,
+    Warning(&'static str),
+    Refusal(&'static str),
+}
+use Expect::*;
+
+fn on_linux(release: &str, files: &[(&str, &str)]) -> Launch {
+    Launch::default().host([("/proc/sys/kernel/osrelease", release)]).host(files.iter().copied())
+}
+
+fn register_twice(vendor: Vendor, expect: Expect) {
+    let (nic, gpu) = first_nic_and_gpu(vendor);
+    let buffer = buffer(&*gpu, 2 * PAGE);
+    for _ in 0..2 {
+        match expect {
+            Refusal(cause) => {
+                assert_refused(register_at(&nic, buffer.address(), PAGE, 1), libc::EFAULT, cause)
+            }
+            _ => register_and_check(&nic, &buffer, PAGE..2 * PAGE),
+        }
+    }
+    match expect {
+        Quiet => assert_logged(&["registered"]),
+        Warning(phrase) => assert!(
+            matches!(&log()[..], [_, line] if line.contains(phrase) && line.contains("`dmabuf-shim ")),
+            "{:?}",
+            log()
+        ),
+        Refusal(_) => assert_eq!(exports(vendor), 0),
+    }
+}
+
+/// The variable overrides whatever is expected of ROCm, and none of it concerns CUDA.
+fn holds(launch: impl Fn() -> Launch, expect: Expect) {
+    for setup in Setup::ALL {
+        launch().set_up(setup).scenario(|| register_twice(Vendor::Rocm, expect));
+    }
+    launch()
+        .env("DMABUF_SHIM_ALLOW_MIGRATION", " ON ")
+        .scenario(|| register_twice(Vendor::Rocm, Quiet));
+    launch().scenario(|| register_twice(Vendor::Cuda, Quiet));
+}
+
+#[test]
+fn the_kernels_options_are_found_wherever_a_host_or_a_container_has_them() {
+    let (refusal, unknown) = (Refusal("would_migrate"), Warning("is unknown"));
+    let cases: [(&[_], _); 8] = [
+        (&[("/boot/config-6.16", NO_P2PDMA)], refusal),
+        (&[("/lib/modules/6.16/build/.config", NO_MOVE_NOTIFY)], refusal),
+        (&[("/boot/config-6.16", "CONFIG_PCI_P2PDMA=y\n"), ("/proc/kallsyms", SYMBOLS)], Quiet),
+        (&[("/proc/kallsyms", SYMBOLS)], refusal),
+        (&[("/proc/kallsyms", SYMBOLS_WITH_P2PDMA)], unknown),
+        (&[("/proc/kallsyms", "")], unknown),
+        (&[("/proc/config.gz", "not compressed")], unknown),
+        (&[], unknown),
+    ];
+    for (files, expect) in cases {
+        holds(|| on_linux("6.16\n", files), expect);
+    }
+    for (config, expect) in [(NO_MOVE_NOTIFY, refusal), (BOTH_ON, Quiet)] {
+        let launch = || {
+            let launch = on_linux("6.16\n", &[]);
+            let file = std::fs::File::create(launch.path("host/proc/config.gz")).unwrap();
+            flate2::write::GzEncoder::new(file, Default::default())
+                .write_all(config.as_bytes())
+                .unwrap();
+            launch
+        };
+        holds(launch, expect);
+    }
+}
+
+#[test]
+fn a_nic_that_pins_is_refused_on_an_old_amdgpu() {
+    let (dkms, refusal) = ("/sys/module/amdgpu/version", Refusal("pinning_would_migrate"));
+    let renamed =
+        ("/sys/class/infiniband/rocep9s0/device/driver", "-> ../../../bus/pci/drivers/ionic");
+    let cases: [(&str, &str, &[_], _); 8] = [
+        ("6.8.0", "bnxt_re0", &[], refusal),
+        ("6.8.0", "rocep9s0", &[renamed], refusal),
+        ("6.8.0", "efa_0", &[(dkms, "6.12.12\n")], refusal),
+        ("6.8.0", "ionic_0", &[(dkms, "6.14.14\n")], Quiet),
+        ("6.15.0", "ionic_0", &[], Quiet),
+        ("6.8.0", "mlx5_0", &[], Quiet),
+        ("6.8.0", "newnic0", &[], Warning("may pin")),
+        ("5.14.0-570.el9", "ionic_0", &[], Warning("may pin")),
+    ];
+    for (release, nic, files, expect) in cases {
+        holds(
+            || {
+                on_linux(release, files)
+                    .host([(&*format!("/boot/config-{release}"), BOTH_ON)])
+                    .env("MOCK_NICS", nic)
+            },
+            expect,
+        );
+    }
+}
+
+#[test]
+fn counters_that_show_a_move_give_a_warning_and_never_a_refusal() {
+    let gpu = [
+        ("/sys/devices/pci0000:00/0000:00:10.0/mem_info_gtt_used", "0\n"),
+        ("/sys/bus/pci/devices/0000:00:10.0", "-> ../../../devices/pci0000:00/0000:00:10.0"),
+    ];
+    for (behaviour, expect) in [("moves", Warning("seems to have moved")), ("", Quiet)] {
+        Launch::default()
+            .mock_rocm(ROCM_7_0)
+            .host(gpu)
+            .env("MOCK_AMDGPU", behaviour)
+            .scenario(|| register_twice(Vendor::Rocm, expect));
+    }
+}
+
+#[test]
+fn a_region_above_4_gib_behind_a_translating_iommu_gets_one_warning() {
+    let cases = [
+        ("6.12.0", "DMA-FQ", 4 * GIB + 1, true),
+        ("6.12.0", "DMA", 4 * GIB, false),
+        ("6.12.0", "identity", 5 * GIB, false),
+        ("7.1.0", "DMA", 5 * GIB, false),
+    ];
+    for (release, iommu, length, is_at_risk) in cases {
+        let nic = [
+            (
+                "/sys/class/infiniband/mock0",
+                "-> ../../devices/pci0000:00/0000:00:02.0/infiniband/mock0",
+            ),
+            ("/sys/bus/pci/devices/0000:00:02.0/iommu_group/type", iommu),
+        ];
+        on_linux(release, &nic).env("DMABUF_SHIM_LOG", "info").scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+            let cache = buffer(&*gpu, length);
+            for _ in 0..2 {
+                register(&nic, &cache, 0..length);
+            }
+            let warnings = log().into_iter().filter(|line| line.contains("MC_MAX_MR_SIZE")).count();
+            assert_eq!(warnings, usize::from(is_at_risk));
+        });
+    }
+}

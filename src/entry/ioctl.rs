@@ -1,0 +1,67 @@
+//! The `ioctl` hook. Every ioctl of the process comes here, also from signal handlers and before
+//! any constructor, so all but the verbs' own get one comparison and a jump.
+
+use super::guard::{Depth, guarded};
+use crate::gpu::{self, RegionKey};
+use crate::nic::kernel::{self, CallersIoctl, Form, IoctlDoor, Meaning, abi, substitution};
+use crate::policy::{Outcome, Policy};
+use crate::report::Report;
+use diagnosis::Errno;
+use std::ffi::{c_int, c_ulong};
+
+/// The real one is variadic, which on x86-64 and aarch64 Linux passes integers in the same way.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: u64) -> c_int {
+    // The kernel reads only the low half.
+    if request as u32 == abi::VERBS_IOCTL {
+        return verbs_ioctl(fd, argument);
+    }
+    // SAFETY: these are the program's own arguments.
+    unsafe { kernel::next_ioctl()(fd, request, argument) }
+}
+
+#[inline(never)]
+fn verbs_ioctl(fd: c_int, argument: u64) -> c_int {
+    substitution::note_ioctl();
+    let result = guarded(|depth| match depth {
+        // The verbs door is serving this call, and one call has one outcome.
+        Depth::Nested => substitution::send_nested(fd, argument),
+        Depth::Outermost => match CallersIoctl::parse(fd, argument) {
+            Some((call, meaning)) => serve(&call, meaning).map(|()| 0),
+            None => kernel::send(fd, argument),
+        },
+    });
+    result.unwrap_or(-1)
+}
+
+fn serve(call: &CallersIoctl, meaning: Meaning) -> Result<(), Errno> {
+    match meaning {
+        Meaning::ByAddress(form, request) => {
+            let entry = if form == Form::DevxUmem { "ioctl_devx_umem" } else { "ioctl" };
+            let report = Report::begin(entry, &request, &call.device);
+            match Policy::of_this_process().register(&IoctlDoor { call, form, request }, &request) {
+                // This kernel lacks the method, and libibverbs will ask again with the old command.
+                Outcome::HostFailed { errno, .. } | Outcome::Refused { errno, .. }
+                    if form == Form::Method && errno.0 == libc::EPROTONOSUPPORT =>
+                {
+                    Err(errno)
+                }
+                outcome => report.finish(outcome).map(drop),
+            }
+        }
+        Meaning::OwnDmabuf(request, window) => {
+            let report = Report::begin("ioctl", &request, &call.device);
+            report.finish(Policy::of_this_process().repair(
+                &call.device,
+                &request,
+                window,
+                |offset| call.send_with_offset(offset),
+            ))
+        }
+        Meaning::Deregistration { handle } => {
+            call.send_as_it_is()?;
+            gpu::region_is_gone(RegionKey { device: call.device.fd, handle });
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Safe calls into one loaded copy of ROCr.
+
+use crate::gpu::{Export, Range};
+use crate::loader::Object;
+use diagnosis::{Cause, Evidence, Refusal};
+use hsa_sys::*;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr::{null, null_mut};
+
+#[derive(Clone, Copy)]
+pub struct Hsa {
+    pointer_info: GetPointerInfo,
+    agent_info: GetAgentInfo,
+    export: Option<ExportDmabuf>,
+    pub vmm: Option<VmmFunctions>,
+    /// In ROCm 6.0 to 6.3 a VMM reservation is host memory, which is not what the GPU sees there.
+    pub reserves_host_pages: bool,
+    pub is_rocm_7: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct VmmFunctions {
+    get_access: VmemGetAccess,
+    retain: VmemRetainHandle,
+    release: VmemReleaseHandle,
+    export: VmemExportHandle,
+}
+
+impl Hsa {
+    pub fn resolve(object: &Object) -> Option<Self> {
+        let vmm = VmmFunctions::resolve(object);
+        // The runtime gives no version until it has started, so a function of each release stands for it.
+        let is_rocm_6_4 = object.function("hsa_amd_signal_wait_all").is_some();
+        let is_rocm_7 = object.function("hsa_amd_portable_export_dmabuf_v2").is_some();
+        // SAFETY: each type is the one that the HSA headers give that function.
+        Some(unsafe {
+            Self {
+                pointer_info: object.function("hsa_amd_pointer_info")?.cast(),
+                agent_info: object.function("hsa_agent_get_info")?.cast(),
+                export: object.function("hsa_amd_portable_export_dmabuf").map(|found| found.cast()),
+                vmm,
+                reserves_host_pages: vmm.is_some() && !is_rocm_6_4 && !is_rocm_7,
+                is_rocm_7,
+            }
+        })
+    }
+
+    pub fn is_initialised(&self) -> bool {
+        // SAFETY: a started runtime rejects the null arguments, before it takes any lock.
+        let status =
+            unsafe { (self.pointer_info)(null(), null_mut(), None, null_mut(), null_mut()) };
+        status != HSA_STATUS_ERROR_NOT_INITIALIZED
+    }
+
+    /// `None` if the runtime is not running.
+    pub fn pointer_info(&self, address: usize) -> Result<Option<PointerInfo>, Refusal> {
+        let mut info =
+            PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
+        // SAFETY: `info` states its size, the address is only looked up, and the rest may be null.
+        match unsafe { (self.pointer_info)(address as _, &mut info, None, null_mut(), null_mut()) }
+        {
+            HSA_STATUS_SUCCESS => Ok(Some(info)),
+            HSA_STATUS_ERROR_NOT_INITIALIZED => Ok(None),
+            _ if address == 0 => Ok(None),
+            status => Err(Cause::RuntimeFailed
+                .because(Evidence::Status { call: "hsa_amd_pointer_info", status })),
+        }
+    }
+
+    fn agent_attribute(&self, agent: Agent, attribute: u32) -> Result<u32, Refusal> {
+        let mut value = 0u32;
+        // SAFETY: the agent came from this runtime, and every attribute asked for is 32 bits wide.
+        match unsafe { (self.agent_info)(agent, attribute, (&raw mut value).cast()) } {
+            HSA_STATUS_SUCCESS => Ok(value),
+            status => Err(Cause::RuntimeFailed
+                .because(Evidence::Status { call: "hsa_agent_get_info", status })),
+        }
+    }
+
+    /// The only sound test: neither the flags nor the host address tell VRAM from host memory.
+    pub fn is_gpu(&self, agent: Agent) -> Result<bool, Refusal> {
+        Ok(self.agent_attribute(agent, HSA_AGENT_INFO_DEVICE)? == HSA_DEVICE_TYPE_GPU)
+    }
+
+    pub fn pci_address(&self, gpu: Agent) -> Option<String> {
+        let domain = self.agent_attribute(gpu, HSA_AMD_AGENT_INFO_DOMAIN).ok()?;
+        let [function, bus, ..] =
+            self.agent_attribute(gpu, HSA_AMD_AGENT_INFO_BDFID).ok()?.to_le_bytes();
+        Some(format!("{domain:04x}:{bus:02x}:{:02x}.{}", function / 8, function % 8))
+    }
+
+    pub fn can_export(&self) -> bool {
+        self.export.is_some()
+    }
+
+    /// Only for pool memory: the runtime crashes on an import.
+    pub fn export_pool_memory(&self, range: &Range) -> Result<Export, Refusal> {
+        let (export, mut fd, mut offset) = (self.export.ok_or(Cause::RuntimeTooOld)?, -1, 0);
+        // SAFETY: both outputs are valid places.
+        let status = unsafe { export(range.start as _, range.len(), &mut fd, &mut offset) };
+        let cause = match status {
+            // The dma-buf is the whole kernel buffer, which may start before the allocation does.
+            // Only the offset that the runtime returns is right.
+            HSA_STATUS_SUCCESS if fd >= 0 => {
+                // SAFETY: the descriptor is new, and ours to close.
+                return Ok(Export { fd: unsafe { OwnedFd::from_raw_fd(fd) }, offset });
+            }
+            HSA_STATUS_ERROR_INVALID_ALLOCATION => Cause::OutsideAllocation,
+            _ => Cause::ExportFailed,
+        };
+        Err(cause.because(Evidence::Status { call: "hsa_amd_portable_export_dmabuf", status }))
+    }
+}
+
+impl VmmFunctions {
+    fn resolve(object: &Object) -> Option<Self> {
+        // SAFETY: each type is the one that the HSA headers give that function.
+        Some(unsafe {
+            Self {
+                get_access: object.function("hsa_amd_vmem_get_access")?.cast(),
+                retain: object.function("hsa_amd_vmem_retain_alloc_handle")?.cast(),
+                release: object.function("hsa_amd_vmem_handle_release")?.cast(),
+                export: object.function("hsa_amd_vmem_export_shareable_handle")?.cast(),
+            }
+        })
+    }
+
+    /// This takes the lock under which mappings change, and so waits for a change that is under way.
+    pub fn is_mapped(&self, page: usize) -> bool {
+        // The runtime takes a mapping's end for inside, and looks at the agent only if it finds one.
+        // SAFETY: the address is only looked up, and the null agent is rejected.
+        unsafe {
+            (self.get_access)((page + 1) as _, &mut 0, Agent::default())
+                == HSA_STATUS_ERROR_INVALID_AGENT
+        }
+    }
+
+    /// The handle whose mapping starts exactly here. This takes no lock, and can miss one while
+    /// another thread maps or unmaps.
+    pub fn handle_at(&self, start: usize) -> Option<VmmHandle> {
+        let mut handle = 0;
+        // SAFETY: `handle` is a valid place, and the address is only looked up.
+        let status = unsafe { (self.retain)(&mut handle, start as _) };
+        (status == HSA_STATUS_SUCCESS).then(|| VmmHandle { functions: *self, handle, start })
+    }
+}
+
+/// Physical memory, retained until this is dropped.
+pub struct VmmHandle {
+    functions: VmmFunctions,
+    handle: u64,
+    /// Where its first byte is mapped.
+    pub start: usize,
+}
+
+impl VmmHandle {
+    /// The dma-buf is all of it, however little is mapped.
+    pub fn export(&self) -> Result<OwnedFd, Refusal> {
+        let mut fd = -1;
+        // SAFETY: the handle is retained. `fd` is a valid place, and on success ours to close.
+        unsafe {
+            match (self.functions.export)(&mut fd, self.handle, 0) {
+                HSA_STATUS_SUCCESS if fd >= 0 => Ok(OwnedFd::from_raw_fd(fd)),
+                status => Err(Cause::ExportFailed.because(Evidence::Status {
+                    call: "hsa_amd_vmem_export_shareable_handle",
+                    status,
+                })),
+            }
+        }
+    }
+}
+
+impl Drop for VmmHandle {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the retain that made it.
+        unsafe { (self.functions.release)(self.handle) };
+    }
+}

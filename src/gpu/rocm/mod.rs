@@ -1,0 +1,122 @@
+//! AMD GPUs, through HSA. HIP is never used: any call to it initialises it and disturbs its last
+//! error, and its export drops the offset.
+
+mod hsa;
+mod vmm;
+
+use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits};
+use diagnosis::mapping::Mapping;
+use diagnosis::{Cause, Refusal};
+use hsa::Hsa;
+use hsa_sys::*;
+
+pub(super) const LIBRARY: RuntimeLibrary = RuntimeLibrary {
+    stem: "libhsa-runtime64",
+    resolve: |object| Some(Box::new(Hsa::resolve(object)?)),
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Pool,
+    Vmm,
+    /// By IPC or graphics interop.
+    Imported,
+}
+
+impl Hsa {
+    /// `None` is host memory.
+    fn kind_of(&self, address: usize, info: &PointerInfo) -> Result<Option<Kind>, Refusal> {
+        let has_owner = info.agent_owner.handle != 0;
+        Ok(match info.kind {
+            HSA_EXT_POINTER_TYPE_HSA if self.is_gpu(info.agent_owner)? => Some(Kind::Pool),
+            HSA_EXT_POINTER_TYPE_GRAPHICS | HSA_EXT_POINTER_TYPE_IPC => Some(Kind::Imported),
+            HSA_EXT_POINTER_TYPE_UNKNOWN if has_owner && self.is_reservation(address, info)? => {
+                Some(Kind::Vmm)
+            }
+            // In ROCm 6.4 and 7.0 mapped VMM looks like this, with a CPU as its owner. Later, an
+            // unregistered reservation with no owner is managed memory.
+            HSA_EXT_POINTER_TYPE_RESERVED_ADDR if has_owner || info.registered != 0 => {
+                Some(Kind::Vmm)
+            }
+            HSA_EXT_POINTER_TYPE_HSA_VMEM if !has_owner || self.is_gpu(info.agent_owner)? => {
+                Some(Kind::Vmm)
+            }
+            _ => None,
+        })
+    }
+
+    /// For an unknown address that has an owner all the same. So has the padding of an allocation,
+    /// but there the base is known.
+    fn is_reservation(&self, address: usize, info: &PointerInfo) -> Result<bool, Refusal> {
+        if !self.reserves_host_pages || self.is_gpu(info.agent_owner)? {
+            return Ok(false);
+        }
+        let base = if address == info.agent_base_address {
+            Some(*info)
+        } else {
+            self.pointer_info(info.agent_base_address)?
+        };
+        Ok(base.is_some_and(|base| base.kind == HSA_EXT_POINTER_TYPE_UNKNOWN))
+    }
+}
+
+impl Runtime for Hsa {
+    fn has_started(&self) -> bool {
+        self.is_initialised()
+    }
+
+    fn can_fool_plain_registration(&self) -> bool {
+        self.reserves_host_pages
+    }
+
+    fn classify(&self, address: usize) -> Classification {
+        let Some(info) = self.pointer_info(address)? else { return Ok(None) };
+        let Some(kind) = self.kind_of(address, &info)? else { return Ok(None) };
+        Ok(Some(Box::new(RocmMemory { hsa: *self, owner: info.agent_owner, kind })))
+    }
+}
+
+struct RocmMemory {
+    hsa: Hsa,
+    /// Not always a GPU, and not always known.
+    owner: Agent,
+    kind: Kind,
+}
+
+impl DeviceMemory for RocmMemory {
+    fn traits(&self) -> Traits {
+        let is_vmm = self.kind == Kind::Vmm;
+        Traits {
+            vendor: "ROCm",
+            is_vmm,
+            fools_plain_registration: is_vmm && self.hsa.reserves_host_pages,
+            exports_whole_buffers: true,
+            is_amdgpus: true,
+        }
+    }
+
+    fn gpu(&self) -> String {
+        format!("rocm:{}", self.pci_address().as_deref().unwrap_or("unknown"))
+    }
+
+    fn pci_address(&self) -> Option<String> {
+        let is_known = self.owner.handle != 0 && self.hsa.is_gpu(self.owner) == Ok(true);
+        is_known.then(|| self.hsa.pci_address(self.owner))?
+    }
+
+    fn check_exportable(&self) -> Result<(), Cause> {
+        match self.kind {
+            Kind::Imported => Err(Cause::Imported),
+            _ if self.hsa.can_export() => Ok(()),
+            _ => Err(Cause::RuntimeTooOld),
+        }
+    }
+
+    fn export(&self, range: &Range, _: Mapping) -> Result<Export, Refusal> {
+        match self.kind {
+            Kind::Pool => self.hsa.export_pool_memory(range),
+            Kind::Vmm => vmm::export(&self.hsa, range),
+            Kind::Imported => Err(Cause::Imported.into()),
+        }
+    }
+}

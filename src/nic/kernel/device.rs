@@ -1,0 +1,146 @@
+//! An open uverbs device.
+
+use super::abi::*;
+use super::message::Message;
+use crate::loader;
+use crate::policy::{Nic, Request, Window};
+use diagnosis::{Errno, NicDriver, NicLimits};
+use std::ffi::{c_int, c_ulong};
+use std::fs;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// The first 32 devices have fixed numbers.
+const UVERBS_MAJOR: u32 = 231;
+const UVERBS_MINORS: std::ops::Range<u32> = 192..224;
+
+/// A wrapper of it may be cancelled, which unwinds.
+type Ioctl = unsafe extern "C-unwind" fn(c_int, c_ulong, u64) -> c_int;
+
+static NEXT_IOCTL: AtomicPtr<()> = AtomicPtr::new(find_and_call as *mut ());
+
+/// The `ioctl` that ours hides. Finding it needs no constructor, lock, allocation or libc call.
+#[inline(always)]
+pub fn next_ioctl() -> Ioctl {
+    // SAFETY: only functions of this type are stored there.
+    unsafe { std::mem::transmute::<*mut (), Ioctl>(NEXT_IOCTL.load(Relaxed)) }
+}
+
+unsafe extern "C-unwind" fn find_and_call(fd: c_int, request: c_ulong, argument: u64) -> c_int {
+    let Some(next) = loader::next_libc_function("ioctl") else {
+        // SAFETY: these are the program's own arguments.
+        return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int };
+    };
+    NEXT_IOCTL.store(next.0.get() as *mut (), Relaxed);
+    // SAFETY: likewise.
+    unsafe { next_ioctl()(fd, request, argument) }
+}
+
+/// Sends the verbs ioctl whose header is at this address.
+pub fn send(fd: c_int, address: u64) -> Result<c_int, Errno> {
+    // SAFETY: the kernel checks every address, and writes only where the message asks it to.
+    match unsafe { next_ioctl()(fd, VERBS_IOCTL.into(), address) } {
+        -1 => Err(Errno::last()),
+        result => Ok(result),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Uverbs {
+    pub fd: c_int,
+    number: (u32, u32),
+    driver: u32,
+    /// Of the request, if it names one.
+    pd: Option<u64>,
+    /// DEVX memory is pinned even on a NIC that follows its regions when they move.
+    is_for_devx: bool,
+}
+
+impl Uverbs {
+    /// `None` if the descriptor is some other file.
+    pub fn behind(fd: c_int, message: &Message, pd: Option<u64>) -> Option<Self> {
+        // SAFETY: the struct is plain integers, and fstat rejects a bad descriptor.
+        let status = unsafe {
+            let mut status: libc::stat = std::mem::zeroed();
+            (libc::fstat(fd, &mut status) == 0).then_some(status)?
+        };
+        let number = (libc::major(status.st_rdev), libc::minor(status.st_rdev));
+        let device = Self {
+            fd,
+            number,
+            driver: message.header.driver,
+            pd,
+            is_for_devx: message.header.object == OBJECT_UMEM,
+        };
+        let has_fixed_number = number.0 == UVERBS_MAJOR && UVERBS_MINORS.contains(&number.1);
+        let is_character_device = status.st_mode & libc::S_IFMT == libc::S_IFCHR;
+        (is_character_device && (has_fixed_number || device.name_in_sysfs().is_some()))
+            .then_some(device)
+    }
+
+    fn name_in_sysfs(&self) -> Option<String> {
+        let folder = format!("/sys/dev/char/{}:{}", self.number.0, self.number.1);
+        // The management devices name a NIC too, but also a port.
+        let name = fs::read_to_string(format!("{folder}/ibdev")).ok()?;
+        fs::metadata(format!("{folder}/port")).is_err().then(|| name.trim_ascii().into())
+    }
+
+    /// Returns the message as the kernel left it.
+    pub fn exchange(&self, mut message: Message) -> Result<Message, Errno> {
+        send(self.fd, (&raw mut message).expose_provenance() as u64)?;
+        Ok(message)
+    }
+
+    /// `keys` are the addresses for the local and the remote key.
+    pub fn register_dmabuf(
+        &self,
+        request: &Request,
+        window: Window,
+        keys: [u64; 2],
+    ) -> Result<u32, Errno> {
+        let message = Message::new(OBJECT_MR, REG_DMABUF_MR, self.driver)
+            .with(DMABUF_HANDLE, 0, 0)
+            .with(DMABUF_PD, 0, self.pd.ok_or(Errno(libc::EINVAL))?)
+            .with(DMABUF_OFFSET, 8, window.offset)
+            .with(DMABUF_LENGTH, 8, request.length as u64)
+            .with(DMABUF_IOVA, 8, request.iova)
+            .with(DMABUF_FD, 4, u64::from(window.fd as u32))
+            .with(DMABUF_ACCESS, 4, request.access.0.into())
+            .with(DMABUF_LKEY, 4, keys[0])
+            .with(DMABUF_RKEY, 4, keys[1]);
+        Ok(self.exchange(message)?.value(DMABUF_HANDLE).unwrap_or_default() as u32)
+    }
+}
+
+impl Nic for Uverbs {
+    fn name(&self) -> String {
+        self.name_in_sysfs()
+            .unwrap_or_else(|| format!("device {}:{}", self.number.0, self.number.1))
+    }
+
+    fn pins(&self) -> Option<bool> {
+        if self.is_for_devx { Some(true) } else { Some(NicDriver::of(&self.name())?.pins) }
+    }
+
+    fn limits(&self) -> Option<NicLimits> {
+        let mut answer = [0u8; DEVICE_ANSWER_SIZE];
+        let query = Message::new(OBJECT_DEVICE, INVOKE_WRITE, self.driver)
+            .with(WRITE_COMMAND, 8, COMMAND_QUERY_DEVICE)
+            .with(WRITE_IN, 8, 0)
+            .with(
+                WRITE_OUT,
+                DEVICE_ANSWER_SIZE as u16,
+                answer.as_mut_ptr().expose_provenance() as u64,
+            );
+        self.exchange(query).ok()?;
+        Some(NicLimits {
+            max_mr_size: u64::from_ne_bytes(*answer[MAX_MR_SIZE_AT..].first_chunk()?),
+            has_atomics: u32::from_ne_bytes(*answer[ATOMIC_CAP_AT..].first_chunk()?) != 0,
+        })
+    }
+
+    fn takes_dmabufs(&self) -> bool {
+        let mut keys = [0u32; 2];
+        let keys = keys.each_mut().map(|key| std::ptr::from_mut(key).expose_provenance() as u64);
+        self.register_dmabuf(&Request::PROBE, Window::PROBE, keys) == Err(Errno(libc::EBADF))
+    }
+}

@@ -1,0 +1,72 @@
+//! One uverbs ioctl: a copy of the caller's, or one of our own.
+
+use super::abi::*;
+use super::callers_memory;
+
+/// More than any request that we know has.
+const MOST_ATTRIBUTES: usize = 14;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub header: Header,
+    room: [Attribute; MOST_ATTRIBUTES],
+}
+
+impl Message {
+    pub fn new(object: u16, method: u16, driver: u32) -> Self {
+        let header =
+            Header { length: HEADER_SIZE as u16, object, method, driver, ..Header::default() };
+        Self { header, room: Default::default() }
+    }
+
+    /// The attributes that follow `header`, which is at `address`. `None` if it is malformed.
+    pub fn read(address: u64, header: Header) -> Option<Self> {
+        let count = usize::from(header.attribute_count);
+        let is_sound = usize::from(header.length) == HEADER_SIZE + count * ATTRIBUTE_SIZE
+            && header.reserved == 0
+            && header.more_reserved == 0;
+        let mut message = is_sound.then(|| Self { header, room: Default::default() })?;
+        callers_memory::read_into(address + HEADER_SIZE as u64, message.room.get_mut(..count)?)?;
+        Some(message)
+    }
+
+    pub fn attributes(&self) -> &[Attribute] {
+        &self.room[..self.header.attribute_count.into()]
+    }
+
+    pub fn find(&self, id: u16) -> Option<&Attribute> {
+        self.attributes().iter().find(|attribute| attribute.id == id)
+    }
+
+    /// A handle, an input that lies in the attribute, or an address.
+    pub fn value(&self, id: u16) -> Option<u64> {
+        let attribute = self.find(id)?;
+        Some(if attribute.length == 4 {
+            attribute.data & u64::from(u32::MAX)
+        } else {
+            attribute.data
+        })
+    }
+
+    pub fn without(self, id: u16) -> Self {
+        let empty = Self::new(self.header.object, self.header.method, self.header.driver);
+        self.attributes()
+            .iter()
+            .filter(|attribute| attribute.id != id)
+            .fold(empty, |rest, attribute| rest.and(*attribute))
+    }
+
+    /// In place of any attribute with that id. It is mandatory: a kernel that does not know it must
+    /// refuse, or it would take an offset for an address.
+    pub fn with(self, id: u16, length: u16, data: u64) -> Self {
+        self.without(id).and(Attribute { id, length, flags: MANDATORY, reserved: 0, data })
+    }
+
+    pub fn and(mut self, attribute: Attribute) -> Self {
+        self.room[usize::from(self.header.attribute_count)] = attribute;
+        self.header.attribute_count += 1;
+        self.header.length += ATTRIBUTE_SIZE as u16;
+        self
+    }
+}

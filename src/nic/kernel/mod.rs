@@ -1,0 +1,195 @@
+//! The ioctl door: a registration that went round libibverbs' exports, served where it meets the kernel.
+
+pub mod abi;
+mod callers_memory;
+mod device;
+mod message;
+mod parse;
+pub mod substitution;
+#[cfg(test)]
+mod tests;
+
+pub use device::{next_ioctl, send};
+pub use parse::{Form, Meaning};
+
+use crate::gpu::RegionKey;
+use crate::policy::{Access, Door, Nic, Rejection, Request, Window};
+use abi::*;
+use device::Uverbs;
+use diagnosis::{Cause, Errno, Evidence};
+use message::Message;
+use std::ffi::c_int;
+
+/// Kernels reject a umem for which they have picked pages of 4 GiB or more.
+const USABLE_PAGE_SIZES: u64 = 0xffff_f000;
+const BAD_ADDRESS: Errno = Errno(libc::EFAULT);
+
+/// An ioctl that we understand, on a uverbs device.
+pub struct CallersIoctl {
+    pub device: Uverbs,
+    /// Where the original is.
+    address: u64,
+    message: Message,
+}
+
+impl CallersIoctl {
+    pub fn parse(fd: c_int, address: u64) -> Option<(Self, Meaning)> {
+        let (message, meaning) = parse::parse(address)?;
+        let pd = match meaning {
+            Meaning::ByAddress(Form::WriteCommand { pd, .. }, _) => Some(pd.into()),
+            Meaning::ByAddress(Form::Method, _) => message.value(MR_PD),
+            Meaning::OwnDmabuf(..) => message.value(DMABUF_PD),
+            Meaning::ByAddress(Form::DevxUmem, _) | Meaning::Deregistration { .. } => None,
+        };
+        Some((Self { device: Uverbs::behind(fd, &message, pd)?, address, message }, meaning))
+    }
+
+    pub fn send_as_it_is(&self) -> Result<(), Errno> {
+        send(self.device.fd, self.address).map(drop)
+    }
+
+    /// For a program's own dma-buf registration.
+    pub fn send_with_offset(&self, offset: u64) -> Result<(), Errno> {
+        if self.message.value(DMABUF_OFFSET) == Some(offset) {
+            return self.send_as_it_is();
+        }
+        self.send_instead(self.message.with(DMABUF_OFFSET, 8, offset), DMABUF_HANDLE).map(drop)
+    }
+
+    /// Sends a changed copy, and gives the caller what the kernel answered there. Returns the new handle.
+    fn send_instead(&self, ours: Message, handle_id: u16) -> Result<u32, Errno> {
+        self.answer(|_| {})?;
+        let answered = self.device.exchange(ours)?;
+        let handle = answered.value(handle_id).unwrap_or_default();
+        self.answer(|attribute| {
+            attribute.flags |=
+                answered.find(attribute.id).map_or(0, |ours| ours.flags & VALID_OUTPUT);
+            if attribute.id == handle_id {
+                attribute.data = handle;
+            }
+        })?;
+        Ok(handle as u32)
+    }
+
+    /// Writes the caller's attributes back, as the kernel does. With no change, it shows beforehand
+    /// that an answer can be given.
+    fn answer(&self, change: impl FnMut(&mut Attribute)) -> Result<(), Errno> {
+        let mut attributes = self.message.attributes().to_vec();
+        attributes.iter_mut().for_each(change);
+        callers_memory::write(self.address + HEADER_SIZE as u64, &attributes).ok_or(BAD_ADDRESS)
+    }
+
+    /// The kernel has no dma-buf form of the old command, so its method takes the place of it.
+    fn register_for_write_command(
+        &self,
+        request: &Request,
+        window: Window,
+        answer: u64,
+    ) -> Result<u32, Errno> {
+        let old_handle: u32 = callers_memory::read(answer).ok_or(BAD_ADDRESS)?;
+        callers_memory::write(answer, &[old_handle]).ok_or(BAD_ADDRESS)?;
+        self.answer(|_| {})?;
+        let handle = self.device.register_dmabuf(
+            request,
+            window,
+            [answer + ANSWER_LKEY_AT, answer + ANSWER_RKEY_AT],
+        )?;
+        callers_memory::write(answer, &[handle]).ok_or(BAD_ADDRESS)?;
+        self.answer(|attribute| {
+            attribute.flags |= if attribute.id == WRITE_OUT { VALID_OUTPUT } else { 0 }
+        })?;
+        Ok(handle)
+    }
+
+    fn register_dmabuf(&self, form: Form, request: &Request, window: Window) -> Result<u32, Errno> {
+        let (theirs, fd, access) = (self.message, window.fd as u64, request.access.0.into());
+        match form {
+            Form::WriteCommand { answer, .. } => {
+                self.register_for_write_command(request, window, answer)
+            }
+            Form::Method => {
+                let ours = theirs.without(MR_ADDRESS).with(MR_FD, 0, fd).with(
+                    MR_FD_OFFSET,
+                    8,
+                    window.offset,
+                );
+                self.send_instead(ours.with(MR_ACCESS, 4, access), MR_HANDLE)
+            }
+            Form::DevxUmem => {
+                let page_sizes =
+                    theirs.value(UMEM_PAGE_SIZES).unwrap_or(u64::MAX) & USABLE_PAGE_SIZES;
+                let ours = theirs.with(UMEM_FD, 0, fd).with(UMEM_ADDRESS, 8, window.offset).with(
+                    UMEM_PAGE_SIZES,
+                    8,
+                    page_sizes,
+                );
+                self.send_instead(ours.with(UMEM_ACCESS, 4, access), UMEM_HANDLE)
+            }
+        }
+    }
+
+    /// The same plain request with other flags.
+    fn register_with_access(&self, form: Form, access: Access) -> Result<(), Errno> {
+        let (ours, handle_id) = match form {
+            Form::Method => (self.message.with(MR_ACCESS, 4, access.0.into()), MR_HANDLE),
+            Form::DevxUmem => (self.message.with(UMEM_ACCESS, 4, access.0.into()), UMEM_HANDLE),
+            Form::WriteCommand { .. } => {
+                let theirs: RegMr = self
+                    .message
+                    .value(WRITE_IN)
+                    .and_then(callers_memory::read)
+                    .ok_or(BAD_ADDRESS)?;
+                let command = RegMr { access: access.0, ..theirs };
+                let ours = self.message.with(
+                    WRITE_IN,
+                    REG_MR_SIZE,
+                    (&raw const command).expose_provenance() as u64,
+                );
+                // Its handle comes back in the answer, and this attribute stays as it was.
+                return self.send_instead(ours, WRITE_COMMAND).map(drop);
+            }
+        };
+        self.send_instead(ours, handle_id).map(drop)
+    }
+}
+
+pub struct IoctlDoor<'a> {
+    pub call: &'a CallersIoctl,
+    pub form: Form,
+    pub request: Request,
+}
+
+impl Door for IoctlDoor<'_> {
+    /// The handle, where we have made it. The caller has its answer already.
+    type Region = Option<u32>;
+
+    fn nic(&self) -> &dyn Nic {
+        &self.call.device
+    }
+
+    fn plain(&self, access: Access) -> Result<Self::Region, Errno> {
+        match access == self.request.access {
+            true => self.call.send_as_it_is()?,
+            false => self.call.register_with_access(self.form, access)?,
+        }
+        Ok(None)
+    }
+
+    fn check_dmabuf_support(&self) -> Result<(), Cause> {
+        Ok(())
+    }
+
+    fn dmabuf(&self, window: Window, access: Access) -> Result<Self::Region, Rejection> {
+        match self.call.register_dmabuf(self.form, &Request { access, ..self.request }, window) {
+            Ok(handle) => Ok(Some(handle)),
+            Err(errno @ Errno(libc::EPROTONOSUPPORT)) if self.form == Form::DevxUmem => {
+                Err(Rejection::Explained(Cause::DevxKernelTooOld.because(Evidence::Errno(errno))))
+            }
+            Err(errno) => Err(Rejection::Errno(errno)),
+        }
+    }
+
+    fn key_of(&self, region: &Self::Region) -> RegionKey {
+        RegionKey { device: self.call.device.fd, handle: region.unwrap_or_default() }
+    }
+}

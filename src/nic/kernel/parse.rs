@@ -1,0 +1,173 @@
+//! Recognises the few ioctls that concern us. Anything that is not wholly understood is `None`, and
+//! goes to the kernel as it is.
+
+use super::abi::*;
+use super::callers_memory;
+use super::message::Message;
+use crate::policy::{Access, Request, Window};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The old `write` command, wrapped in a method. `answer` is where its keys go.
+    WriteCommand {
+        pd: u32,
+        answer: u64,
+    },
+    /// The method that `ibv_reg_mr_ex` brought.
+    Method,
+    DevxUmem,
+}
+
+#[derive(Debug)]
+pub enum Meaning {
+    ByAddress(Form, Request),
+    OwnDmabuf(Request, Window),
+    Deregistration { handle: u32 },
+}
+
+/// What a form's attribute may look like.
+struct Shape {
+    id: u16,
+    lengths: &'static [u16],
+    is_required: bool,
+}
+
+const HANDLE: &[u16] = &[0];
+const WORD: &[u16] = &[4];
+const LONG: &[u16] = &[8];
+/// The kernel takes flags at either width.
+const FLAGS: &[u16] = &[4, 8];
+
+const fn needs(id: u16, lengths: &'static [u16]) -> Shape {
+    Shape { id, lengths, is_required: true }
+}
+
+const fn may_have(id: u16, lengths: &'static [u16]) -> Shape {
+    Shape { id, lengths, is_required: false }
+}
+
+const WRITE_COMMAND_SHAPE: &[Shape] = &[
+    needs(WRITE_COMMAND, LONG),
+    needs(WRITE_IN, &[REG_MR_SIZE]),
+    needs(WRITE_OUT, &[REG_MR_ANSWER_SIZE]),
+];
+const METHOD_SHAPE: &[Shape] = &[
+    needs(MR_HANDLE, HANDLE),
+    needs(MR_PD, HANDLE),
+    may_have(MR_DMA_HANDLE, HANDLE),
+    needs(MR_IOVA, LONG),
+    needs(MR_ADDRESS, LONG),
+    needs(MR_LENGTH, LONG),
+    needs(MR_ACCESS, FLAGS),
+    needs(MR_LKEY, WORD),
+    needs(MR_RKEY, WORD),
+];
+const UMEM_SHAPE: &[Shape] = &[
+    needs(UMEM_HANDLE, HANDLE),
+    needs(UMEM_ADDRESS, LONG),
+    needs(UMEM_LENGTH, LONG),
+    needs(UMEM_ACCESS, FLAGS),
+    needs(UMEM_ID, WORD),
+    may_have(UMEM_PAGE_SIZES, LONG),
+];
+const DMABUF_SHAPE: &[Shape] = &[
+    needs(DMABUF_HANDLE, HANDLE),
+    needs(DMABUF_PD, HANDLE),
+    needs(DMABUF_OFFSET, LONG),
+    needs(DMABUF_LENGTH, LONG),
+    needs(DMABUF_IOVA, LONG),
+    needs(DMABUF_FD, WORD),
+    needs(DMABUF_ACCESS, FLAGS),
+    needs(DMABUF_LKEY, WORD),
+    needs(DMABUF_RKEY, WORD),
+];
+
+/// A driver's private data is an attribute of its own, and so fits no shape.
+fn has_shape(message: &Message, shapes: &[Shape]) -> bool {
+    let mut matched = 0;
+    for shape in shapes {
+        match message.find(shape.id) {
+            Some(found)
+                if shape.lengths.contains(&found.length)
+                    && found.flags & !MANDATORY == 0
+                    && found.reserved == 0 =>
+            {
+                matched += 1
+            }
+            None if !shape.is_required => {}
+            _ => return false,
+        }
+    }
+    matched == message.attributes().len()
+}
+
+/// `address` is the ioctl's argument.
+pub fn parse(address: u64) -> Option<(Message, Meaning)> {
+    let header: Header = callers_memory::read(address)?;
+    let read = match (header.object, header.method) {
+        (OBJECT_DEVICE, INVOKE_WRITE) => write_command,
+        (OBJECT_MR, REG_MR) => method,
+        (OBJECT_MR, REG_DMABUF_MR) => own_dmabuf,
+        (OBJECT_MR, MR_DESTROY) => |message: &Message| deregistration(message, DESTROY_HANDLE),
+        // Each driver numbers its own objects from the same place.
+        (OBJECT_UMEM, UMEM_REG) if header.driver == DRIVER_MLX5 => umem,
+        (OBJECT_UMEM, UMEM_DEREG) if header.driver == DRIVER_MLX5 => {
+            |message: &Message| deregistration(message, UMEM_DEREG_HANDLE)
+        }
+        _ => return None,
+    };
+    let message = Message::read(address, header)?;
+    Some((message, read(&message)?))
+}
+
+fn request(message: &Message, [address, length, iova, access]: [u16; 4]) -> Option<Request> {
+    Some(Request {
+        address: message.value(address)? as usize,
+        length: message.value(length)? as usize,
+        iova: message.value(iova)?,
+        access: Access(message.value(access)?.try_into().ok()?),
+    })
+}
+
+fn write_command(message: &Message) -> Option<Meaning> {
+    match message.value(WRITE_COMMAND)? {
+        COMMAND_DEREG_MR => deregistration(message, WRITE_IN),
+        COMMAND_REG_MR if has_shape(message, WRITE_COMMAND_SHAPE) => {
+            let RegMr { start, length, iova, pd, access, .. } =
+                callers_memory::read(message.value(WRITE_IN)?)?;
+            let request = Request {
+                address: start as usize,
+                length: length as usize,
+                iova,
+                access: Access(access),
+            };
+            Some(Meaning::ByAddress(
+                Form::WriteCommand { pd, answer: message.value(WRITE_OUT)? },
+                request,
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn method(message: &Message) -> Option<Meaning> {
+    let request = request(message, [MR_ADDRESS, MR_LENGTH, MR_IOVA, MR_ACCESS])?;
+    has_shape(message, METHOD_SHAPE).then_some(Meaning::ByAddress(Form::Method, request))
+}
+
+/// A umem has no iova. The NIC reaches it by its distance from the start.
+fn umem(message: &Message) -> Option<Meaning> {
+    let request = request(message, [UMEM_ADDRESS, UMEM_LENGTH, UMEM_ADDRESS, UMEM_ACCESS])?;
+    has_shape(message, UMEM_SHAPE).then_some(Meaning::ByAddress(Form::DevxUmem, request))
+}
+
+fn own_dmabuf(message: &Message) -> Option<Meaning> {
+    let request = request(message, [DMABUF_IOVA, DMABUF_LENGTH, DMABUF_IOVA, DMABUF_ACCESS])?;
+    let window =
+        Window { fd: message.value(DMABUF_FD)? as i32, offset: message.value(DMABUF_OFFSET)? };
+    has_shape(message, DMABUF_SHAPE).then_some(Meaning::OwnDmabuf(request, window))
+}
+
+fn deregistration(message: &Message, handle: u16) -> Option<Meaning> {
+    Some(Meaning::Deregistration { handle: message.value(handle)? as u32 })
+}

@@ -1,0 +1,79 @@
+//! Gathers the facts about a failed call, and names its cause.
+
+use super::{Nic, Request};
+use crate::per_process::PerProcess;
+use diagnosis::host_range::{self, Finding};
+use diagnosis::{Cause, Errno, Evidence, Failed, Refusal};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+fn facts(nic: &dyn Nic, request: &Request, errno: Errno) -> Failed {
+    let limits = if Failed::needs_limits(errno) { nic.limits() } else { None };
+    Failed {
+        errno,
+        length: request.length as u64,
+        asks_for_atomics: request.access.has_atomics(),
+        nic: nic.name(),
+        limits,
+    }
+}
+
+pub fn dmabuf_failure(nic: &dyn Nic, request: &Request, errno: Errno) -> Refusal {
+    let mut failed = facts(nic, request, errno);
+    // A NIC with no atomics and one with no dma-buf support give the same errno.
+    if errno.0 == libc::EOPNOTSUPP && failed.asks_for_atomics && !nic.takes_dmabufs() {
+        failed.asks_for_atomics = false;
+    }
+    failed.as_dmabuf()
+}
+
+pub fn host_failure(nic: &dyn Nic, request: &Request, errno: Errno) -> Refusal {
+    if errno.0 == libc::EINVAL && request.access.lacks_local_write() {
+        return Cause::PlainRefused
+            .because(Evidence::Seen { errno, seen: "remote write and atomics need local write" });
+    }
+    facts(nic, request, errno).as_host(|| match request.range() {
+        Ok(_) => {
+            EXAMINER.get().lock().unwrap_or_else(PoisonError::into_inner).examine(request, errno)
+        }
+        Err(cause) => Some(cause.because(Evidence::Errno(errno))),
+    })
+}
+
+static EXAMINER: PerProcess<Mutex<Examiner>> = PerProcess::new();
+
+pub fn forget_parent() {
+    EXAMINER.forget();
+}
+
+/// Reading the process's mappings is slow, and a client may fail thousands of times. So after the
+/// first few it takes at most a small share of the time, and the last finding serves in between.
+#[derive(Default)]
+struct Examiner {
+    examinations: u32,
+    rests_until: Option<Instant>,
+    last: Option<(Errno, bool, Finding)>,
+}
+
+impl Examiner {
+    const FREE_EXAMINATIONS: u32 = 8;
+    const REST_PER_WORK: u32 = 50;
+    const SHORTEST_REST: Duration = Duration::from_millis(100);
+
+    fn examine(&mut self, request: &Request, errno: Errno) -> Option<Refusal> {
+        let (range, writes, start) =
+            (request.range().ok()?, request.access.writes(), Instant::now());
+        if self.examinations < Self::FREE_EXAMINATIONS
+            || self.rests_until.is_none_or(|end| start >= end)
+        {
+            self.last =
+                host_range::examine(&range, writes, errno).map(|finding| (errno, writes, finding));
+            self.examinations = self.examinations.saturating_add(1);
+            self.rests_until =
+                Some(start + Self::SHORTEST_REST.max(start.elapsed() * Self::REST_PER_WORK));
+        }
+        let (last_errno, last_writes, Finding { refusal, holds_for }) = self.last.as_ref()?;
+        let overlaps = holds_for.start < range.end && range.start < holds_for.end;
+        ((*last_errno, *last_writes) == (errno, writes) && overlaps).then_some(*refusal)
+    }
+}

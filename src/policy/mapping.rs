@@ -1,0 +1,62 @@
+//! Chooses the mapping of a CUDA dma-buf, for a GPU that has two.
+
+use super::Nic;
+use crate::gpu::DeviceMemory;
+use diagnosis::mapping::{Mapping, NicPosition};
+use diagnosis::pci::Place;
+use diagnosis::settings::Settings;
+use diagnosis::{Cause, Refusal, Warning};
+
+pub enum Plan {
+    Only(Mapping),
+    /// PCIe, and the default if the driver will not have that.
+    PcieFirst {
+        gpu: Place,
+        nic: Place,
+        position: NicPosition,
+    },
+}
+
+impl Plan {
+    pub fn choose(memory: &dyn DeviceMemory, nic: &dyn Nic, settings: &Settings) -> Self {
+        if let Some(mapping) = settings.cuda_mapping {
+            return Self::Only(mapping);
+        }
+        if !memory.is_coherent() {
+            return Self::Only(Mapping::Default);
+        }
+        let (gpu, nic) =
+            (Place::of_gpu(memory.pci_address().as_deref()), Place::of_nic(&nic.name()));
+        let position = NicPosition::of(&nic, &gpu);
+        match position.first_choice() {
+            Mapping::Default => Self::Only(Mapping::Default),
+            Mapping::Pcie => Self::PcieFirst { gpu, nic, position },
+        }
+    }
+
+    pub fn run<T>(
+        self,
+        attempt: impl Fn(Mapping) -> Result<T, Refusal>,
+    ) -> Result<(T, Option<Warning>), Refusal> {
+        let (gpu, nic, position) = match self {
+            Self::Only(mapping) => return Ok((attempt(mapping)?, None)),
+            Self::PcieFirst { gpu, nic, position } => (gpu, nic, position),
+        };
+        let refusal = match attempt(Mapping::Pcie) {
+            Ok(done) => return Ok((done, None)),
+            Err(refusal) => refusal,
+        };
+        let is_mappings_fault = match refusal.cause {
+            Cause::PcieMappingRefused | Cause::Topology => true,
+            // Driver 570 refuses a NIC outside the GPU's IOMMU group as if there were no room. For
+            // one inside it there really is none, and the default mapping would lose its bytes.
+            Cause::MappingExhausted => !nic.shares_iommu_group(&gpu),
+            _ => false,
+        };
+        if !is_mappings_fault {
+            return Err(refusal);
+        }
+        let is_suspect = position == NicPosition::UnderItsSwitch;
+        Ok((attempt(Mapping::Default)?, is_suspect.then_some(Warning::DefaultMappingUnderSwitch)))
+    }
+}
