@@ -119,7 +119,7 @@ impl Summary {
             ],
             _ => vec![
                 "the program uses dma-buf itself, or copies through the host because it found no peer-memory driver",
-                "it finds the verbs with dlsym (use `run --hook-dlsym`), or loads them with RTLD_DEEPBIND",
+                "it loads libibverbs with RTLD_DEEPBIND or dlmopen, which bypass the shim",
                 "LD_PRELOAD or DMABUF_SHIM_TRACE did not reach the worker processes, or the mode is off",
                 "it has not registered GPU memory yet: some clients wait for the first transfer",
             ],

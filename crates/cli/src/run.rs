@@ -20,7 +20,7 @@ pub struct Options {
     /// auto (rewrite what plain registration refuses), always (rewrite GPU memory at once) or off
     #[arg(long, value_parser = mode)]
     mode: Option<&'static str>,
-    /// Hook dlsym too, for clients that find the verbs that way (Mooncake TENT, MSCCL++)
+    /// Hook dlsym too. Clients that find the verbs that way are normally served without it
     #[arg(long)]
     hook_dlsym: bool,
     /// Append a line to FILE for each GPU registration and each failed one

@@ -82,7 +82,7 @@ fn torn_overlong_and_foreign_lines_are_counted_and_skipped() {
 #[test]
 fn when_nothing_was_rewritten_it_gives_the_likely_reasons() {
     for (trace, phrase) in [
-        (String::new(), "--hook-dlsym"),
+        (String::new(), "RTLD_DEEPBIND"),
         (line(2), "not needed"),
         (line(3), "registration failed"),
         ("?".into(), "UTF-8"),
