@@ -21,7 +21,7 @@ NOT_SUPPORTED = 801
 SINCE_7 = "hsa_amd_portable_export_dmabuf_v2|hipMemGetHandleForAddressRange"
 SINCE_6_4 = f"hsa_amd_signal_wait_all|{SINCE_7}"
 ROCM_PROFILES = {
-    "5.5": (55, f"hsa_amd_portable_export|hsa_amd_vmem|{SINCE_6_4}"),
+    "5.5": (55, f"hsa_amd_portable_export|hsa_amd_vmem|hipMem(AddressReserve|Create|Map|SetAccess)|{SINCE_6_4}"),
     "6.0": (60, SINCE_6_4),
     "6.3": (63, SINCE_6_4),
     "6.4": (64, SINCE_7),

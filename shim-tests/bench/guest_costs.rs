@@ -1,9 +1,14 @@
 //! What the shim costs over a real kernel: in a host registration, and in bandwidth.
 
 use shim_tests::*;
+use std::cell::RefCell;
+use std::env;
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
+const CYCLES: usize = 50;
 const LENGTH: usize = 4 * MIB;
 
 /// Runs the two in turn, and prints the quartiles of each in microseconds.
@@ -26,33 +31,43 @@ fn compare(name: &str, rounds: usize, sides: [&dyn Fn(); 2]) {
     );
 }
 
+/// Registers and deregisters host memory a batch for each byte of input, and answers with a line.
+fn serve_cycles() {
+    let (nic, host) = (first_nic(), buffer(&Host, MIB));
+    let mut byte = [0];
+    while io::stdin().read_exact(&mut byte).is_ok() {
+        (0..CYCLES).for_each(|_| drop(register(&nic, &host, 0..MIB)));
+        println!();
+    }
+}
+
+/// In two processes, since every registration of a process with the shim passes one of its doors.
+fn compare_host_registration() {
+    let sides = [false, true].map(|has_shim| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        if !has_shim {
+            command.env_remove("LD_PRELOAD");
+        }
+        let child = command.arg("cycles").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        RefCell::new(child.unwrap())
+    });
+    let batch = |side: &RefCell<Child>| {
+        side.borrow_mut().stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        side.borrow_mut().stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    };
+    let name = format!("Registering and deregistering 1 MiB of host memory {CYCLES} times");
+    compare(&name, 401, [&|| batch(&sides[0]), &|| batch(&sides[1])]);
+    sides.into_iter().for_each(|side| assert!(side.into_inner().wait().unwrap().success()));
+}
+
 fn main() {
+    if env::args().len() > 1 {
+        return serve_cycles();
+    }
+    compare_host_registration();
+
     let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
     let (device, host) = (buffer(&*gpu, LENGTH), buffer(&Host, LENGTH));
-
-    type Verb = unsafe extern "C" fn(
-        *mut ibverbs_sys::ibv_pd,
-        usize,
-        usize,
-        usize,
-        u32,
-    ) -> *mut ibverbs_sys::ibv_mr;
-    // SAFETY: the type is the verb's own. The default library does not hook dlsym.
-    let verbs = [Binding::Dlsym, Binding::Linked]
-        .map(|binding| unsafe { binding.find::<Verb>(c"ibv_reg_mr_iova2", c"") }.unwrap());
-    let cycle = |verb: Verb| {
-        // SAFETY: the domain is live, and the range is allocated.
-        let region = unsafe {
-            Region::returned(verb(nic.pd, host.address(), MIB, host.address(), ALL_RIGHTS))
-        };
-        drop(region.unwrap());
-    };
-    compare(
-        "Registering and deregistering 1 MiB of host memory",
-        2001,
-        [&|| cycle(verbs[0]), &|| cycle(verbs[1])],
-    );
-
     let (fd, offset) = gpu.export(&device).unwrap();
     let by_hand = Region::dmabuf(
         &nic,

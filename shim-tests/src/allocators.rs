@@ -1,8 +1,7 @@
 //! CUDA's other allocators.
 
 use crate::Memory;
-use anyhow::{Result, anyhow};
-use cudarc::driver::sys;
+use anyhow::Result;
 use gpu_memory::cuda::Cuda;
 use gpu_memory::cuda_call;
 use std::ptr::null_mut;
@@ -25,7 +24,7 @@ pub fn map_vmm(gpu: &Cuda, reserved: usize, mapped: usize, handle_size: usize) -
     // SAFETY: `address` is a valid place for a pointer.
     unsafe { cuda_call!(cuMemAddressReserve(&mut address, reserved, 0, 0, 0)) }?;
     for start in (address..address + mapped as u64).step_by(handle_size) {
-        map_new_handle(gpu, start, handle_size)?;
+        gpu.map_new_handle(start, handle_size)?;
     }
     Ok(address as usize)
 }
@@ -34,23 +33,7 @@ pub fn map_vmm(gpu: &Cuda, reserved: usize, mapped: usize, handle_size: usize) -
 pub fn remap_vmm(gpu: &Cuda, start: usize, handle_size: usize) -> Result<()> {
     // SAFETY: the driver checks the range, and only the GPU could reach it.
     unsafe { cuda_call!(cuMemUnmap(start as u64, handle_size)) }?;
-    map_new_handle(gpu, start as u64, handle_size)
-}
-
-fn map_new_handle(gpu: &Cuda, start: u64, size: usize) -> Result<()> {
-    let shared_by = sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE;
-    let handle =
-        gpu.create_handle(size, shared_by).map_err(|status| anyhow!("cuMemCreate: {status:?}"))?;
-    let access = sys::CUmemAccessDesc {
-        location: gpu.location(),
-        flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-    };
-    // SAFETY: the driver checks the range, and the mapping keeps the handle alive.
-    unsafe {
-        cuda_call!(cuMemMap(start, size, 0, handle, 0))?;
-        cuda_call!(cuMemRelease(handle))?;
-        cuda_call!(cuMemSetAccess(start, size, &access, 1))
-    }
+    gpu.map_new_handle(start as u64, handle_size)
 }
 
 impl Memory for Allocator<'_> {

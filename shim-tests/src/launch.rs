@@ -166,6 +166,15 @@ impl Launch {
         self.scratch.path().join(name)
     }
 
+    /// A copy of the command, whose shim drops the offset.
+    pub fn command_beside_planted_shim(&self) -> PathBuf {
+        for name in ["dmabuf-shim", "dmabuf-shim-loopback"] {
+            fs::copy(product(name), self.path(name)).unwrap();
+        }
+        fs::copy(mock("planted/libdmabuf_shim.so"), self.path(SHIM)).unwrap();
+        self.path("dmabuf-shim")
+    }
+
     /// Compiles `shim-tests/c/SOURCE.c` into the scratch folder.
     pub fn compile(&self, source: &str, output: &str, options: &[&str]) -> PathBuf {
         let (sources, output) = (top().join("shim-tests/c"), self.path(output));

@@ -16,4 +16,14 @@ def test_loopback_gives_every_expected_row():
         "REG_FAILED",
         "DATA_MISMATCH",
     )
-    assert set(results.values()) == {"DATA_OK"}
+    # Before ROCm 6.4 it registers, on pages that the GPU never sees.
+    assert results.pop("plain_vmm") in ("REG_FAILED", "DATA_MISMATCH")
+    assert set(results.values()) == {"DATA_OK"}, pair
+
+
+def test_check_passes_every_trial():
+    command = [COMMAND, "check", "--gpu", "rocm:0", "--size", "128M", "--timeout", "120", "--json"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout
+    (pair,) = json.loads(finished.stdout)["pairs"]
+    assert [trial["result"] for trial in pair["trials"]] == ["DATA_OK"] * 5, pair

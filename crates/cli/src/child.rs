@@ -5,99 +5,166 @@ use anyhow::{Context, Result, bail};
 use diagnosis::{Cause, trace::Record};
 use jobs::Job;
 use serde::de::DeserializeOwned;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
-use std::{fs, thread};
+use std::fs::File;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::{fs::FileExt, process::CommandExt};
+use std::process::{self, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
-pub struct Child {
-    command: Command,
-    scratch: tempfile::TempDir,
-}
+const POLL: Duration = Duration::from_millis(3);
+
+pub struct Child(Command);
 
 pub struct Ended<T> {
     pub answer: Option<T>,
     /// `None` if it fell silent for too long and was killed.
     pub status: Option<ExitStatus>,
-    last_words: String,
+    /// Its standard error, but for the trace.
+    pub complaints: Vec<String>,
     /// The last cause in the shim's trace.
     pub last_cause: Option<Cause>,
 }
 
 impl Child {
-    pub fn new(mut command: Command) -> Result<Self> {
+    pub fn new(mut command: Command) -> Self {
         // An inherited shim must not take part unless it is asked to.
-        command.env("DMABUF_SHIM_MODE", "off");
-        Ok(Self {
-            command,
-            scratch: tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR")?,
-        })
+        command.env("DMABUF_SHIM_MODE", "off").stdin(Stdio::null());
+        Self(command)
     }
 
     pub fn for_job(job: &Job) -> Result<Self> {
         let mut command = Command::new(installed::worker()?);
-        command.arg(serde_json::to_string(job)?);
-        Self::new(command)
+        // Without this, libibverbs does not say that it has no provider for a NIC.
+        command.arg(serde_json::to_string(job)?).env("IBV_SHOW_WARNINGS", "1");
+        Ok(Self::new(command))
     }
 
-    /// Migration is allowed, since finding out whether it happens is part of the job.
-    pub fn under_shim(mut self, mode: &str) -> Result<Self> {
-        preload::add_shim(&mut self.command, false)?;
-        let settings =
-            [("MODE", mode), ("LOG", "off"), ("REPAIR", "on"), ("ALLOW_MIGRATION", "on")];
-        self.command.envs(settings.map(|(name, value)| (format!("DMABUF_SHIM_{name}"), value)));
-        self.command.env("DMABUF_SHIM_TRACE", self.scratch.path().join("trace"));
+    /// As `run` would start it, with these variables added.
+    pub fn under_shim<'a>(
+        mut self,
+        added: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self> {
+        preload::add_shim(&mut self.0, false)?;
+        self.0.env("DMABUF_SHIM_MODE", env::var_os("DMABUF_SHIM_MODE").unwrap_or_default());
+        self.0.envs(added).env("DMABUF_SHIM_LOG", "off").env("DMABUF_SHIM_TRACE", "/dev/stderr");
         Ok(self)
     }
 
+    /// Migration is allowed, since finding out whether it happens is part of the job.
+    pub fn under_permissive_shim(self, mode: &str) -> Result<Self> {
+        self.under_shim([
+            ("DMABUF_SHIM_MODE", mode),
+            ("DMABUF_SHIM_REPAIR", "on"),
+            ("DMABUF_SHIM_ALLOW_MIGRATION", "on"),
+        ])
+    }
+
+    pub fn with_input(mut self, input: impl Into<OwnedFd>) -> Self {
+        self.0.stdin(input.into());
+        self
+    }
+
     /// `limit` is how long it may go without an answer.
-    pub fn run<T: DeserializeOwned + Send + 'static>(
+    pub fn run<T: DeserializeOwned>(
         mut self,
         limit: Duration,
         on_answer: impl Fn(&T),
     ) -> Result<Ended<T>> {
-        let [stderr, trace] = ["stderr", "trace"].map(|name| self.scratch.path().join(name));
-        self.command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(fs::File::create(&stderr)?);
-        let mut process = self
-            .command
-            .spawn()
-            .with_context(|| format!("cannot run {:?}", self.command.get_program()))?;
-        let lines = BufReader::new(process.stdout.take().context("no pipe")?).split(b'\n');
-        let (sender, answers) = mpsc::channel();
-        thread::spawn(move || {
-            let mut parsed =
-                lines.map_while(Result::ok).filter_map(|line| serde_json::from_slice(&line).ok());
-            parsed.try_for_each(|answer: T| sender.send(answer))
-        });
-        let mut answer = None;
+        let (mut stdout, mut stderr) = (Output::new()?, Output::new()?);
+        self.0.stdout(stdout.file.try_clone()?).stderr(stderr.file.try_clone()?);
+        let mut process =
+            self.spawn().with_context(|| format!("cannot run {:?}", self.0.get_program()))?;
+        let (mut answer, mut deadline) = (None, Instant::now() + limit);
         let status = loop {
-            match answers.recv_timeout(limit) {
-                Ok(newer) => on_answer(answer.insert(newer)),
-                Err(RecvTimeoutError::Disconnected) => break Some(process.wait()?),
-                // It is not waited for: a process stuck in a driver may never die.
-                Err(RecvTimeoutError::Timeout) => break process.kill().map(|()| None)?,
+            let status = process.try_wait()?;
+            for newer in
+                stdout.new_lines()?.lines().filter_map(|line| serde_json::from_str(line).ok())
+            {
+                on_answer(answer.insert(newer));
+                deadline = Instant::now() + limit;
             }
+            if status.is_some() || Instant::now() > deadline {
+                break status;
+            }
+            thread::sleep(POLL);
         };
-        let [stderr, trace] = [stderr, trace]
-            .map(|path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned());
-        let last_words = stderr.trim_end().lines().last().unwrap_or_default().into();
-        let last_cause = trace
-            .lines()
-            .rev()
-            .find_map(|line| Cause::from_code(&serde_json::from_str::<Record>(line).ok()?.cause?));
-        Ok(Ended { answer, status, last_words, last_cause })
+        // With all that it has started. It is not waited for: one stuck in a driver may never die.
+        // SAFETY: it takes integers, and the group is the child's own.
+        unsafe { libc::killpg(process.id() as i32, libc::SIGKILL) };
+
+        let mut ended = Ended { answer, status, complaints: Vec::new(), last_cause: None };
+        for line in stderr.new_lines()?.lines().filter(|line| !line.trim().is_empty()) {
+            match serde_json::from_str::<Record>(line) {
+                Ok(record) => {
+                    ended.last_cause =
+                        record.cause.and_then(|code| Cause::from_code(&code)).or(ended.last_cause);
+                }
+                Err(_) => ended.complaints.push(line.into()),
+            }
+        }
+        Ok(ended)
+    }
+
+    /// The child dies with the command, however that is ended.
+    fn spawn(&mut self) -> io::Result<process::Child> {
+        let parent = process::id();
+        // SAFETY: the closure makes only system calls, which take integers.
+        unsafe {
+            self.0.process_group(0).pre_exec(move || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                match libc::getppid() as u32 == parent {
+                    true => Ok(()),
+                    false => Err(io::Error::from_raw_os_error(libc::ESRCH)),
+                }
+            })
+        }
+        .spawn()
+    }
+}
+
+/// A file in memory. Unlike a pipe, it needs no reader at hand and cannot be held open.
+struct Output {
+    file: File,
+    consumed: u64,
+}
+
+impl Output {
+    fn new() -> io::Result<Self> {
+        // SAFETY: the name is a C string, and a descriptor that is returned is new.
+        match unsafe { libc::memfd_create(c"output".as_ptr(), libc::MFD_CLOEXEC) } {
+            -1 => Err(io::Error::last_os_error()),
+            fd => {
+                // SAFETY: it is open, and nothing else owns it. Threads must not overwrite each other.
+                let file = unsafe {
+                    libc::fcntl(fd, libc::F_SETFL, libc::O_APPEND);
+                    File::from_raw_fd(fd)
+                };
+                Ok(Self { file, consumed: 0 })
+            }
+        }
+    }
+
+    /// The whole lines that have come since the last call.
+    fn new_lines(&mut self) -> io::Result<String> {
+        let mut bytes = vec![0; self.file.metadata()?.len().saturating_sub(self.consumed) as usize];
+        self.file.read_exact_at(&mut bytes, self.consumed)?;
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
+        self.consumed += bytes.len() as u64;
+        Ok(String::from_utf8_lossy(&bytes).into())
     }
 }
 
 impl<T> Ended<T> {
     /// How it went wrong, if it did not run to its end.
     pub fn mishap(&self) -> Option<String> {
-        match self.status {
-            None => Some("it hung, and was stopped".into()),
-            Some(status) if status.success() => None,
-            Some(status) if self.last_words.is_empty() => Some(format!("it ended with {status}")),
-            Some(status) => Some(format!("it ended with {status}: {}", self.last_words)),
+        match (self.status, self.complaints.last()) {
+            (None, _) => Some("it hung, and was stopped".into()),
+            (Some(status), _) if status.success() => None,
+            (Some(status), None) => Some(format!("it ended with {status}")),
+            (Some(status), Some(last_words)) => {
+                Some(format!("it ended with {status}: {last_words}"))
+            }
         }
     }
 

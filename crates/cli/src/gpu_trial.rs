@@ -6,26 +6,37 @@ use diagnosis::Cause;
 use gpu_memory::cuda::Cuda;
 use gpu_memory::{Buffer, Vendor};
 use jobs::{GpuFacts, GpuId};
+use std::thread;
 
 const TRIAL_SIZE: usize = 2 << 20;
 
 /// `None` if the runtime is not installed.
 pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuFacts>>> {
-    Some(
-        vendor
-            .gpu_count()?
-            .map(|count| (0..count).map(|index| inspect(GpuId { vendor, index })).collect()),
-    )
+    Some(vendor.gpu_count()?.map(|count| {
+        // Side by side, since each context takes a while to make.
+        let start = |index| thread::spawn(move || inspect(GpuId { vendor, index }));
+        let threads: Vec<_> = (0..count).map(start).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+    }))
 }
 
 fn inspect(id: GpuId) -> GpuFacts {
-    let mut facts =
-        GpuFacts { id, pci_address: None, capacity: None, export_error: None, fabric_status: None };
+    let mut facts = GpuFacts {
+        id,
+        pci_address: None,
+        capacity: None,
+        is_coherent: false,
+        export_error: None,
+        fabric_status: None,
+    };
     let trial = id.vendor.open(id.index).and_then(|gpu| {
         (facts.pci_address, facts.capacity) = (gpu.pci_address().ok(), gpu.capacity());
         if id.vendor == Vendor::Cuda {
             let cuda = Cuda::open(id.index)?;
             facts.fabric_status = try_fabric_handle(&cuda);
+            facts.is_coherent = cuda
+                .attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
+                == Some(1);
             // The driver rejects the attribute if it is too old to export at all.
             match cuda.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) {
                 Some(0) => anyhow::bail!(Cause::ExportUnsupported.explanation()),

@@ -1,12 +1,11 @@
 //! Finds libibverbs, the NICs and the GPUs. Drivers are touched only in child processes.
 
 use crate::child::Child;
-use crate::{gpu_trial, screen};
+use crate::{gpu_trial, screen, sysfs};
 use anyhow::{Context, Result, anyhow};
 use diagnosis::Errno;
 use gpu_memory::Vendor;
-use jobs::GpuFacts;
-use jobs::{Job, NicFacts};
+use jobs::{GpuFacts, Job, NicFacts};
 use libloading::Library;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -25,6 +24,13 @@ pub struct Libibverbs {
     pub has_dmabuf: bool,
 }
 
+impl Libibverbs {
+    /// The release of rdma-core, from a name such as `libibverbs.so.1.14.44.0`.
+    pub fn rdma_core(&self) -> Option<u32> {
+        self.path.rsplit_once(".so.")?.1.split('.').nth(2)?.parse().ok()
+    }
+}
+
 pub fn libibverbs() -> Result<Libibverbs> {
     // SAFETY: libibverbs has no constructor that touches a device.
     let library = unsafe { Library::new("libibverbs.so.1") }
@@ -41,11 +47,28 @@ pub fn libibverbs() -> Result<Libibverbs> {
     Ok(Libibverbs { path: path.unwrap_or("libibverbs.so.1").into(), has_dmabuf })
 }
 
-pub fn nics() -> Result<Vec<NicFacts>> {
-    Child::for_job(&Job::ListNics)?
-        .run(LIMIT, |_| ())?
-        .into_answer()
-        .context("cannot list the NICs")
+pub struct Nics {
+    pub listed: Vec<NicFacts>,
+    /// Those that only the kernel has, each with what libibverbs said of it.
+    pub left_out: Vec<(String, Option<String>)>,
+}
+
+pub fn nics() -> Result<Nics> {
+    let ended = Child::for_job(&Job::ListNics)?.run(LIMIT, |_| ())?;
+    let complaints = ended.complaints.clone();
+    let listed: Vec<NicFacts> = ended.into_answer().context("cannot list the NICs")?;
+    let with_warning = |name: String| {
+        let warning =
+            complaints.iter().find(|line| line.split([' ', '/']).any(|word| word == name));
+        (name, warning.cloned())
+    };
+    let is_left_out = |name: &String| listed.iter().all(|nic| nic.name != *name);
+    let left_out = sysfs::names_in("/sys/class/infiniband")
+        .into_iter()
+        .filter(is_left_out)
+        .map(with_warning)
+        .collect();
+    Ok(Nics { listed, left_out })
 }
 
 /// `None` if the runtime is not installed.
@@ -61,10 +84,10 @@ pub fn descriptor_sharing() -> Result<Result<(), Errno>> {
     in_child("descriptor-sharing").map(|errno: Option<i32>| errno.map(Errno).map_or(Ok(()), Err))
 }
 
-fn in_child<T: DeserializeOwned + Send + 'static>(inspection: &str) -> Result<T> {
+fn in_child<T: DeserializeOwned>(inspection: &str) -> Result<T> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["inspect", inspection]);
-    Child::new(command)?.run(LIMIT, |_| ())?.into_answer()
+    Child::new(command).run(LIMIT, |_| ())?.into_answer()
 }
 
 #[derive(clap::Subcommand)]

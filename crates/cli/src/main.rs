@@ -1,5 +1,7 @@
 //! The `dmabuf-shim` command. It links neither libibverbs nor a GPU library, so it starts anywhere.
 
+mod attempt;
+mod check;
 mod child;
 mod doctor;
 mod gpu_trial;
@@ -7,10 +9,13 @@ mod hardware;
 mod inherited;
 mod installed;
 mod loopback;
+mod options;
+mod pairs;
 mod preload;
 mod report;
 mod run;
 mod screen;
+mod sysfs;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -25,14 +30,15 @@ struct Arguments {
 }
 
 const EXAMPLES: &str = "Examples:
-  dmabuf-shim loopback                      Does the shim cure this node?
+  dmabuf-shim check                         Will this node move the right bytes?
   dmabuf-shim run -- python -m my_server    Run a program under it
-  dmabuf-shim doctor                        What else is wrong?
+  dmabuf-shim doctor                        If not, what is wrong?
 
 Exit status: 0 when all is well, 1 for a finding, 2 for a wrong call.";
 
 #[derive(Subcommand)]
 enum Command {
+    Check(check::Options),
     Run(run::Options),
     Path(run::PathOptions),
     Loopback(loopback::Options),
@@ -61,6 +67,7 @@ fn exit_code(all_is_well: bool) -> ExitCode {
 
 fn main() -> ExitCode {
     let (as_json, result) = match Arguments::parse().command {
+        Command::Check(options) => (options.json, check::run(options)),
         Command::Run(options) => (false, run::run(options)),
         Command::Path(options) => (options.json, run::print_path(options)),
         Command::Loopback(options) => (options.json, loopback::run(options)),

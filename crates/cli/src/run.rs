@@ -1,7 +1,7 @@
 //! `dmabuf-shim run` and `dmabuf-shim path`.
 
-use crate::{WrongCall, inherited, installed, preload, screen};
-use anyhow::Result;
+use crate::{WrongCall, check, inherited, installed, preload, screen};
+use anyhow::{Result, ensure};
 use diagnosis::trace::Destination;
 use std::ffi::OsString;
 use std::fs::File;
@@ -20,6 +20,9 @@ pub struct Options {
     /// auto (rewrite what plain registration refuses), always (rewrite GPU memory at once) or off
     #[arg(long, value_parser = mode)]
     mode: Option<&'static str>,
+    /// Run `dmabuf-shim check` first, and start the command only if it passes
+    #[arg(long)]
+    check: bool,
     /// Hook dlsym too. Clients that find the verbs that way are normally served without it
     #[arg(long)]
     hook_dlsym: bool,
@@ -43,12 +46,18 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]).envs(options.mode.map(|mode| ("DMABUF_SHIM_MODE", mode)));
     preload::add_shim(&mut command, options.hook_dlsym)?;
+    if options.check {
+        ensure!(
+            check::passes(options.mode)?,
+            "the check did not pass, so the command was not started"
+        );
+    }
     if let Some(trace) = options.trace {
         prepare_trace(&trace)
             .map_err(|error| WrongCall(format!("cannot write the trace to {trace:?}: {error}")))?;
         command.env("DMABUF_SHIM_TRACE", std::path::absolute(trace)?);
     }
-    inherited::restore_sigpipe(&mut command);
+    inherited::restore_signals(&mut command);
     let error = command.exec();
     eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
     // As a shell would have it.

@@ -13,12 +13,18 @@ pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
-/// Aligns rows whose cells are separated by tabs.
 pub fn table(rows: impl IntoIterator<Item = String>) -> io::Result<()> {
+    table_to(io::stdout(), rows)
+}
+
+/// Aligns rows whose cells are separated by tabs.
+pub fn table_to(mut out: impl Write, rows: impl IntoIterator<Item = String>) -> io::Result<()> {
     let mut table = TabWriter::new(Vec::new()).ansi(true);
     rows.into_iter().try_for_each(|row| writeln!(table, "{row}"))?;
     let aligned = table.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
-    String::from_utf8_lossy(&aligned).lines().try_for_each(|row| line(row.trim_end()))
+    String::from_utf8_lossy(&aligned)
+        .lines()
+        .try_for_each(|row| writeln!(out, "{}", row.trim_end()))
 }
 
 /// A variant as JSON spells it, so that the two kinds of output cannot disagree.

@@ -69,10 +69,10 @@ causes! {
         "Register it while no other thread maps or unmaps GPU memory";
     WouldMigrate "would_migrate":
         "this kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so amdgpu would move the buffer to system RAM",
-        "Boot a kernel with both, or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim loopback` finds it safe";
+        "Boot a kernel with both, or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim check` advises it";
     PinningWouldMigrate "pinning_would_migrate":
         "this NIC pins the buffer, and amdgpu before Linux 6.15 or DKMS 6.14.14 then moves it to system RAM",
-        "Upgrade amdgpu (ROCm 7.0 has it), or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim loopback` finds it safe";
+        "Upgrade amdgpu (ROCm 7.0 has it), or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim check` advises it";
 
     VerbsTooOld "verbs_too_old": "this libibverbs is too old for dma-buf", "Upgrade to rdma-core 34 or later";
     ProviderTooOld "provider_too_old": "this NIC's provider is too old for dma-buf, and its requests hold data of its own",
@@ -84,7 +84,7 @@ causes! {
     KernelTooOld "kernel_too_old": "this kernel's RDMA stack has no dma-buf support", "Upgrade to Linux 5.12 or later";
     NicUnsupported "nic_unsupported": "this NIC's driver has no dma-buf support", RUN_DOCTOR;
     Topology "topology": "the NVIDIA driver refuses the PCIe topology between this GPU and this NIC",
-        "Use a NIC under the GPU's own PCIe switch; `dmabuf-shim loopback --all-pairs` finds one";
+        "Use a NIC under the GPU's own PCIe switch; `dmabuf-shim check --all-pairs` finds one";
     MappingExhausted "mapping_exhausted":
         "the mapping found no room, likely in BAR1, the IOMMU or the NIC's translation tables",
         cures::MAKE_ROOM_TO_MAP;

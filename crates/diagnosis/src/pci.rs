@@ -16,6 +16,10 @@ fn device_file(address: &str, name: &str) -> String {
     format!("/sys/bus/pci/devices/{address}/{name}")
 }
 
+fn shared_length(ours: &[String], theirs: &[String]) -> usize {
+    ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count()
+}
+
 impl Place {
     pub fn of_gpu(address: Option<&str>) -> Self {
         let Some(address) = address else { return Self { chain: Vec::new() } };
@@ -61,9 +65,15 @@ impl Place {
 
     /// Larger is nearer: the bridges in common, and then the NUMA node.
     pub fn nearness(&self, other: &Self) -> (usize, bool) {
-        let shared =
-            self.chain.iter().zip(&other.chain).take_while(|(ours, theirs)| ours == theirs).count();
+        let shared = shared_length(&self.chain, &other.chain);
         (shared, self.read("numa_node") == other.read("numa_node"))
+    }
+
+    /// The bridges that traffic between the two crosses: each side's own, and the one where they meet.
+    pub fn bridges_to<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
+        let shared = shared_length(self.bridges(), other.bridges());
+        let ours = &self.bridges()[shared.saturating_sub(1)..];
+        ours.iter().chain(&other.bridges()[shared..]).map(String::as_str).collect()
     }
 
     pub fn bridges(&self) -> &[String] {

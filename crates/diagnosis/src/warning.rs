@@ -19,7 +19,7 @@ impl Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const SETTLE: &str = "`dmabuf-shim loopback` settles it.";
+        const SETTLE: &str = "`dmabuf-shim check` settles it.";
         match self {
             Self::KernelOptionsUnknown => write!(
                 f,

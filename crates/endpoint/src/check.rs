@@ -1,7 +1,7 @@
 //! Moves bytes through a region and compares the whole buffer around it, since a region over the
 //! wrong bytes reports success.
 
-use crate::{ALL_RIGHTS, Binding, Operation, QueuePair, Region, TransferError};
+use crate::{Binding, Nic, Operation, Piece, QueuePair, READ_AND_WRITE, Region, TransferError};
 use diagnosis::Errno;
 use gpu_memory::{Buffer, Host};
 use std::ops::Range;
@@ -23,16 +23,21 @@ impl From<anyhow::Error> for Failure {
     }
 }
 
-/// Bytes that repeat neither within a call nor between calls, so that misplaced ones can be traced.
-pub fn unique_bytes(length: usize) -> Vec<u8> {
-    static NEXT_WORD: AtomicU64 = AtomicU64::new(1);
+/// Bytes in which no word repeats, so that misplaced ones can be traced.
+pub fn pattern(first_word: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length.next_multiple_of(8)];
-    let first = NEXT_WORD.fetch_add(bytes.len() as u64 / 8, Relaxed);
-    for (chunk, word) in bytes.chunks_exact_mut(8).zip(first..) {
-        chunk.copy_from_slice(&word.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes());
+    for (chunk, index) in bytes.chunks_exact_mut(8).zip(0..) {
+        let word = first_word.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        chunk.copy_from_slice(&word.to_le_bytes());
     }
     bytes.truncate(length);
     bytes
+}
+
+/// A pattern that shares no word with an earlier one.
+pub fn unique_bytes(length: usize) -> Vec<u8> {
+    static NEXT_WORD: AtomicU64 = AtomicU64::new(1);
+    pattern(NEXT_WORD.fetch_add(length.div_ceil(8) as u64, Relaxed), length)
 }
 
 /// `range` of `buffer`, which `region` claims to cover at `iova`.
@@ -50,6 +55,17 @@ impl<'a> Target<'a> {
 
     /// An atomic works on the first eight bytes, which must be aligned.
     pub fn check(&self, pair: &QueuePair, operation: Operation) -> Result<(), Failure> {
+        self.check_transfer(pair.nic, operation, |host, target| pair.run(operation, host, target))
+    }
+
+    /// `transfer` gets a piece of host memory and the target, and must leave both as `operation`
+    /// from the first to the second would.
+    pub fn check_transfer(
+        &self,
+        nic: &Nic,
+        operation: Operation,
+        transfer: impl FnOnce(Piece, Piece) -> Result<(), TransferError>,
+    ) -> Result<(), Failure> {
         let length = if let Operation::FetchAndAdd(_) = operation { 8 } else { self.range.len() };
         let range = self.range.start..self.range.start + length;
         let (before, payload) = (unique_bytes(self.buffer.length()), unique_bytes(length));
@@ -57,11 +73,10 @@ impl<'a> Target<'a> {
         staging.write(0, &payload)?;
         self.buffer.write(0, &before)?;
 
-        let local = Region::plain(pair.nic, Binding::Linked, staging.address(), length, ALL_RIGHTS)
+        let host = Region::plain(nic, Binding::Linked, staging.address(), length, READ_AND_WRITE)
             .map_err(Failure::Staging)?;
-        let (local, remote) =
-            (local.piece(staging.address(), length), self.region.piece(self.iova, length));
-        pair.run(operation, local, remote).map_err(Failure::Transfer)?;
+        transfer(host.piece(staging.address(), length), self.region.piece(self.iova, length))
+            .map_err(Failure::Transfer)?;
 
         let old = &before[range.clone()];
         let (written, fetched) = match operation {

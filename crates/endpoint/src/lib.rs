@@ -6,5 +6,5 @@ mod queue_pair;
 mod region;
 
 pub use nic::{Nic, Port};
-pub use queue_pair::{Operation, QueuePair, TransferError};
-pub use region::{ALL_RIGHTS, Binding, Piece, Region};
+pub use queue_pair::{Address, Operation, QueuePair, TransferError};
+pub use region::{ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, Region};

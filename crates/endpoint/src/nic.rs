@@ -27,8 +27,11 @@ impl Port {
         self.attributes.state == ibv_port_state::IBV_PORT_ACTIVE
     }
 
-    pub fn is_roce(&self) -> bool {
+    /// InfiniBand routes by LID, unless the port says otherwise. RoCE has none.
+    pub fn needs_gid(&self) -> bool {
+        const IBV_QPF_GRH_REQUIRED: u8 = 1;
         self.attributes.link_layer == IBV_LINK_LAYER_ETHERNET as u8
+            || self.attributes.flags & IBV_QPF_GRH_REQUIRED != 0
     }
 }
 
@@ -86,6 +89,12 @@ impl Nic {
         let errno = unsafe { ibv_query_device(self.context, &mut attributes) };
         ensure!(errno == 0, "cannot query {}: {}", self.name, Error::from_raw_os_error(errno));
         Ok(attributes)
+    }
+
+    /// EFA has no RC queue pairs, and iWARP makes them only through its connection manager.
+    pub fn has_rc(&self) -> bool {
+        // SAFETY: an open context points to its device.
+        unsafe { (*(*self.context).device).transport_type == IBV_TRANSPORT_IB }
     }
 
     pub fn limits(&self) -> Result<NicLimits> {

@@ -1,9 +1,10 @@
-//! A reliable queue pair that is connected to itself.
+//! A reliable queue pair, connected to itself or to a peer.
 
 use crate::{Nic, Piece};
 use anyhow::{Context, Result, ensure};
 use ibverbs_sys::*;
 use std::io::Error;
+use std::net::Ipv6Addr;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
@@ -22,16 +23,34 @@ pub enum TransferError {
     NoCompletion,
 }
 
+/// Where a queue pair is reached.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub lid: u16,
+    pub gid: Option<Ipv6Addr>,
+    pub mtu: ibv_mtu,
+    pub number: u32,
+}
+
 pub struct QueuePair<'a> {
     pub nic: &'a Nic,
     pub patience: Duration,
+    pub address: Address,
+    port: u8,
+    gid_index: u8,
     cq: *mut ibv_cq,
     qp: *mut ibv_qp,
 }
 
 impl<'a> QueuePair<'a> {
-    /// Uses the first active port and its best GID, unless told otherwise.
+    /// Connected to itself, with every right.
     pub fn connect(nic: &'a Nic, port: Option<u8>, gid_index: Option<u8>) -> Result<Self> {
+        let pair = Self::new(nic, port, gid_index)?;
+        pair.connect_to(pair.address, crate::ALL_RIGHTS).map(|()| pair)
+    }
+
+    /// Uses the first active port and its best GID, unless told otherwise.
+    pub fn new(nic: &'a Nic, port: Option<u8>, mut gid_index: Option<u8>) -> Result<Self> {
         let port = match port {
             Some(number) => nic.port(number)?,
             None => nic
@@ -39,28 +58,34 @@ impl<'a> QueuePair<'a> {
                 .with_context(|| format!("{} has no active port", nic.name))?,
         };
         ensure!(port.is_active(), "port {} of {} is not active", port.number, nic.name);
-        let mut address =
-            ibv_ah_attr { dlid: port.attributes.lid, port_num: port.number, ..Default::default() };
-        // InfiniBand routes by LID. RoCE has none.
-        if port.is_roce() || gid_index.is_some() {
-            let index = gid_index.map_or_else(|| nic.best_gid_index(&port), Ok)?;
-            let gid = nic
-                .gid(&port, index)
-                .with_context(|| format!("{} has no GID at index {index}", nic.name))?;
-            address.is_global = 1;
-            address.grh = ibv_global_route {
-                dgid: ibv_gid { raw: gid.octets() },
-                sgid_index: index,
-                hop_limit: 64,
-                ..Default::default()
-            };
+        if gid_index.is_none() && port.needs_gid() {
+            gid_index = Some(nic.best_gid_index(&port)?);
         }
-        let pair = Self::create(nic)?;
-        pair.bring_up(address, port.attributes.active_mtu)?;
-        Ok(pair)
+        let gid_at = |index| {
+            nic.gid(&port, index)
+                .with_context(|| format!("{} has no GID at index {index}", nic.name))
+        };
+        let gid = gid_index.map(gid_at).transpose()?;
+        let (cq, qp) = Self::create(nic)?;
+        // SAFETY: the pair has just been made.
+        let number = unsafe { (*qp).qp_num };
+        Ok(Self {
+            nic,
+            patience: Duration::from_secs(20),
+            address: Address {
+                lid: port.attributes.lid,
+                gid,
+                mtu: port.attributes.active_mtu,
+                number,
+            },
+            port: port.number,
+            gid_index: gid_index.unwrap_or_default(),
+            cq,
+            qp,
+        })
     }
 
-    fn create(nic: &'a Nic) -> Result<Self> {
+    fn create(nic: &Nic) -> Result<(*mut ibv_cq, *mut ibv_qp)> {
         // SAFETY: the NIC is open, and each result is checked before it is used.
         unsafe {
             let cq = ibv_create_cq(nic.context, 8, null_mut(), null_mut(), 0);
@@ -85,19 +110,29 @@ impl<'a> QueuePair<'a> {
                 },
             );
             ensure!(!qp.is_null(), "cannot make a queue pair: {}", Error::last_os_error());
-            Ok(Self { nic, patience: Duration::from_secs(20), cq, qp })
+            Ok((cq, qp))
         }
     }
 
-    fn bring_up(&self, address: ibv_ah_attr, path_mtu: ibv_mtu) -> Result<()> {
+    /// `rights` is what the other end may do here.
+    pub fn connect_to(&self, other: Address, rights: u32) -> Result<()> {
         use ibv_qp_attr_mask as Mask;
+        let mut route = ibv_ah_attr { dlid: other.lid, port_num: self.port, ..Default::default() };
+        if let Some(gid) = other.gid {
+            route.is_global = 1;
+            route.grh = ibv_global_route {
+                dgid: ibv_gid { raw: gid.octets() },
+                sgid_index: self.gid_index,
+                hop_limit: 64,
+                ..Default::default()
+            };
+        }
         let mut attributes = ibv_qp_attr {
-            port_num: address.port_num,
-            qp_access_flags: crate::ALL_RIGHTS,
-            ah_attr: address,
-            path_mtu,
-            // SAFETY: the pair is live.
-            dest_qp_num: unsafe { (*self.qp).qp_num },
+            port_num: self.port,
+            qp_access_flags: rights,
+            ah_attr: route,
+            path_mtu: other.mtu.min(self.address.mtu).max(IBV_MTU_256),
+            dest_qp_num: other.number,
             max_dest_rd_atomic: 1,
             max_rd_atomic: 1,
             min_rnr_timer: 12,

@@ -7,7 +7,9 @@ use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-/// Local write, remote write, remote read and remote atomic.
+/// Local write, remote write and remote read.
+pub const READ_AND_WRITE: u32 = 0x7;
+/// Remote atomics too, which not every NIC has.
 pub const ALL_RIGHTS: u32 = 0xf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! An NVIDIA GPU, used through the CUDA driver. No call leaves a context current.
 
 use crate::{Buffer, Gpu, Memory, Usage};
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cudarc::driver::sys::{self, CUresult};
 use std::ffi::CStr;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -86,6 +86,23 @@ impl Cuda {
         if status == CUresult::CUDA_SUCCESS { Ok(handle) } else { Err(status) }
     }
 
+    /// Backs this part of a reservation with new memory.
+    pub fn map_new_handle(&self, start: u64, size: usize) -> Result<()> {
+        let handle = self
+            .create_handle(size, sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE)
+            .map_err(|status| anyhow!("cuMemCreate returned {}", status as u32))?;
+        let access = sys::CUmemAccessDesc {
+            location: self.location(),
+            flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        };
+        // SAFETY: the driver checks the range, and the mapping keeps the handle alive.
+        unsafe {
+            cuda_call!(cuMemMap(start, size, 0, handle, 0))?;
+            cuda_call!(cuMemRelease(handle))?;
+            cuda_call!(cuMemSetAccess(start, size, &access, 1))
+        }
+    }
+
     pub fn location(&self) -> sys::CUmemLocation {
         sys::CUmemLocation {
             type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
@@ -163,6 +180,16 @@ impl Gpu for Cuda {
 
     fn export(&self, buffer: &Buffer) -> Result<(OwnedFd, u64)> {
         self.export_without_offset(buffer.address(), buffer.length()).map(|fd| (fd, 0))
+    }
+
+    fn map_vmm(&self, length: usize) -> Result<Buffer<'_>> {
+        let mut address = 0;
+        self.in_context(|| {
+            // SAFETY: `address` is a valid place for a pointer.
+            unsafe { cuda_call!(cuMemAddressReserve(&mut address, length, 0, 0, 0)) }?;
+            self.map_new_handle(address, length)
+        })?;
+        Ok(Buffer::borrowed(self, address as usize, length))
     }
 
     fn capacity(&self) -> Option<u64> {

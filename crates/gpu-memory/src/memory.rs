@@ -2,6 +2,7 @@ use crate::{cuda::Cuda, rocm::Rocm};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +67,8 @@ pub trait Gpu: Memory {
     fn export_without_offset(&self, address: usize, length: usize) -> Result<OwnedFd>;
     /// A dma-buf that holds the whole of `buffer`, and where in it the buffer starts.
     fn export(&self, buffer: &Buffer) -> Result<(OwnedFd, u64)>;
+    /// One VMM handle, mapped whole. It lasts until the process ends.
+    fn map_vmm(&self, length: usize) -> Result<Buffer<'_>>;
     fn usage(&self) -> Usage;
     fn capacity(&self) -> Option<u64>;
 }
@@ -74,11 +77,21 @@ pub struct Buffer<'a> {
     memory: &'a dyn Memory,
     address: usize,
     length: usize,
+    is_owner: bool,
 }
 
 impl<'a> Buffer<'a> {
     pub fn new(memory: &'a dyn Memory, length: usize) -> Result<Self> {
-        Ok(Self { memory, address: memory.allocate(length)?, length })
+        Ok(Self { memory, address: memory.allocate(length)?, length, is_owner: true })
+    }
+
+    /// The range must stay mapped for as long as `memory` is borrowed.
+    pub(crate) fn borrowed(memory: &'a dyn Memory, address: usize, length: usize) -> Self {
+        Self { memory, address, length, is_owner: false }
+    }
+
+    pub fn part(&self, range: Range<usize>) -> Result<Buffer<'_>> {
+        Ok(Buffer::borrowed(self.memory, self.place(range.start, range.len())?, range.len()))
     }
 
     pub fn address(&self) -> usize {
@@ -108,8 +121,10 @@ impl<'a> Buffer<'a> {
 
 impl Drop for Buffer<'_> {
     fn drop(&mut self) {
-        // SAFETY: this is the allocation made in `new`.
-        unsafe { self.memory.free(self.address, self.length) }
+        if self.is_owner {
+            // SAFETY: this is the allocation made in `new`.
+            unsafe { self.memory.free(self.address, self.length) }
+        }
     }
 }
 

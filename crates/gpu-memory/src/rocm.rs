@@ -2,6 +2,7 @@
 
 use crate::{Buffer, Gpu, Memory, Usage};
 use anyhow::{Context, Result, ensure};
+use diagnosis::pci::Place;
 use libloading::Library;
 use std::ffi::{CStr, c_int};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -10,6 +11,9 @@ use std::sync::LazyLock;
 const HOST_TO_DEVICE: c_int = 1;
 const DEVICE_TO_HOST: c_int = 2;
 const HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
+const PINNED: c_int = 1;
+const ON_DEVICE: c_int = 1;
+const READ_WRITE: c_int = 3;
 const HIP_EXPORT: &str = "hipMemGetHandleForAddressRange";
 
 /// A look-up through this handle also reaches the HSA library that HIP depends on.
@@ -84,8 +88,7 @@ impl Rocm {
 
     /// amdgpu's own counters follow a buffer that is moved, which HIP's do not.
     fn counter(&self, name: &str) -> Option<i64> {
-        let path = format!("/sys/bus/pci/devices/{}/{name}", self.pci_address().ok()?);
-        std::fs::read_to_string(path).ok()?.trim().parse().ok()
+        Place::of_gpu(self.pci_address().ok().as_deref()).read(name)?.parse().ok()
     }
 }
 
@@ -142,6 +145,22 @@ impl Gpu for Rocm {
 
     fn export(&self, buffer: &Buffer) -> Result<(OwnedFd, u64)> {
         Self::export_by_hsa(buffer.address(), buffer.length())
+    }
+
+    fn map_vmm(&self, length: usize) -> Result<Buffer<'_>> {
+        // `hipMemAllocationProp` and `hipMemAccessDesc`
+        let properties = [PINNED, 0, ON_DEVICE, self.0, 0, 0, 0, 0];
+        let access = [ON_DEVICE, self.0, READ_WRITE];
+        let (mut address, mut handle) = (0usize, 0usize);
+        self.select()?;
+        // SAFETY: each pointer is to a value of the right layout, and the reservation is new.
+        unsafe {
+            rocm_call!("hipMemAddressReserve", &raw mut address, length, 0usize, 0usize, 0u64)?;
+            rocm_call!("hipMemCreate", &raw mut handle, length, &raw const properties, 0u64)?;
+            rocm_call!("hipMemMap", address, length, 0usize, handle, 0u64)?;
+            rocm_call!("hipMemSetAccess", address, length, &raw const access, 1usize)?;
+        }
+        Ok(Buffer::borrowed(self, address, length))
     }
 
     fn capacity(&self) -> Option<u64> {

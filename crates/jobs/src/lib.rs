@@ -1,6 +1,8 @@
 //! What the command asks of `dmabuf-shim-loopback`, and what that answers: a job as its argument,
 //! and JSON lines on its standard output, each of which replaces the one before.
 
+pub mod wire;
+
 use gpu_memory::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -12,6 +14,10 @@ pub enum Job {
     ListNics,
     /// Answered by `Attempt`.
     Case { case: Case, gpu: GpuId, link: Link, size: usize },
+    /// Every NIC registers one large buffer. Answered by `Attempt`.
+    Cache { gpu: GpuId, links: Vec<Link>, size: usize },
+    /// One round with the node at the other end of standard input. Answered by `Attempt`.
+    Exchange { gpu: GpuId, link: Link, limit: Duration },
     /// Answered by `Reach`. With no GPU, it sweeps host memory.
     Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
 }
@@ -33,6 +39,8 @@ pub struct GpuFacts {
     pub id: GpuId,
     pub pci_address: Option<String>,
     pub capacity: Option<u64>,
+    /// Whether it shares the CPU's page tables, as Grace's does.
+    pub is_coherent: bool,
     /// Why a trial export failed.
     pub export_error: Option<String>,
     /// What `cuMemCreate` answers for a fabric handle, on a GPU that claims to support them.
@@ -58,6 +66,7 @@ pub struct NicFacts {
 pub struct OpenNic {
     pub active_port: Option<u8>,
     pub max_mr_size: u64,
+    pub has_atomics: bool,
     /// The answer to a dma-buf registration of descriptor -1. EBADF means that the NIC supports it.
     pub dmabuf_probe_errno: i32,
 }
@@ -73,12 +82,17 @@ pub enum Case {
     ShimLinked,
     ShimDlvsym,
     ShimOffsetZero,
+    PlainVmm,
+    ShimVmm,
+    ShimAtomics,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum CaseResult {
     DataOk,
+    /// On a NIC with no RC queue pairs, which is as far as a case can go.
+    Registered,
     DataMismatch,
     RegFailed,
     WcError,
@@ -87,6 +101,13 @@ pub enum CaseResult {
     Crashed,
     Timeout,
     SetupFailed,
+}
+
+impl CaseResult {
+    /// Nothing went wrong, as far as the NIC lets a case go.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::DataOk | Self::Registered)
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -99,7 +120,10 @@ pub struct Attempt {
     pub registered: bool,
     pub transfers: u32,
     pub allocation: u64,
-    /// What registration and the transfers added.
+    /// In a job on several NICs, the one that was at work when it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_on: Option<String>,
+    /// The most that registration or any transfer added.
     pub taken: Usage,
 }
 

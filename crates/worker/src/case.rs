@@ -1,65 +1,15 @@
-//! One row of the loopback table.
+//! One kind of region on one NIC: a row of `loopback`, or a trial of `check`.
 
-use crate::answer;
-use diagnosis::{Errno, Failed, Refusal};
-use endpoint::check::{Failure, Target};
-use endpoint::{Binding, Nic, Operation, QueuePair, Region, TransferError};
-use gpu_memory::{Buffer, Gpu, Host, Memory, Usage, Vendor};
+use crate::attempt::{self, BOTH_SIDES, Meter, Stop, Transfer};
+use endpoint::check::Target;
+use endpoint::{ALL_RIGHTS, Binding, Nic, Operation, READ_AND_WRITE, Region};
+use gpu_memory::{Buffer, Gpu, Host, Vendor};
 use jobs::{Attempt, Case, CaseResult, GpuId, Link};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 const MIB: usize = 1 << 20;
-/// Local write, remote write and remote read. Not every NIC has atomics.
-pub const RIGHTS: u32 = 7;
-/// More than one round, since some hosts fail only after the first transfer.
-const TRANSFERS: [Operation; 4] =
-    [Operation::Write, Operation::Read, Operation::Write, Operation::Read];
-
-enum Stop {
-    Refused(Refusal),
-    /// By plain registration of GPU memory, of which the errno says little.
-    RefusedPlain(Errno),
-    NotExported(anyhow::Error),
-    Check(Failure),
-}
-
-impl From<anyhow::Error> for Stop {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Check(Failure::Runtime(error))
-    }
-}
-
-pub fn run(case: Case, gpu: GpuId, link: &Link, size: usize) {
-    let mut attempt = Attempt::default();
-    let ended = attempt_case(case, gpu, link, size, &mut attempt);
-    (attempt.result, attempt.detail) = match ended {
-        Ok(()) => (CaseResult::DataOk, String::new()),
-        Err(Stop::Refused(refusal)) => {
-            attempt.cause = Some(refusal.cause.code().into());
-            (CaseResult::RegFailed, refusal.to_string())
-        }
-        Err(Stop::RefusedPlain(errno) | Stop::Check(Failure::Staging(errno))) => {
-            (CaseResult::RegFailed, errno.to_string())
-        }
-        Err(Stop::NotExported(error)) => (CaseResult::RegFailed, error.to_string()),
-        Err(Stop::Check(Failure::Runtime(error))) => (CaseResult::SetupFailed, error.to_string()),
-        Err(Stop::Check(Failure::Mismatch(whereabouts))) => (CaseResult::DataMismatch, whereabouts),
-        Err(Stop::Check(Failure::Transfer(error))) => match error {
-            TransferError::NotPosted(errno) => {
-                (CaseResult::SetupFailed, format!("cannot post a request ({})", Errno(errno)))
-            }
-            TransferError::NoCompletion => {
-                (CaseResult::Timeout, format!("no completion in {:?}", link.patience))
-            }
-            TransferError::Status(status) => {
-                attempt.wc_status = Some(status);
-                (CaseResult::WcError, format!("completion status {status}"))
-            }
-        },
-    };
-    answer(&attempt);
-}
+const ATOMIC: &[Transfer] = &[Transfer::AsRemote(Operation::FetchAndAdd(0x0102_0304_0506_0708))];
 
 /// The allocation's length, and the part that is registered. Being above 2 MiB, the allocation
 /// shares its backing buffer with nothing, so a wrong offset harms no neighbour.
@@ -74,50 +24,45 @@ fn layout(case: Case, size: usize) -> (usize, Range<usize>) {
     (length, start..start + size)
 }
 
-fn attempt_case(
+fn rights(case: Case) -> u32 {
+    if case == Case::ShimAtomics { ALL_RIGHTS } else { READ_AND_WRITE }
+}
+
+pub fn run(
     case: Case,
     id: GpuId,
     link: &Link,
     size: usize,
     attempt: &mut Attempt,
-) -> Result<(), Stop> {
+) -> Result<CaseResult, Stop> {
     let nic = Nic::open(&link.nic)?;
-    let mut pair = QueuePair::connect(&nic, link.port, link.gid_index)?;
-    pair.patience = link.patience;
     let gpu = (case != Case::Host).then(|| id.vendor.open(id.index)).transpose()?;
     let (length, range) = layout(case, size);
-    let buffer = Buffer::new(gpu.as_deref().map_or(&Host as &dyn Memory, |gpu| gpu), length)?;
-    // A runtime's first copy allocates, which must not be taken for registration's doing.
-    buffer.write(0, &buffer.read(0, length)?)?;
+    let buffer = match (gpu.as_deref(), case) {
+        (None, _) => Buffer::new(&Host, length),
+        (Some(gpu), Case::PlainVmm | Case::ShimVmm) => gpu.map_vmm(length),
+        (Some(gpu), _) => Buffer::new(gpu, length),
+    }?;
     attempt.allocation = length as u64;
 
-    let usage = || gpu.as_ref().map(|gpu| gpu.usage()).unwrap_or_default();
-    let before = usage();
+    let meter = Meter::start(gpu.as_deref(), &buffer)?;
+    let start = buffer.address() + range.start;
     let region = match &gpu {
-        None => Region::plain(&nic, Binding::Linked, buffer.address() + range.start, size, RIGHTS)
-            .map_err(|errno| diagnose(&nic, errno, size, |failed| failed.as_host(|| None)))?,
+        None => Region::plain(&nic, Binding::Linked, start, size, READ_AND_WRITE)
+            .map_err(|errno| attempt::refused_host(&nic, errno, size))?,
         Some(gpu) => register(case, &nic, (id.vendor, &**gpu), &buffer, &range)?,
     };
     attempt.registered = true;
-    for operation in TRANSFERS {
-        let (now, difference) =
-            (usage(), |now: Option<i64>, before: Option<i64>| Some(now? - before?));
-        attempt.taken = Usage {
-            vram: difference(now.vram, before.vram),
-            system: difference(now.system, before.system),
-        };
-        answer(attempt);
-        Target::new(&buffer, range.clone(), &region).check(&pair, operation).map_err(
-            |failure| match failure {
-                Failure::Staging(errno) => {
-                    diagnose(&nic, errno, range.len(), |failed| failed.as_host(|| None))
-                }
-                other => Stop::Check(other),
-            },
-        )?;
-        attempt.transfers += 1;
+    meter.sample(attempt);
+
+    let Some(pair) = attempt::looped_pair(&nic, link, rights(case))? else {
+        return Ok(CaseResult::Registered);
+    };
+    let target = Target::new(&buffer, range, &region);
+    for transfer in if case == Case::ShimAtomics { ATOMIC } else { BOTH_SIDES } {
+        transfer.check(&pair, &target, &meter, attempt)?;
     }
-    Ok(())
+    Ok(CaseResult::DataOk)
 }
 
 fn register<'a>(
@@ -128,12 +73,14 @@ fn register<'a>(
     range: &Range<usize>,
 ) -> Result<Region<'a>, Stop> {
     let (address, length) = (buffer.address() + range.start, range.len());
-    let plain =
-        |binding| Region::plain(nic, binding, address, length, RIGHTS).map_err(Stop::RefusedPlain);
+    let plain = |binding| {
+        Region::plain(nic, binding, address, length, rights(case)).map_err(Stop::RefusedPlain)
+    };
     let without_offset =
         |address, length| gpu.export_without_offset(address, length).map(|fd| (fd, 0));
     let exported = match (case, vendor) {
-        (Case::Host | Case::Plain | Case::ShimLinked, _) => return plain(Binding::Linked),
+        (Case::Host | Case::Plain | Case::PlainVmm, _) => return plain(Binding::Linked),
+        (Case::ShimLinked | Case::ShimVmm | Case::ShimAtomics, _) => return plain(Binding::Linked),
         (Case::ShimDlvsym, _) => return plain(Binding::Dlvsym),
         (Case::RightOffset, _) => {
             gpu.export(buffer).map(|(fd, start)| (fd, start + range.start as u64))
@@ -148,17 +95,6 @@ fn register<'a>(
         }
     };
     let (fd, offset) = exported.map_err(Stop::NotExported)?;
-    Region::dmabuf(nic, Binding::Linked, (fd.as_raw_fd(), offset), address, length, RIGHTS)
-        .map_err(|errno| diagnose(nic, errno, length, |failed| failed.as_dmabuf()))
-}
-
-fn diagnose(nic: &Nic, errno: Errno, length: usize, reading: fn(&Failed) -> Refusal) -> Stop {
-    let limits = nic.limits().ok();
-    Stop::Refused(reading(&Failed {
-        errno,
-        length: length as u64,
-        asks_for_atomics: false,
-        nic: nic.name.clone(),
-        limits,
-    }))
+    Region::dmabuf(nic, Binding::Linked, (fd.as_raw_fd(), offset), address, length, rights(case))
+        .map_err(|errno| Stop::Refused(attempt::failed(nic, errno, length).as_dmabuf()))
 }

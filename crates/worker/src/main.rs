@@ -1,7 +1,10 @@
 //! `dmabuf-shim-loopback`: does one job for the `dmabuf-shim` command. It is a program of its own
 //! because it links libibverbs, and because a job may crash or hang.
 
+mod attempt;
+mod cache;
 mod case;
+mod exchange;
 mod sweep;
 
 use anyhow::{Context, Result};
@@ -11,9 +14,18 @@ use serde::Serialize;
 
 fn main() -> Result<()> {
     let job = std::env::args().nth(1).and_then(|job| serde_json::from_str(&job).ok());
-    match job.context("this program is run by `dmabuf-shim loopback` and `dmabuf-shim doctor`")? {
+    match job.context("this program is run by the `dmabuf-shim` command")? {
         Job::ListNics => answer(&Nic::names().into_iter().map(inspect).collect::<Vec<_>>()),
-        Job::Case { case, gpu, link, size } => case::run(case, gpu, &link, size),
+        Job::Case { case, gpu, link, size } => {
+            attempt::run(link.patience, |attempt| case::run(case, gpu, &link, size, attempt));
+        }
+        Job::Cache { gpu, links, size } => {
+            let patience = links.first().context("the job names no NIC")?.patience;
+            attempt::run(patience, |attempt| cache::run(gpu, &links, size, attempt));
+        }
+        Job::Exchange { gpu, link, limit } => {
+            attempt::run(link.patience, |attempt| exchange::run(gpu, &link, limit, attempt));
+        }
         Job::Sweep { goal, gpu, nic, cap } => sweep::run(goal, gpu, &nic, cap)?,
     }
     Ok(())
@@ -26,9 +38,11 @@ fn answer(value: &impl Serialize) {
 
 fn inspect(name: String) -> NicFacts {
     let opened = Nic::open(&name).and_then(|nic| {
+        let limits = nic.limits()?;
         Ok(OpenNic {
             active_port: nic.first_active_port()?.map(|port| port.number),
-            max_mr_size: nic.attributes()?.max_mr_size,
+            max_mr_size: limits.max_mr_size,
+            has_atomics: limits.has_atomics,
             dmabuf_probe_errno: Region::dmabuf(&nic, Binding::Linked, (-1, 0), 0, 4096, 1)
                 .err()
                 .map_or(0, |errno| errno.0),

@@ -1,8 +1,8 @@
 //! Finds how much will register. It runs under the shim, whose trace says what set the limit.
 
-use crate::{answer, case::RIGHTS};
+use crate::answer;
 use anyhow::Result;
-use endpoint::{Binding, Nic, Region};
+use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
 use gpu_memory::{Buffer, Host, Memory};
 use jobs::{Goal, GpuId, Reach};
 
@@ -18,7 +18,7 @@ pub fn run(goal: Goal, gpu: Option<GpuId>, nic: &str, cap: usize) -> Result<()> 
     let allocate =
         |length| (length <= most_at_once).then(|| Buffer::new(memory, length).ok()).flatten();
     let register = |buffer: &Buffer| {
-        Region::plain(&nic, Binding::Linked, buffer.address(), buffer.length(), RIGHTS).ok()
+        Region::plain(&nic, Binding::Linked, buffer.address(), buffer.length(), READ_AND_WRITE).ok()
     };
     let mut reach = Reach::default();
     match goal {

@@ -1,6 +1,6 @@
 //! `dmabuf-shim doctor`, on a healthy node and with each fault that it must name.
 
-use crate::{BRIDGE_CONFIG, GPU, KERNEL_CONFIG, assert_says, node, shim};
+use crate::{BRIDGE_CONFIG, GPU, KERNEL_CONFIG, NO_P2PDMA, assert_says, node, shim, with_acs};
 use serde_json::Value;
 use shim_tests::*;
 use std::os::unix::process::CommandExt;
@@ -48,7 +48,11 @@ fn a_healthy_node() {
         };
         let lines: Vec<_> =
             text.lines().filter(|line| !line.starts_with(' ') && !is_real(line)).collect();
-        assert!(lines.len() == 11 && lines.iter().all(|line| line.starts_with("ok ")), "{text}");
+        assert!(
+            lines.len() == if vendor == Vendor::Rocm { 10 } else { 9 }
+                && lines.iter().all(|line| line.starts_with("ok ")),
+            "{text}"
+        );
     }
 }
 
@@ -60,6 +64,8 @@ fn libraries_and_nics() {
     assert_finds(nics("a:down=1"), "NIC a", "failure", "no active port");
     assert_finds(nics("a:dmabuf_errno=93"), "NIC a", "failure", "Linux 5.12");
     assert_finds(nics("a,erdma_0:dmabuf_errno=95"), "NIC erdma_0", "warning", "no dma-buf support");
+    assert_finds(nics("a:atomics_errno=22"), "NIC a atomics", "warning", "atomic_cap is none");
+    assert_finds(nics("a"), "NIC mock0", "warning", "libibverbs leaves it out");
     assert_finds(nics("erdma_0"), "NIC erdma_0 budget", "warning", "EIO");
     assert_finds(
         nics("a").env("MOCK_FAIL", "ibv_open_device=13"),
@@ -86,13 +92,107 @@ fn gpus() {
     );
     let peermem = node(Vendor::Cuda).host([("/sys/module/nvidia_peermem/version", "1")]);
     assert_finds(peermem, "peer memory", "ok", "nvidia_peermem is loaded");
+    for (path, text, phrase) in [
+        ("/sys/kernel/memory_peers/amdkfd/version", "1", "amdkfd is loaded"),
+        ("/sys/memory_peers/amdkfd/version", "1", "amdkfd is loaded"),
+        (
+            "/proc/kallsyms",
+            "0000000000000000 T ib_register_peer_memory_client\t[ib_uverbs]\n",
+            "has the interface",
+        ),
+    ] {
+        assert_finds(node(Vendor::Rocm).host([(path, text)]), "peer memory", "ok", phrase);
+    }
+}
+
+#[test]
+fn only_the_gpus_that_are_there_are_spoken_of() {
+    let stray_hip = || {
+        node(Vendor::Cuda)
+            .mocks("rocm-7.0")
+            .env("MOCK_FAIL", "hipGetDeviceCount=100")
+            .host(NO_P2PDMA)
+    };
+    let text = shim(&stray_hip(), &["doctor"]).stdout.to_lowercase();
+    assert!(
+        ["rocm", "amd", "hip", "p2pdma"]
+            .iter()
+            .all(|word| !text.replace(&*top().to_string_lossy().to_lowercase(), "").contains(word)),
+        "{text}"
+    );
+
+    let with_card = |vendor| {
+        stray_hip().host([
+            ("/sys/bus/pci/devices/0000:29:00.0/class", "0x038000\n"),
+            ("/sys/bus/pci/devices/0000:29:00.0/vendor", vendor),
+        ])
+    };
+    assert_finds(
+        with_card("0x1002\n"),
+        "rocm runtime",
+        "warning",
+        "hipGetDeviceCount returned 100",
+    );
+    assert_finds(with_card("0x8086\n"), "Intel GPU", "warning", "serves only AMD's and NVIDIA's");
+}
+
+#[test]
+fn amdgpus_age_matters_to_a_nic_that_pins() {
+    let ionic = || node(Vendor::Rocm).env("MOCK_NICS", "ionic_0");
+    assert_finds(ionic(), "amdgpu", "failure", "Linux 6.12 cannot pin in VRAM");
+    assert_finds(
+        ionic().host([("/sys/module/amdgpu/version", "6.14.14\n")]),
+        "amdgpu",
+        "ok",
+        "can pin",
+    );
+}
+
+#[test]
+fn the_mapping_that_grace_will_get() {
+    let grace = || node(Vendor::Cuda).env("MOCK_GRACE", "580");
+    assert_finds(
+        grace(),
+        "mapping of cuda:0",
+        "ok",
+        "PCIe, or the default if the driver refuses that; mock0 is under its switch",
+    );
+    assert_finds(
+        grace().env("DMABUF_SHIM_CUDA_MAPPING", "default"),
+        "mapping of cuda:0",
+        "warning",
+        "the default, by",
+    );
+    assert!(!shim(&grace(), &["doctor"]).stdout.contains("BAR1"));
+}
+
+#[test]
+fn acs_counts_only_between_a_gpu_and_its_nic() {
+    let switch = "devices/pci0000:00/0000:00:01.0/0000:01:00.0";
+    let with_acs_at = |bridge: &str| {
+        let mut launch = node(Vendor::Cuda).host([
+            (GPU, &*format!("-> ../../../{switch}/0000:02:00.0/0000:00:10.0")),
+            (
+                "/sys/class/infiniband/mock0",
+                &format!("-> ../../{switch}/0000:02:01.0/0000:04:00.0/infiniband/mock0"),
+            ),
+        ]);
+        for each in ["0000:00:01.0", "0000:01:00.0", "0000:02:00.0", "0000:02:01.0"] {
+            let config = with_acs(if each == bridge { "\x1d" } else { "\x01" });
+            launch = launch.host([(&*format!("/sys/bus/pci/devices/{each}/config"), &*config)]);
+        }
+        launch
+    };
+    assert_finds(with_acs_at("0000:00:01.0"), "ACS", "ok", "off on the 3 bridges");
+    assert_finds(with_acs_at("0000:02:01.0"), "ACS", "warning", "on at 0000:02:01.0");
 }
 
 #[test]
 fn the_kernels_config() {
-    let off = [(KERNEL_CONFIG, "# CONFIG_PCI_P2PDMA is not set\n")];
+    let off = NO_P2PDMA;
     assert_finds(node(Vendor::Rocm).host(off), "CONFIG_PCI_P2PDMA", "failure", "system RAM");
-    assert_finds(node(Vendor::Cuda).host(off), "CONFIG_PCI_P2PDMA", "ok", "only to AMD");
+    let allowed = node(Vendor::Rocm).host(off).env("DMABUF_SHIM_ALLOW_MIGRATION", " On");
+    assert_finds(allowed, "CONFIG_PCI_P2PDMA", "warning", "this environment allows");
     // Newer kernels have dropped the option, and always do what it asked for.
     assert_finds(node(Vendor::Rocm).host(off), "CONFIG_DMABUF_MOVE_NOTIFY", "ok", "on");
     let compressed =
@@ -103,16 +203,8 @@ fn the_kernels_config() {
 #[test]
 fn the_pcie_path() {
     let with = |path: &str, text: &str| node(Vendor::Cuda).host([(path, text)]);
-    // An error-reporting capability that leads to ACS at 0x140, with the given control bits.
-    let config = |control: &str| {
-        format!(
-            "{}\x01\0\x01\x14{}\x0d\0\x01\0\x1f\0{control}\0",
-            "\0".repeat(0x100),
-            "\0".repeat(0x3c)
-        )
-    };
-    assert_finds(with(BRIDGE_CONFIG, &config("\x1d")), "ACS", "warning", "on at 0000:00:01.0");
-    assert_finds(with(BRIDGE_CONFIG, &config("\x01")), "ACS", "ok", "off");
+    assert_finds(with(BRIDGE_CONFIG, &with_acs("\x1d")), "ACS", "warning", "on at 0000:00:01.0");
+    assert_finds(with(BRIDGE_CONFIG, &with_acs("\x01")), "ACS", "ok", "off");
     assert_finds(with(BRIDGE_CONFIG, &"\0".repeat(64)), "ACS", "unknown", "root");
     assert_finds(
         with(&format!("{GPU}/iommu_group/type"), "DMA-FQ\n"),
@@ -120,6 +212,8 @@ fn the_pcie_path() {
         "warning",
         "iommu=pt",
     );
+    let translated = with("/sys/bus/pci/devices/0000:00:02.0/iommu_group/type", "DMA\n");
+    assert_finds(translated, "regions above 4 GiB", "warning", "MC_MAX_MR_SIZE");
     assert_finds(
         with(&format!("{GPU}/resource"), "0x10000000 0x1fffffff 0x0\n"),
         "BAR1 of cuda:0",

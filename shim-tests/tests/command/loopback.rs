@@ -1,10 +1,8 @@
 //! `dmabuf-shim loopback`, on a healthy node and with each fault that it must name.
 
-use crate::{KERNEL_CONFIG, assert_says, json, node, shim};
+use crate::{BRIDGE_CONFIG, NO_P2PDMA, assert_says, json, node, shim, with_acs};
 use serde_json::{Value, json};
 use shim_tests::*;
-
-const NO_P2PDMA: [(&str, &str); 1] = [(KERNEL_CONFIG, "# CONFIG_PCI_P2PDMA is not set\n")];
 
 fn results(pair: &Value) -> Vec<&str> {
     pair["cases"].as_array().unwrap().iter().map(|case| case["result"].as_str().unwrap()).collect()
@@ -12,7 +10,7 @@ fn results(pair: &Value) -> Vec<&str> {
 
 #[track_caller]
 fn pair(launch: Launch, options: &[&str], verdict: &str) -> Value {
-    let status = i32::from(verdict == "not_curable");
+    let status = i32::from(matches!(verdict, "not_curable" | "unverified"));
     let mut report = json(&launch, &[&["loopback", "--size", "64k"], options].concat(), status);
     assert_eq!(report["verdict"], verdict, "{report:#}");
     report["pairs"][0].take()
@@ -23,7 +21,10 @@ fn a_node_without_peer_memory_is_cured() {
     for vendor in Vendor::ALL {
         let pair = pair(node(vendor), &[], "cured");
         let ok = "DATA_OK";
-        assert_eq!(results(&pair), [ok, "REG_FAILED", ok, "DATA_MISMATCH", ok, ok, ok, ok]);
+        assert_eq!(
+            results(&pair),
+            [ok, "REG_FAILED", ok, "DATA_MISMATCH", ok, ok, ok, ok, "REG_FAILED", ok]
+        );
         assert_says(&pair["cases"][3], "landed at offset 0x0 of the allocation, not 0x100000");
         assert_eq!(
             (&pair["cases"][5]["transfers"], &pair["placement"]),
@@ -42,11 +43,7 @@ fn a_node_without_peer_memory_is_cured() {
 #[test]
 fn it_catches_a_shim_that_drops_the_offset() {
     let launch = node(Vendor::Rocm);
-    for name in ["dmabuf-shim", "dmabuf-shim-loopback"] {
-        std::fs::copy(product(name), launch.path(name)).unwrap();
-    }
-    std::fs::copy(mock("planted/libdmabuf_shim.so"), launch.path(SHIM)).unwrap();
-    let finished = launch.run(launch.path("dmabuf-shim"), &["loopback"]);
+    let finished = launch.run(launch.command_beside_planted_shim(), &["loopback"]);
     assert!(
         finished.status.code() == Some(1) && finished.stdout.contains("Verdict: not curable"),
         "{finished:?}"
@@ -72,6 +69,43 @@ fn working_peer_memory_needs_no_shim() {
 }
 
 #[test]
+fn peer_memory_that_refuses_vmm_needs_the_shim_for_that() {
+    let pair = pair(node(Vendor::Cuda).env("MOCK_PEER_MEMORY", "no-vmm"), &[], "cured");
+    assert_says(&pair["reason"], "needs no shim, but VMM memory fails");
+}
+
+#[test]
+fn a_nic_with_no_rc_queue_pairs_has_its_registration_tested() {
+    for nic in ["efa_0:transport=4:atomics_errno=95", "irdma0:transport=1"] {
+        let pair = pair(node(Vendor::Cuda).env("MOCK_NICS", nic), &[], "unverified");
+        assert_eq!(results(&pair)[5], "REGISTERED");
+        assert_says(&pair["reason"], "the bytes are unverified");
+    }
+    pair(
+        node(Vendor::Cuda).env("MOCK_NICS", "efa_0:transport=4:dmabuf_errno=95"),
+        &[],
+        "not_curable",
+    );
+}
+
+#[test]
+fn no_row_asks_for_atomics() {
+    pair(node(Vendor::Cuda).env("MOCK_NICS", "mock0:atomics_errno=22"), &[], "cured");
+}
+
+#[test]
+fn acs_is_blamed_only_on_evidence() {
+    for (config, phrase) in
+        [(with_acs("\x01"), "ACS is off between them"), ("\0".repeat(64), "cannot be read here")]
+    {
+        let launch = node(Vendor::Cuda)
+            .env("MOCK_NICS", "mock0:acs_status=4")
+            .host([(BRIDGE_CONFIG, &*config)]);
+        assert_says(&pair(launch, &[], "not_curable")["reason"], phrase);
+    }
+}
+
+#[test]
 fn each_fault_is_named() {
     let faults = [
         ("MOCK_NICS", "mock0:acs_status=4", "WC_ERROR", "likely PCIe ACS"),
@@ -85,8 +119,11 @@ fn each_fault_is_named() {
     ];
     for (name, value, result, phrase) in faults {
         let timeout = if result == "TIMEOUT" { "2" } else { "30" };
-        let pair =
-            pair(node(Vendor::Cuda).env(name, value), &["--timeout", timeout], "not_curable");
+        let pair = pair(
+            node(Vendor::Cuda).host([(BRIDGE_CONFIG, &*with_acs("\x1d"))]).env(name, value),
+            &["--timeout", timeout],
+            "not_curable",
+        );
         assert_eq!(results(&pair)[5], result, "{pair:#}");
         assert_says(&pair["reason"], phrase);
     }
@@ -103,13 +140,12 @@ fn it_tells_whether_migration_may_be_allowed() {
         &pair(amdgpu(""), &[], "cured")["reason"],
         "DMABUF_SHIM_ALLOW_MIGRATION=on, which is safe here",
     );
-    let no_counters = amdgpu("").host([(crate::GPU, "-> nowhere")]);
-    assert_says(
-        &pair(no_counters, &[], "cured")["reason"],
-        "Whether the buffer then moves is unknown",
-    );
+    let no_counters = node(Vendor::Rocm).host([(crate::GPU, "-> nowhere")]);
+    assert_says(&pair(no_counters, &[], "cured")["reason"], "stays in VRAM is unknown");
 
-    for (behaviour, result) in [("moves", "DATA_OK"), ("splits", "DATA_MISMATCH")] {
+    for (behaviour, result) in
+        [("moves", "DATA_OK"), ("bounces", "DATA_OK"), ("splits", "DATA_MISMATCH")]
+    {
         let pair = pair(amdgpu(behaviour), &[], "not_curable");
         assert_eq!(
             (results(&pair)[5], &pair["cases"][5]["taken"]["system"]),
@@ -130,6 +166,7 @@ fn it_tells_whether_migration_may_be_allowed() {
 #[test]
 fn ports_and_gids() {
     pair(node(Vendor::Cuda).env("MOCK_NICS", "mlx5_0:infiniband=1"), &[], "cured");
+    pair(node(Vendor::Cuda).env("MOCK_NICS", "mlx5_0:infiniband=1:grh_required=1"), &[], "cured");
     pair(node(Vendor::Cuda), &["--port", "1", "--gid-index", "1"], "cured");
     for (options, phrase) in [
         (["--gid-index", "0"], "status 12"),

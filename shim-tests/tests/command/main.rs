@@ -1,9 +1,12 @@
 //! The `dmabuf-shim` command, on a mock host with mock GPUs and mock verbs.
 
+mod check;
+mod children;
 mod doctor;
 mod loopback;
 mod report;
 mod run;
+mod two_nodes;
 
 use serde_json::Value;
 use shim_tests::*;
@@ -11,6 +14,7 @@ use shim_tests::*;
 const GPU: &str = "/sys/bus/pci/devices/0000:00:10.0";
 const BRIDGE_CONFIG: &str = "/sys/bus/pci/devices/0000:00:01.0/config";
 const KERNEL_CONFIG: &str = "/boot/config-6.12";
+const NO_P2PDMA: [(&str, &str); 1] = [(KERNEL_CONFIG, "# CONFIG_PCI_P2PDMA is not set\n")];
 
 /// A healthy node with one GPU and one NIC, under one bridge.
 fn node(vendor: Vendor) -> Launch {
@@ -28,6 +32,15 @@ fn node(vendor: Vendor) -> Launch {
         (BRIDGE_CONFIG, &"\0".repeat(4096)),
         ("/sys/class/infiniband/mock0", "-> ../../devices/pci0000:00/0000:00:01.0/0000:00:02.0/infiniband/mock0"),
     ])
+}
+
+/// A bridge's configuration space: error reporting, which leads to ACS with these control bits.
+fn with_acs(control: &str) -> String {
+    format!(
+        "{}\x01\0\x01\x14{}\x0d\0\x01\0\x1f\0{control}\0",
+        "\0".repeat(0x100),
+        "\0".repeat(0x3c)
+    )
 }
 
 fn shim(launch: &Launch, arguments: &[&str]) -> Finished {
@@ -48,7 +61,9 @@ fn assert_says(value: &Value, phrase: &str) {
 
 #[test]
 fn every_command_has_help_with_examples_and_a_version() {
-    for command in [&[][..], &["run"], &["path"], &["loopback"], &["doctor"], &["report"]] {
+    for command in
+        [&[][..], &["check"], &["run"], &["path"], &["loopback"], &["doctor"], &["report"]]
+    {
         assert!(
             shim(&Launch::bare(), &[command, &["--help"]].concat()).ok().stdout.contains("Example")
         );
@@ -63,7 +78,7 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 11] = [
+    let calls: [(&[&str], &str); 15] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--mode", "never", "true"], "auto, always and off"),
@@ -71,6 +86,10 @@ fn a_wrong_call_exits_2_and_names_the_mistake() {
         (&["run", "--trace", "/dev/fd/0", "true"], "can mean another file in each process"),
         (&["report", "absent"], "cannot read \"absent\""),
         (&["loopback", "--size", "99999999999T"], "from 64 B to 1 GiB"),
+        (&["loopback", "--size", "5G"], "to 1 GiB, such as 512M\n"),
+        (&["check", "--listen", "7471"], "invalid socket address"),
+        (&["check", "--connect", "node2"], "a host and a port"),
+        (&["check", "--listen", "127.0.0.1:1", "--connect", "127.0.0.1:1"], "cannot be used with"),
         (&["loopback", "--size", "big"], "such as 512M"),
         (&["loopback", "--cap", "1G"], "--sweep"),
         (&["loopback", "--gpu", "7"], "This node has: cuda:0"),
@@ -93,11 +112,12 @@ fn with_no_gpu_nic_or_libibverbs_it_says_so_and_exits_1() {
     let nodes = [
         (node(Vendor::Cuda).env("MOCK_GPUS", "0"), "cuInit returned 100"),
         (node(Vendor::Rocm).env("MOCK_GPUS", "0"), "hipGetDeviceCount returned 100"),
-        (node(Vendor::Cuda).env("MOCK_NICS", ""), "no RDMA NIC"),
+        (Launch::default().env("MOCK_NICS", ""), "no RDMA NIC"),
+        (node(Vendor::Cuda).env("MOCK_NICS", ""), "the kernel has"),
         (broken_verbs.libraries(folder), "libibverbs.so.1 cannot be loaded"),
     ];
     for (launch, phrase) in nodes {
-        for command in ["loopback", "doctor"] {
+        for command in ["check", "loopback", "doctor"] {
             assert_says(&json(&launch, &[command], 1), phrase);
         }
     }

@@ -6,3 +6,4 @@ mod kernel;
 mod repair;
 #[path = "../quick/transfers.rs"]
 mod transfers;
+mod two_nodes;

@@ -2,6 +2,7 @@
 //! kernel. The kernel's answers are ours, and no data moves.
 
 mod devx;
+mod doctor;
 mod ioctl_door;
 mod quirks;
 mod regions;

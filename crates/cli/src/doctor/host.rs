@@ -1,30 +1,23 @@
 //! Checks of the kernel, the container and this process's limits.
 
 use super::Status::{Failure, Unknown, Warning};
-use super::{Check, TRUST_LOOPBACK, about};
+use super::{Check, about};
+use crate::sysfs::names_in;
 use anyhow::Result;
-use diagnosis::amdgpu::Amdgpu;
-use diagnosis::{Cause, Errno, Size, kernel, memlock};
+use diagnosis::{Cause, Errno, Size, memlock};
+use gpu_memory::Vendor;
 use std::fs::{self, File};
 
 /// Queues alone pin more than this in a serving process.
 const TOO_LITTLE_LOCKED_MEMORY: u64 = 64 << 20;
 const FEW_OPEN_FILES: u64 = 1024;
 
-pub fn names_in(folder: &str) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> =
-        entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
-    names.sort();
-    names
-}
-
 fn is_readable(path: &str) -> bool {
     File::open(path).is_ok()
 }
 
 /// A container sees the host's sysfs, so a driver there with no node here was not passed in.
-pub fn device_nodes() -> Vec<Check> {
+pub fn device_nodes(may_have: impl Fn(Vendor) -> bool) -> Vec<Check> {
     let verbs = names_in("/sys/class/infiniband_verbs")
         .into_iter()
         .filter(|name| name.starts_with("uverbs"));
@@ -32,7 +25,7 @@ pub fn device_nodes() -> Vec<Check> {
         verbs.map(|name| format!("/dev/infiniband/{name}")).collect::<Vec<_>>(),
         "--device /dev/infiniband",
     )];
-    if is_readable("/sys/class/kfd/kfd") {
+    if may_have(Vendor::Rocm) && is_readable("/sys/class/kfd/kfd") {
         let render =
             names_in("/sys/class/drm").into_iter().filter(|name| name.starts_with("renderD"));
         groups.push((vec!["/dev/kfd".into()], "--device /dev/kfd --group-add video"));
@@ -41,7 +34,7 @@ pub fn device_nodes() -> Vec<Check> {
             "--device /dev/dri --group-add render",
         ));
     }
-    if is_readable("/sys/module/nvidia") {
+    if may_have(Vendor::Cuda) && is_readable("/sys/module/nvidia") {
         groups.extend(
             ["/dev/nvidiactl", "/dev/nvidia-uvm"].map(|node| (vec![node.into()], "--gpus all")),
         );
@@ -66,27 +59,23 @@ pub fn device_nodes() -> Vec<Check> {
 }
 
 pub fn peer_memory() -> Check {
+    let lists = ["/sys/kernel/mm/memory_peers", "/sys/kernel/memory_peers", "/sys/memory_peers"];
+    let mut drivers: Vec<_> = lists.into_iter().flat_map(names_in).collect();
     let modules = ["nvidia_peermem", "nv_peer_mem", "efa_nv_peermem", "amdp2p"].into_iter();
-    let mut drivers = names_in("/sys/kernel/mm/memory_peers");
     drivers.extend(
         modules.filter(|module| is_readable(&format!("/sys/module/{module}"))).map(String::from),
     );
-    about("peer memory").ok(match drivers.is_empty() {
-        true => "no driver was found, so plain registration of GPU memory likely fails; the shim is for that".into(),
-        false => format!("{} is loaded; only `dmabuf-shim loopback` shows whether it works", drivers.join(", ")),
-    })
-}
-
-pub fn kernel_options(has_amd_gpu: bool) -> [Check; 2] {
-    let options = Amdgpu::read().map(|amdgpu| amdgpu.options).unwrap_or_default();
-    [(kernel::P2PDMA, options.p2pdma), (kernel::MOVE_NOTIFY, options.move_notify)].map(|(option, state)| match state {
-        Some(true) => about(option).ok("on"),
-        Some(false) if has_amd_gpu => {
-            let detail = "off: amdgpu likely moves a registered buffer to system RAM, so the shim refuses ROCm memory";
-            about(option).is(Failure, detail, Cause::WouldMigrate.cure())
-        }
-        Some(false) => about(option).ok("off, which matters only to AMD GPUs"),
-        None => about(option).is(Unknown, "the kernel's config is missing", TRUST_LOOPBACK),
+    let has_interface = || {
+        fs::read_to_string("/proc/kallsyms")
+            .is_ok_and(|symbols| symbols.contains(" ib_register_peer_memory_client"))
+    };
+    const TRY: &str = "only `dmabuf-shim loopback` shows whether it works";
+    about("peer memory").ok(if !drivers.is_empty() {
+        format!("{} is loaded; {TRY}", drivers.join(", "))
+    } else if has_interface() {
+        format!("the RDMA stack has the interface for it, which a GPU driver may use unseen; {TRY}")
+    } else {
+        "no driver was found, so plain registration of GPU memory likely fails; the shim is for that".into()
     })
 }
 
@@ -114,18 +103,17 @@ pub fn open_files() -> Check {
     }
 }
 
-pub fn descriptor_sharing(trial: Result<Result<(), Errno>>, has_amd_gpu: bool) -> Check {
+pub fn descriptor_sharing(trial: Result<Result<(), Errno>>) -> Check {
     let subject = about("pidfd_getfd");
     match trial {
         Ok(Ok(())) => subject.ok("permitted"),
-        Ok(Err(errno)) if has_amd_gpu => subject.is(
+        Ok(Err(errno)) => subject.is(
             Warning,
             format!(
                 "not permitted ({errno}), so a peer process cannot open a HIP shareable descriptor"
             ),
             "Start the container with `--cap-add SYS_PTRACE`, or set kernel.yama.ptrace_scope to 0",
         ),
-        Ok(Err(errno)) => subject.ok(format!("not permitted ({errno}), which matters only to HIP")),
         Err(error) => subject.is(
             Unknown,
             format!("the trial failed: {error}"),

@@ -1,13 +1,16 @@
 //! `dmabuf-shim doctor`.
 
-mod devices;
+mod gpus;
 mod host;
+mod migration;
+mod nics;
 mod topology;
 
 use crate::screen::{self, name_of};
-use crate::{exit_code, hardware};
+use crate::{exit_code, hardware, pairs};
 use anyhow::Result;
 use console::style;
+use diagnosis::settings::Settings;
 use gpu_memory::Vendor;
 use serde::Serialize;
 use std::process::ExitCode;
@@ -59,19 +62,31 @@ impl About {
     }
 }
 
-const TRUST_LOOPBACK: &str = "Trust the live test: `dmabuf-shim loopback`";
+const TRUST_CHECK: &str = "Trust the live test: `dmabuf-shim check`";
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let mut checks = Vec::new();
-    let nics = devices::check_nics(&mut checks);
-    let gpus = devices::check_gpus(&mut checks);
-    checks.extend(host::device_nodes());
-    checks.push(host::peer_memory());
+    let (settings, complaints) = Settings::from_environment();
+    let ignored =
+        |complaint| about("settings").is(Status::Warning, complaint, "Correct the variable");
+    let mut checks: Vec<_> = complaints.into_iter().map(ignored).collect();
+    let nics = nics::check(&mut checks);
+    let gpus = gpus::check(&mut checks);
+    let back_end: Vec<_> =
+        pairs::back_end(&nics, gpus.len()).iter().map(|nic| nic.name.clone()).collect();
+    let pairs = pairs::nearest(&gpus, &back_end);
     let has = |vendor| gpus.iter().any(|gpu| gpu.id.vendor == vendor);
-    checks.extend(host::kernel_options(has(Vendor::Rocm)));
-    checks.extend(topology::check(&gpus, &nics));
-    checks.extend([host::locked_memory(), host::open_files(), devices::imex(&gpus)]);
-    checks.push(host::descriptor_sharing(hardware::descriptor_sharing(), has(Vendor::Rocm)));
+
+    checks.extend(host::device_nodes(|vendor| gpus.is_empty() || has(vendor)));
+    checks.push(host::peer_memory());
+    checks.extend(topology::check(&gpus, &pairs, &settings));
+    checks.extend([host::locked_memory(), host::open_files()]);
+    if has(Vendor::Rocm) {
+        checks.extend(migration::check(&pairs, &settings));
+        checks.push(host::descriptor_sharing(hardware::descriptor_sharing()));
+    }
+    if has(Vendor::Cuda) {
+        checks.push(gpus::imex(&gpus));
+    }
 
     let all_is_well = checks.iter().all(|check| check.status != Status::Failure);
     if options.json {

@@ -1,26 +1,35 @@
 //! Checks of the PCIe path between the GPUs and the NICs.
 
 use super::Status::{Unknown, Warning};
-use super::{Check, TRUST_LOOPBACK, about, host};
-use diagnosis::Size;
+use super::{Check, TRUST_CHECK, about};
+use crate::pairs::Pair;
+use crate::sysfs;
+use diagnosis::cures::IOMMU_PASS_THROUGH;
+use diagnosis::mapping::{Mapping, NicPosition};
 use diagnosis::pci::{self, Place};
+use diagnosis::settings::Settings;
+use diagnosis::{Size, kernel};
 use jobs::GpuFacts;
-use jobs::NicFacts;
 use std::collections::BTreeSet;
 
-pub fn check(gpus: &[GpuFacts], nics: &[NicFacts]) -> Vec<Check> {
-    let of_gpu = |gpu: &GpuFacts| Place::of_gpu(gpu.pci_address.as_deref());
-    let places: Vec<_> =
-        gpus.iter().map(of_gpu).chain(nics.iter().map(|nic| Place::of_nic(&nic.name))).collect();
-    [acs(&places), iommu(&places)]
-        .into_iter()
-        .chain(gpus.iter().map(|gpu| bar(gpu, &of_gpu(gpu))))
-        .collect()
+pub fn check(gpus: &[GpuFacts], pairs: &[Pair], settings: &Settings) -> Vec<Check> {
+    let places: Vec<_> = pairs.iter().map(Pair::places).collect();
+    let mut checks = Vec::new();
+    if !pairs.is_empty() {
+        checks.extend([acs(&places), iommu(&places)]);
+        checks.extend(large_regions(&places));
+    }
+    // A coherent GPU's memory is not reached through its BAR.
+    checks.extend(gpus.iter().filter(|gpu| !gpu.is_coherent).map(bar));
+    checks.extend(
+        pairs.iter().filter(|pair| pair.gpu.is_coherent).map(|pair| mapping(pair, settings)),
+    );
+    checks
 }
 
-fn acs(places: &[Place]) -> Check {
+fn acs(places: &[(Place, Place)]) -> Check {
     let bridges: BTreeSet<&str> =
-        places.iter().flat_map(Place::bridges).map(String::as_str).collect();
+        places.iter().flat_map(|(gpu, nic)| gpu.bridges_to(nic)).collect();
     let those = |state| {
         bridges
             .iter()
@@ -43,37 +52,71 @@ fn acs(places: &[Place]) -> Check {
             "Run this as root on the host",
         ),
         _ if bridges.is_empty() => {
-            about("ACS").is(Unknown, "no bridge is visible above a GPU or NIC", TRUST_LOOPBACK)
+            about("ACS").is(Unknown, "no bridge is visible between a GPU and its NIC", TRUST_CHECK)
         }
-        _ => {
-            about("ACS").ok(format!("off on the {} bridges above the GPUs and NICs", bridges.len()))
-        }
+        _ => about("ACS")
+            .ok(format!("off on the {} bridges between the GPUs and their NICs", bridges.len())),
     }
 }
 
-fn iommu(places: &[Place]) -> Check {
+fn iommu(places: &[(Place, Place)]) -> Check {
+    let places: Vec<_> = places.iter().flat_map(|(gpu, nic)| [gpu, nic]).collect();
     let domains: Vec<_> =
         places.iter().filter_map(|place| place.read("iommu_group/type")).collect();
     if domains.iter().any(|domain| domain.starts_with("DMA")) {
         let detail =
             "it translates DMA: large registrations can use up its mappings and fail with ENOMEM";
-        about("IOMMU").is(Warning, detail, "Boot with iommu=pt")
+        about("IOMMU").is(Warning, detail, &format!("Boot with {IOMMU_PASS_THROUGH}"))
     } else if !domains.is_empty() {
         about("IOMMU").ok("in pass-through")
     } else if places.iter().any(|place| !place.chain.is_empty())
-        && host::names_in("/sys/kernel/iommu_groups").is_empty()
+        && sysfs::names_in("/sys/kernel/iommu_groups").is_empty()
     {
         about("IOMMU").ok("none is in use")
     } else {
-        about("IOMMU").is(
-            Unknown,
-            "sysfs does not show how it treats these devices",
-            TRUST_LOOPBACK,
-        )
+        about("IOMMU").is(Unknown, "sysfs does not show how it treats these devices", TRUST_CHECK)
     }
 }
 
-fn bar(gpu: &GpuFacts, place: &Place) -> Check {
+fn large_regions(places: &[(Place, Place)]) -> Option<Check> {
+    places.iter().find(|(_, nic)| nic.iommu_translates())?;
+    let (subject, release) = (about("regions above 4 GiB"), kernel::release().unwrap_or_default());
+    Some(match kernel::maps_large_blocks_rightly(&release) {
+        true => subject.ok(format!("Linux {release} maps them rightly")),
+        false => subject.is(
+            Warning,
+            format!("behind a translating IOMMU, Linux {release} can give them wrong addresses, with no error"),
+            &format!(
+                "Use Linux 7.1 or a kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or register at most \
+                 4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296)"
+            ),
+        ),
+    })
+}
+
+fn mapping(pair: &Pair, settings: &Settings) -> Check {
+    let (subject, (gpu, nic)) = (about(format!("mapping of {}", pair.gpu.id)), pair.places());
+    let position = NicPosition::of(&nic, &gpu);
+    let place = match position {
+        NicPosition::UnderItsSwitch => "is under its switch",
+        NicPosition::ThroughTheCpu => "reaches it through the CPU",
+        NicPosition::Unknown => "is at an unknown place",
+    };
+    let choice = match (settings.cuda_mapping, position.first_choice()) {
+        (Some(Mapping::Pcie), _) => "PCIe, by DMABUF_SHIM_CUDA_MAPPING",
+        (Some(Mapping::Default), _) => "the default, by DMABUF_SHIM_CUDA_MAPPING",
+        (None, Mapping::Pcie) => "PCIe, or the default if the driver refuses that",
+        (None, Mapping::Default) => "the default",
+    };
+    let detail = format!("{choice}; {} {place}", pair.nic);
+    match settings.cuda_mapping.is_some_and(|forced| forced != position.first_choice()) {
+        true => subject.is(Warning, detail, TRUST_CHECK),
+        false => subject.ok(detail),
+    }
+}
+
+fn bar(gpu: &GpuFacts) -> Check {
+    let place = Place::of_gpu(gpu.pci_address.as_deref());
     let subject = about(format!("BAR1 of {}", gpu.id));
     match (place.largest_bar(), gpu.capacity) {
         (Some(bar), Some(vram)) if bar < vram => subject.is(

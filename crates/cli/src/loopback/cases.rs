@@ -1,16 +1,16 @@
 //! The rows of the table: each case in a process of its own.
 
 use super::Options;
-use crate::child::{Child, Ended};
+use crate::attempt::conclude;
+use crate::child::Child;
 use crate::screen::name_of;
 use anyhow::Result;
 use console::style;
-use diagnosis::{Refusal, Size};
+use diagnosis::Size;
 use gpu_memory::Vendor;
-use jobs::{Attempt, Case, CaseResult, GpuId, Job, Link};
+use jobs::{Attempt, Case, CaseResult, GpuId, Job};
 use serde::Serialize;
 use std::fmt;
-use std::time::Duration;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,7 +30,7 @@ pub struct Row {
     pub attempt: Attempt,
 }
 
-fn table_for(vendor: Vendor) -> [(Case, &'static str, Expected); 8] {
+fn table_for(vendor: Vendor) -> [(Case, &'static str, Expected); 10] {
     let pick = |rocm, cuda| if vendor == Vendor::Rocm { rocm } else { cuda };
     [
         (Case::Host, "1 host memory", Expected::DataOk),
@@ -60,44 +60,26 @@ fn table_for(vendor: Vendor) -> [(Case, &'static str, Expected); 8] {
             pick("7 case 4 under the shim, repaired", "7 window export under the shim, left alone"),
             Expected::DataOk,
         ),
+        (Case::PlainVmm, "8 VMM memory, no shim", Expected::Either),
+        (Case::ShimVmm, "9 VMM memory through the shim", Expected::DataOk),
     ]
 }
 
 pub fn run_all(options: &Options, gpu: GpuId, nic: &str) -> Result<Vec<Row>> {
-    let limit = Duration::from_secs(options.timeout.into());
-    // Well inside the limit, so that a lost request is told apart from a hung process.
-    let patience = limit / 4;
-    let link = Link { nic: nic.into(), port: options.port, gid_index: options.gid_index, patience };
     let run = |(case, title, expected)| {
-        let mut child =
-            Child::for_job(&Job::Case { case, gpu, link: link.clone(), size: options.size })?;
-        if matches!(case, Case::ShimLinked | Case::ShimDlvsym | Case::ShimOffsetZero) {
+        let link = options.selection.link(nic);
+        let mut child = Child::for_job(&Job::Case { case, gpu, link, size: options.size })?;
+        if matches!(
+            case,
+            Case::ShimLinked | Case::ShimDlvsym | Case::ShimOffsetZero | Case::ShimVmm
+        ) {
             // In `auto`, a peer-memory driver would hide whether the rewrite works.
-            child = child.under_shim("always")?;
+            child = child.under_permissive_shim("always")?;
         }
-        let ended = child.run(limit, |_| ())?;
+        let ended = child.run(options.selection.limit(), |_| ())?;
         Ok(Row { case, title, expected, attempt: conclude(ended) })
     };
     table_for(gpu.vendor).into_iter().map(run).collect()
-}
-
-fn conclude(ended: Ended<Attempt>) -> Attempt {
-    let mishap = ended.mishap();
-    let mut attempt = ended.answer.unwrap_or_default();
-    if let Some(cause) = ended.last_cause.filter(|_| attempt.cause.is_none()) {
-        let fallback = if attempt.registered { "left to plain registration: " } else { "" };
-        attempt.cause = Some(cause.code().into());
-        attempt.detail = format!("{fallback}{}", Refusal::from(cause));
-    }
-    // A crash on the way out counts too, unless the case had already failed.
-    if let Some(mishap) =
-        mishap.filter(|_| matches!(attempt.result, CaseResult::Crashed | CaseResult::DataOk))
-    {
-        attempt.result =
-            if ended.status.is_none() { CaseResult::Timeout } else { CaseResult::Crashed };
-        attempt.detail = format!("with {} transfers done, {mishap}", attempt.transfers);
-    }
-    attempt
 }
 
 impl Row {
@@ -108,10 +90,8 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Attempt { result, taken, detail, cause, .. } = &self.attempt;
         let (expected, is_as_expected) = match self.expected {
-            Expected::DataOk => ("DATA_OK", *result == CaseResult::DataOk),
-            Expected::Either => {
-                ("either", matches!(result, CaseResult::DataOk | CaseResult::RegFailed))
-            }
+            Expected::DataOk => ("DATA_OK", result.is_success()),
+            Expected::Either => ("either", result.is_success() || *result == CaseResult::RegFailed),
             Expected::FailureOrMismatch => ("failure", *result != CaseResult::DataOk),
         };
         let result = if is_as_expected {

@@ -1,11 +1,11 @@
 //! `dmabuf-shim loopback`.
 
 mod cases;
-mod pairs;
 mod sweep;
 mod verdict;
 
-use crate::{exit_code, screen};
+use crate::options::{Selection, size};
+use crate::{exit_code, pairs, screen};
 use anyhow::Result;
 use cases::Row;
 use console::style;
@@ -23,27 +23,11 @@ use verdict::{Answer, Verdict};
 
 Exits 0 if the shim is not needed or cures every pair, and 1 otherwise.")]
 pub struct Options {
-    /// Test every GPU with every NIC
-    #[arg(long)]
-    all_pairs: bool,
-    /// Only these GPUs, such as 0,1 or rocm:3
-    #[arg(long, value_delimiter = ',')]
-    gpu: Vec<String>,
-    /// Only these NICs, such as mlx5_0,mlx5_1
-    #[arg(long, value_delimiter = ',')]
-    nic: Vec<String>,
-    /// The NIC's port [default: the first active one]
-    #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
-    port: Option<u8>,
-    /// The GID to use [default: on RoCE, the first v2 IPv4 one; on InfiniBand, none]
-    #[arg(long)]
-    gid_index: Option<u8>,
+    #[command(flatten)]
+    selection: Selection,
     /// Bytes in each transfer, up to 1G; K, M and G are powers of 1024
     #[arg(long, default_value = "1M", value_parser = |text: &str| size(text, 64, 1 << 30))]
     size: usize,
-    /// Seconds that a case may go without progress; one transfer may take a quarter of them
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
     /// Also find the largest region and the total that will register. This can starve other jobs
     #[arg(long)]
     sweep: bool,
@@ -53,15 +37,6 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-fn size(text: &str, least: u64, most: u64) -> Result<usize, String> {
-    match parse_size::Config::new().with_binary().parse_size(text.trim()) {
-        Ok(bytes) if (least..=most).contains(&bytes) => Ok(bytes as usize),
-        _ => {
-            Err(format!("give a size from {} to {}, such as 512M or 2GiB", Size(least), Size(most)))
-        }
-    }
 }
 
 #[derive(Serialize)]
@@ -75,7 +50,7 @@ struct PairReport {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let pairs = pairs::choose(&options)?;
+    let pairs = pairs::choose(&options.selection)?.pairs;
     if options.sweep {
         eprintln!(
             "Warning: the sweep takes up to {} of VRAM, then of RAM, and can starve other jobs on this node.",
@@ -83,12 +58,13 @@ pub fn run(options: Options) -> Result<ExitCode> {
         );
     }
     let mut reports = Vec::new();
-    for (gpu, nic) in pairs {
+    for pair in pairs {
+        let (gpu, nic) = (pair.gpu.id, pair.nic.clone());
         let cases = cases::run_all(&options, gpu, &nic)?;
         let sweep = if options.sweep { sweep::run(&options, gpu, &nic)? } else { Vec::new() };
         let report = PairReport {
             gpu: gpu.to_string(),
-            verdict: verdict::of(gpu.vendor, &nic, &cases),
+            verdict: verdict::of(&pair, &cases),
             nic,
             cases,
             sweep,
@@ -107,7 +83,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         screen::line(format_args!("Verdict: {worst}, on {count} of {} pairs.", reports.len()))?;
     }
     Ok(exit_code(
-        worst != Answer::NotCurable
+        worst <= Answer::Cured
             && reports.iter().flat_map(|report| &report.sweep).all(sweep::Limit::is_no_finding),
     ))
 }

@@ -8,10 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jobs::{Goal, GpuId, Job, Reach};
 use serde::Serialize;
 use std::fmt;
-use std::time::Duration;
 
-/// A slow host pins about this much in a second.
-const BYTES_PER_SECOND: usize = 256 << 20;
 const STEP: u64 = 2 << 20;
 
 #[derive(Serialize)]
@@ -37,9 +34,9 @@ fn find(options: &Options, gpu: Option<GpuId>, nic: &str, goal: Goal) -> Result<
     let bar = ProgressBar::new(cap as u64)
         .with_style(ProgressStyle::with_template("{msg} {wide_bar} {binary_bytes}")?);
     bar.set_message(title(goal, memory));
-    let limit = Duration::from_secs(u64::from(options.timeout) + (cap / BYTES_PER_SECOND) as u64);
-    let child =
-        Child::for_job(&Job::Sweep { goal, gpu, nic: nic.into(), cap })?.under_shim("auto")?;
+    let limit = options.selection.limit_for(cap);
+    let child = Child::for_job(&Job::Sweep { goal, gpu, nic: nic.into(), cap })?
+        .under_permissive_shim("auto")?;
     let ended = child.run(limit, |reach: &Reach| bar.set_position(reach.bytes))?;
     bar.finish_and_clear();
 

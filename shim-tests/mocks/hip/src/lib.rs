@@ -46,6 +46,26 @@ unsafe extern "C" {
         address: &mut usize,
     ) -> u32;
     safe fn hsa_amd_memory_pool_free(address: usize) -> u32;
+    safe fn hsa_amd_vmem_address_reserve(
+        address: &mut usize,
+        length: usize,
+        wanted: u64,
+        flags: u64,
+    ) -> u32;
+    safe fn hsa_amd_vmem_handle_create(
+        pool: u64,
+        length: usize,
+        kind: u32,
+        flags: u64,
+        handle: &mut u64,
+    ) -> u32;
+    safe fn hsa_amd_vmem_map(
+        address: usize,
+        length: usize,
+        offset: usize,
+        handle: u64,
+        flags: u64,
+    ) -> u32;
     safe fn hsa_memory_copy(to: usize, from: usize, length: usize) -> u32;
     safe fn hsa_amd_memory_lock(
         host: usize,
@@ -94,11 +114,18 @@ fn describe(address: usize) -> Result<PointerInfo, u32> {
     Ok(info)
 }
 
-/// From the agent's first pool, or its second, which on a GPU is the fine-grained one.
-fn allocate(agent: usize, pool: usize, length: usize, address: &mut usize) -> Result<(), u32> {
+fn pools(agent: usize) -> Result<Vec<u64>, u32> {
     let mut pools = Vec::new();
     hsa_amd_agent_iterate_memory_pools(agents()?[agent], collect, &mut pools);
-    require(hsa_amd_memory_pool_allocate(pools[pool], length, 0, address) == 0, OUT_OF_MEMORY)
+    Ok(pools)
+}
+
+/// From the agent's first pool, or its second, which on a GPU is the fine-grained one.
+fn allocate(agent: usize, pool: usize, length: usize, address: &mut usize) -> Result<(), u32> {
+    require(
+        hsa_amd_memory_pool_allocate(pools(agent)?[pool], length, 0, address) == 0,
+        OUT_OF_MEMORY,
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -146,6 +173,22 @@ entry_points! {
     fn hipExtMallocWithFlags(address: &mut usize, length: usize, flags: u32) {
         allocate(DEVICE.get() as usize + 1, usize::from(flags != 0), length, address)
     }
+
+    fn hipMemAddressReserve(address: &mut usize, length: usize, _alignment: usize, _wanted: usize, _flags: u64) {
+        require(hsa_amd_vmem_address_reserve(address, length, 0, 0) == 0, OUT_OF_MEMORY)
+    }
+
+    // The properties start with the kind, how it may be shared, and the kind and number of its place.
+    fn hipMemCreate(handle: &mut u64, length: usize, properties: &[i32; 4], _flags: u64) {
+        let pool = pools(properties[3] as usize + 1)?[0];
+        require(hsa_amd_vmem_handle_create(pool, length, 1, 0, handle) == 0, OUT_OF_MEMORY)
+    }
+
+    fn hipMemMap(address: usize, length: usize, offset: usize, handle: u64, _flags: u64) {
+        require(hsa_amd_vmem_map(address, length, offset, handle, 0) == 0, INVALID_VALUE)
+    }
+
+    fn hipMemSetAccess(_address: usize, _length: usize, _access: usize, _count: usize) { Ok(()) }
 
     fn hipHostMalloc(address: &mut usize, length: usize, _flags: u32) {
         allocate(0, 0, length, address)

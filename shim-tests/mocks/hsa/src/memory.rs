@@ -62,7 +62,9 @@ entry_points! {
     fn hsa_amd_agents_allow_access(_count: u32, _agents: usize, _flags: usize, _address: usize) { Ok(()) }
 
     fn hsa_memory_copy(to: usize, from: usize, length: usize) {
-        open()?.vram.copy(to, from, length).ok_or(INVALID_ARGUMENT)
+        let runtime = open()?;
+        amdgpu::before_the_gpu_runs(&runtime.vram);
+        runtime.vram.copy(to, from, length).ok_or(INVALID_ARGUMENT)
     }
 
     // The mock does all its work at once, so there is never anything to wait for.

@@ -40,6 +40,18 @@ fn first_gap(
     None
 }
 
+/// To a NIC, a peer-memory driver makes device memory look like any other.
+fn offer_as_peer_memory(address: usize, Extent { fd, offset, length }: Extent) {
+    let kind = match crate::setting("MOCK_PEER_MEMORY").as_deref() {
+        None => return,
+        Some("broken") => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+        Some(_) => libc::MAP_SHARED,
+    };
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, kind | libc::MAP_FIXED);
+    // SAFETY: the range lies inside the mock's own reservation.
+    unsafe { libc::mmap(address as _, length as usize, access, flags, fd, offset as i64) };
+}
+
 #[derive(Clone, Copy)]
 pub struct Mapping {
     pub extent: Extent,
@@ -119,14 +131,10 @@ impl Vram {
         Mapping { extent, gpu }
     }
 
+    /// Maps a VMM handle.
     pub fn map(&mut self, address: usize, mapping: Mapping) {
-        // To a NIC, a working peer-memory driver makes device memory look like any other.
-        if crate::setting("MOCK_PEER_MEMORY").is_some() {
-            let Extent { fd, offset, length } = mapping.extent;
-            let (access, flags) =
-                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
-            // SAFETY: the range lies inside the mock's own reservation.
-            unsafe { libc::mmap(address as _, length as usize, access, flags, fd, offset as i64) };
+        if crate::setting("MOCK_PEER_MEMORY").as_deref() != Some("no-vmm") {
+            offer_as_peer_memory(address, mapping.extent);
         }
         self.mappings.insert(address, mapping);
     }
@@ -159,7 +167,8 @@ impl Vram {
         let piece = if packing.chunked { packing.block } else { length };
         for address in (block..block + length).step_by(piece) {
             let mapping = self.create(gpu, piece);
-            self.map(address, mapping);
+            offer_as_peer_memory(address, mapping.extent);
+            self.mappings.insert(address, mapping);
         }
         if length == packing.block {
             self.shared_blocks.insert(block, (gpu, packing));

@@ -27,9 +27,10 @@ impl Nic {
             .zip(parts.next().unwrap_or_default().bytes())
             .for_each(|(to, from)| *to = from as c_char);
         let quirks = parts.map(|quirk| quirk.split_once('=').expect("a quirk is name=number"));
-        let quirks = quirks
+        let quirks: HashMap<String, u64> = quirks
             .map(|(name, value)| (name.into(), value.parse().expect("a quirk is name=number")))
             .collect();
+        device.transport_type = quirks.get("transport").map_or(IBV_TRANSPORT_IB, |&kind| kind as _);
         Self { device, quirks, registered: AtomicU64::new(0) }
     }
 
@@ -159,6 +160,7 @@ extern "C" fn ibv_query_port(
     (attributes.active_mtu, attributes.gid_tbl_len) = (IBV_MTU_1024, 4);
     (attributes.link_layer, attributes.lid) =
         if nic.quirk("infiniband").is_some() { (1, 7) } else { (2, 0) };
+    attributes.flags = nic.quirk("grh_required").is_some().into();
     if port == 1 { 0 } else { libc::EINVAL }
 }
 

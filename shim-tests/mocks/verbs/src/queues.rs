@@ -51,6 +51,8 @@ impl QueuePair {
             }
             Bytes::Device(extents) => {
                 self.cross_pcie()?;
+                let wraps_at = self.domain.context().nic().quirk("wraps_at");
+                let skip = wraps_at.map_or(skip, |bytes| skip % bytes);
                 dmabuf::slice(extents, skip, length).into_iter().fold(
                     buffer.as_mut_ptr() as usize,
                     |at, extent| {
@@ -179,27 +181,32 @@ extern "C" fn ibv_destroy_cq(_queue: Box<CompletionQueue>) -> i32 {
 extern "C" fn ibv_create_qp(
     domain: &'static Domain,
     attributes: &ibv_qp_init_attr,
-) -> Box<QueuePair> {
+) -> *mut QueuePair {
+    if domain.context().nic().quirk("transport").is_some() {
+        return crate::pointer(Err(libc::EOPNOTSUPP));
+    }
     // SAFETY: the program passes a queue from `ibv_create_cq`, which outlives the pair.
     let completions = unsafe { &*attributes.send_cq.cast() };
     let public = ibv_qp { context: domain.context().0, qp_num: 1, ..Default::default() };
-    Box::new(QueuePair {
+    Box::into_raw(Box::new(QueuePair {
         public,
         domain,
         completions,
         receives: VecDeque::new(),
         is_routable: false,
         device_accesses: 0,
-    })
+    }))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_qp(pair: &mut QueuePair, attributes: &ibv_qp_attr, _mask: i32) -> i32 {
     if attributes.qp_state == ibv_qp_state::IBV_QPS_RTR {
-        let address = attributes.ah_attr;
+        let (address, nic) = (attributes.ah_attr, pair.domain.context().nic());
         // As on many RoCE fabrics, only the IPv4 entry of the GID table is any use.
-        pair.is_routable = match pair.domain.context().nic().quirk("infiniband") {
-            Some(_) => address.dlid == 7,
+        pair.is_routable = match nic.quirk("infiniband") {
+            Some(_) => {
+                address.dlid == 7 && (address.is_global == 1 || nic.quirk("grh_required").is_none())
+            }
             None => address.is_global == 1 && address.grh.sgid_index == 1,
         };
     }

@@ -1,0 +1,151 @@
+//! What the jobs that move bytes share: the transfers, the counters, and the answer.
+
+use crate::answer;
+use anyhow::Result;
+use diagnosis::{Errno, Failed, Refusal};
+use endpoint::check::{Failure, Target};
+use endpoint::{Nic, Operation, QueuePair, TransferError};
+use gpu_memory::{Buffer, Gpu, Usage};
+use jobs::{Attempt, CaseResult, Link};
+use std::time::Duration;
+
+pub enum Stop {
+    Refused(Refusal),
+    /// By plain registration of GPU memory, of which the errno says little.
+    RefusedPlain(Errno),
+    NotExported(anyhow::Error),
+    Check(Failure),
+}
+
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Check(Failure::Runtime(error))
+    }
+}
+
+/// Runs `job`, and gives its final answer. `patience` is how long a transfer was waited for.
+pub fn run(patience: Duration, job: impl FnOnce(&mut Attempt) -> Result<CaseResult, Stop>) {
+    let mut attempt = Attempt::default();
+    (attempt.result, attempt.detail) = match job(&mut attempt) {
+        Ok(CaseResult::Registered) => (CaseResult::Registered, "no RC queue pairs".into()),
+        Ok(result) => (result, String::new()),
+        Err(Stop::Refused(refusal)) => {
+            attempt.cause = Some(refusal.cause.code().into());
+            (CaseResult::RegFailed, refusal.to_string())
+        }
+        Err(Stop::RefusedPlain(errno) | Stop::Check(Failure::Staging(errno))) => {
+            (CaseResult::RegFailed, errno.to_string())
+        }
+        Err(Stop::NotExported(error)) => (CaseResult::RegFailed, error.to_string()),
+        Err(Stop::Check(Failure::Runtime(error))) => (CaseResult::SetupFailed, error.to_string()),
+        Err(Stop::Check(Failure::Mismatch(whereabouts))) => (CaseResult::DataMismatch, whereabouts),
+        Err(Stop::Check(Failure::Transfer(error))) => match error {
+            TransferError::NotPosted(errno) => {
+                (CaseResult::SetupFailed, format!("cannot post a request ({})", Errno(errno)))
+            }
+            TransferError::NoCompletion => {
+                (CaseResult::Timeout, format!("no completion in {patience:?}"))
+            }
+            TransferError::Status(status) => {
+                attempt.wc_status = Some(status);
+                (CaseResult::WcError, format!("completion status {status}"))
+            }
+        },
+    };
+    answer(&attempt);
+}
+
+pub fn queue_pair<'a>(nic: &'a Nic, link: &Link) -> Result<QueuePair<'a>> {
+    let mut pair = QueuePair::new(nic, link.port, link.gid_index)?;
+    pair.patience = link.patience;
+    Ok(pair)
+}
+
+/// Connected to itself, if the NIC can have one.
+pub fn looped_pair<'a>(nic: &'a Nic, link: &Link, rights: u32) -> Result<Option<QueuePair<'a>>> {
+    if !nic.has_rc() {
+        return Ok(None);
+    }
+    let pair = queue_pair(nic, link)?;
+    pair.connect_to(pair.address, rights).map(|()| Some(pair))
+}
+
+/// Watches how much VRAM and system RAM a buffer takes beyond its allocation.
+pub struct Meter<'a> {
+    gpu: Option<&'a dyn Gpu>,
+    before: Usage,
+}
+
+impl<'a> Meter<'a> {
+    /// `warm_up` is copied first: a runtime's first copy allocates, which is not registration's doing.
+    pub fn start(gpu: Option<&'a dyn Gpu>, warm_up: &Buffer) -> Result<Self> {
+        warm_up.write(0, &warm_up.read(0, warm_up.length())?)?;
+        Ok(Self { gpu, before: gpu.map(Gpu::usage).unwrap_or_default() })
+    }
+
+    /// Keeps the largest, since the GPU's next copy brings a buffer that bounces home again.
+    pub fn sample(&self, attempt: &mut Attempt) {
+        let (now, before) = (self.gpu.map(Gpu::usage).unwrap_or_default(), self.before);
+        let growth = |now: Option<i64>, before: Option<i64>| Some(now? - before?);
+        attempt.taken.vram = attempt.taken.vram.max(growth(now.vram, before.vram));
+        attempt.taken.system = attempt.taken.system.max(growth(now.system, before.system));
+        answer(attempt);
+    }
+}
+
+/// An operation, and which end of it the region under test is.
+#[derive(Clone, Copy)]
+pub enum Transfer {
+    AsRemote(Operation),
+    ReadInto,
+    WriteFrom,
+}
+
+/// More than one of each direction, since some hosts fail only after the first transfer.
+pub const BOTH_SIDES: &[Transfer] = &[
+    Transfer::AsRemote(Operation::Write),
+    Transfer::AsRemote(Operation::Read),
+    Transfer::ReadInto,
+    Transfer::WriteFrom,
+];
+
+impl Transfer {
+    pub fn check(
+        self,
+        pair: &QueuePair,
+        target: &Target,
+        meter: &Meter,
+        attempt: &mut Attempt,
+    ) -> Result<(), Stop> {
+        let effect = match self {
+            Self::AsRemote(operation) => operation,
+            Self::ReadInto => Operation::Write,
+            Self::WriteFrom => Operation::Read,
+        };
+        let checked = target.check_transfer(pair.nic, effect, |host, region| {
+            match self {
+                Self::AsRemote(operation) => pair.run(operation, host, region),
+                Self::ReadInto => pair.run(Operation::Read, region, host),
+                Self::WriteFrom => pair.run(Operation::Write, region, host),
+            }?;
+            meter.sample(attempt);
+            Ok(())
+        });
+        checked.map_err(|failure| match failure {
+            Failure::Staging(errno) => refused_host(pair.nic, errno, target.range.len()),
+            other => Stop::Check(other),
+        })?;
+        attempt.transfers += 1;
+        answer(attempt);
+        Ok(())
+    }
+}
+
+pub fn refused_host(nic: &Nic, errno: Errno, length: usize) -> Stop {
+    Stop::Refused(failed(nic, errno, length).as_host(|| None))
+}
+
+pub fn failed(nic: &Nic, errno: Errno, length: usize) -> Failed {
+    let (name, limits) = (nic.name.clone(), nic.limits().ok());
+    Failed { errno, length: length as u64, asks_for_atomics: false, nic: name, limits }
+}

@@ -1,0 +1,73 @@
+//! A KV cache as Mooncake treats it: one buffer that every NIC registers, each from its own thread.
+
+use crate::attempt::{self, BOTH_SIDES, Meter, Stop};
+use diagnosis::Size;
+use endpoint::check::{Failure, Target};
+use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
+use gpu_memory::Buffer;
+use jobs::{Attempt, CaseResult, GpuId, Link};
+use std::thread;
+
+/// The cache starts this far into its allocation, so that a dropped offset shows.
+const LEAD: usize = 1 << 20;
+const WINDOW: usize = 16 << 10;
+const GUARD: usize = 512;
+const SPREAD: usize = 8;
+const BOUNDARY: usize = 4 << 30;
+
+/// Where the compared windows start: from end to end, and across and just past each 4 GiB.
+fn places(size: usize) -> Vec<usize> {
+    let last = size - WINDOW;
+    let spread = (0..=SPREAD).map(|step| last * step / SPREAD);
+    let boundaries =
+        (BOUNDARY..size).step_by(BOUNDARY).flat_map(|at| [at - WINDOW / 2, at + WINDOW]);
+    spread.chain(boundaries.map(|start| start.min(last))).collect()
+}
+
+pub fn run(
+    id: GpuId,
+    links: &[Link],
+    size: usize,
+    attempt: &mut Attempt,
+) -> Result<CaseResult, Stop> {
+    let nics = links.iter().map(|link| Nic::open(&link.nic)).collect::<Result<Vec<_>, _>>()?;
+    let gpu = id.vendor.open(id.index)?;
+    let allocation = Buffer::new(&*gpu, LEAD + size)?;
+    let cache = allocation.part(LEAD..LEAD + size)?;
+    attempt.allocation = allocation.length() as u64;
+
+    let meter = Meter::start(Some(&*gpu), &cache.part(0..WINDOW)?)?;
+    let register = |nic| Region::plain(nic, Binding::Linked, cache.address(), size, READ_AND_WRITE);
+    let results: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> = nics.iter().map(|nic| scope.spawn(move || register(nic))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+    });
+    let mut regions = Vec::new();
+    for (nic, result) in nics.iter().zip(results) {
+        attempt.failed_on = Some(nic.name.clone());
+        regions.push(result.map_err(Stop::RefusedPlain)?);
+    }
+    attempt.registered = true;
+    meter.sample(attempt);
+
+    for ((nic, link), region) in nics.iter().zip(links).zip(&regions) {
+        attempt.failed_on = Some(nic.name.clone());
+        let Some(pair) = attempt::looped_pair(nic, link, READ_AND_WRITE)? else { continue };
+        for start in places(size) {
+            let window = cache.part(start..start + WINDOW)?;
+            let target = Target::new(&window, GUARD..WINDOW - GUARD, region);
+            for transfer in BOTH_SIDES {
+                transfer
+                    .check(&pair, &target, &meter, attempt)
+                    .map_err(|stop| placed(stop, start))?;
+            }
+        }
+    }
+    attempt.failed_on = None;
+    Ok(if attempt.transfers > 0 { CaseResult::DataOk } else { CaseResult::Registered })
+}
+
+fn placed(stop: Stop, start: usize) -> Stop {
+    let Stop::Check(Failure::Mismatch(what)) = stop else { return stop };
+    Stop::Check(Failure::Mismatch(format!("{} into the region, {what}", Size(start as u64))))
+}

@@ -1,0 +1,97 @@
+//! One round between two nodes. Each writes into the other's GPU memory and reads from it, and
+//! then compares the whole of its own buffer.
+
+use crate::answer;
+use crate::attempt::{self, Stop};
+use anyhow::{Result, anyhow};
+use endpoint::check::{Failure, pattern};
+use endpoint::{Address, Binding, Nic, Operation, Piece, READ_AND_WRITE, Region};
+use gpu_memory::Buffer;
+use jobs::wire::{Message, Offer, Wire};
+use jobs::{Attempt, CaseResult, GpuId, Link};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+const BUFFER: usize = 4 << 20;
+const PART: usize = 128 << 10;
+
+/// The parts of each side's buffer, with untouched bytes between them.
+const fn part(index: usize) -> Range<usize> {
+    let start = (1 << 20) + 0x1200 + 2 * index * PART;
+    start..start + PART
+}
+const WRITTEN_FROM: Range<usize> = part(0);
+const WRITTEN_TO: Range<usize> = part(1);
+const READ_FROM: Range<usize> = part(2);
+const READ_INTO: Range<usize> = part(3);
+const REGISTERED: Range<usize> = WRITTEN_FROM.start..READ_INTO.end;
+
+fn standard_input(limit: Duration) -> Result<Wire> {
+    Ok(Wire { stream: std::io::stdin().as_fd().try_clone_to_owned()?.into(), limit })
+}
+
+pub fn run(
+    id: GpuId,
+    link: &Link,
+    limit: Duration,
+    attempt: &mut Attempt,
+) -> Result<CaseResult, Stop> {
+    let (wire, nic) = (standard_input(limit)?, Nic::open(&link.nic)?);
+    if !nic.has_rc() {
+        return Err(
+            anyhow!("{} has no RC queue pairs, so its bytes are unverified", nic.name).into()
+        );
+    }
+    let gpu = id.vendor.open(id.index)?;
+    let (buffer, seed) = (Buffer::new(&*gpu, BUFFER)?, RandomState::new().hash_one(id.index));
+    buffer.write(0, &pattern(seed, BUFFER))?;
+    let start = buffer.address() + REGISTERED.start;
+    let region = Region::plain(&nic, Binding::Linked, start, REGISTERED.len(), READ_AND_WRITE)
+        .map_err(Stop::RefusedPlain)?;
+    attempt.registered = true;
+    answer(attempt);
+
+    let pair = attempt::queue_pair(&nic, link)?;
+    let Address { lid, gid, mtu, number } = pair.address;
+    let (iova, rkey) = (buffer.address() as u64, region.mr().rkey);
+    let ours = Message::Offer(Offer { lid, gid, mtu, queue_pair: number, iova, rkey, seed });
+    let theirs = wire.swap(&ours, |message| match message {
+        Message::Offer(offer) => Some(offer),
+        _ => None,
+    })?;
+    let Offer { lid, gid, mtu, queue_pair: number, iova, rkey, .. } = theirs;
+    pair.connect_to(Address { lid, gid, mtu, number }, READ_AND_WRITE)?;
+    answer(attempt);
+    wire.meet()?;
+
+    for (operation, local, remote) in
+        [(Operation::Write, WRITTEN_FROM, WRITTEN_TO), (Operation::Read, READ_INTO, READ_FROM)]
+    {
+        let local = region.piece(buffer.address() + local.start, PART);
+        let remote = Piece { iova: iova.wrapping_add(remote.start as u64), rkey, ..local };
+        pair.run(operation, local, remote)
+            .map_err(|error| Stop::Check(Failure::Transfer(error)))?;
+        attempt.transfers += 1;
+        answer(attempt);
+    }
+    wire.meet()?;
+    match first_fault(&buffer.read(0, BUFFER)?, seed, theirs.seed) {
+        Some(fault) => Err(Stop::Check(Failure::Mismatch(fault.into()))),
+        None => Ok(CaseResult::DataOk),
+    }
+}
+
+fn first_fault(found: &[u8], our_seed: u64, their_seed: u64) -> Option<&'static str> {
+    let (mut expected, theirs) = (pattern(our_seed, BUFFER), pattern(their_seed, BUFFER));
+    expected[WRITTEN_TO].copy_from_slice(&theirs[WRITTEN_FROM]);
+    expected[READ_INTO].copy_from_slice(&theirs[READ_FROM]);
+    let parts = [
+        (WRITTEN_TO, "the GPU does not hold the bytes that the peer wrote"),
+        (READ_INTO, "the GPU does not hold the bytes that were read from the peer"),
+        (0..BUFFER, "bytes outside the transfers changed"),
+    ];
+    let wrong = parts.into_iter().find(|(part, _)| found[part.clone()] != expected[part.clone()]);
+    wrong.map(|(_, fault)| fault)
+}

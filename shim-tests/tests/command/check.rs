@@ -1,0 +1,169 @@
+//! `dmabuf-shim check` on one node, and `run --check`.
+
+use crate::{GPU, NO_P2PDMA, assert_says, json, node, shim};
+use serde_json::{Value, json};
+use shim_tests::*;
+use std::time::Instant;
+
+#[track_caller]
+fn check(launch: &Launch, options: &[&str], verdict: &str) -> Value {
+    let report = json(launch, &[&["check"], options].concat(), (verdict != "pass").into());
+    assert_eq!(report["verdict"], verdict, "{report:#}");
+    report
+}
+
+fn results(report: &Value) -> Vec<String> {
+    let trials = report["pairs"][0]["trials"].as_array().unwrap();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    trials
+        .iter()
+        .map(|trial| format!("{} {}", text(&trial["trial"]), text(&trial["result"])))
+        .collect()
+}
+
+#[test]
+fn a_healthy_node_passes_every_trial() {
+    for vendor in Vendor::ALL {
+        let report = check(&node(vendor), &["--size", "1G"], "pass");
+        let trials = ["ordinary", "vmm", "atomics", "every_nic", "large"];
+        assert_eq!(results(&report), trials.map(|trial| format!("{trial} DATA_OK")));
+        assert_eq!((&report["settings"], &report["pairs"][0]["caveats"]), (&json!({}), &json!([])));
+    }
+}
+
+#[test]
+fn eight_gpus_get_a_line_each_and_take_about_as_long_as_two() {
+    let time = |count: usize| {
+        let nics: Vec<_> = (0..count).map(|index| format!("nic{index}:mapping_ms=1000")).collect();
+        let launch =
+            node(Vendor::Cuda).env("MOCK_GPUS", count.to_string()).env("MOCK_NICS", nics.join(","));
+        let start = Instant::now();
+        let finished = shim(&launch, &["check"]).ok();
+        assert_eq!(
+            (finished.stdout.lines().count(), finished.stderr.lines().count()),
+            (count + 1, count)
+        );
+        assert!(
+            finished.stdout.ends_with(&format!("Verdict: pass, on {count} of {count} pairs.\n"))
+        );
+        start.elapsed()
+    };
+    let (two, eight) = (time(2), time(8));
+    assert!(eight < 2 * two, "two took {two:?}, and eight {eight:?}");
+}
+
+#[test]
+fn it_advises_exactly_the_settings_that_make_it_pass() {
+    let cases = [
+        (node(Vendor::Rocm).host(NO_P2PDMA), "DMABUF_SHIM_ALLOW_MIGRATION", "on"),
+        (node(Vendor::Cuda).env("MOCK_PEER_MEMORY", "broken"), "DMABUF_SHIM_MODE", "always"),
+        (node(Vendor::Cuda).mode(" Off"), "DMABUF_SHIM_MODE", "auto"),
+        (
+            node(Vendor::Cuda).env("DMABUF_SHIM_CUDA_MAPPING", "pcie"),
+            "DMABUF_SHIM_CUDA_MAPPING",
+            "auto",
+        ),
+    ];
+    for (launch, name, value) in cases {
+        assert_eq!(check(&launch, &[], "needs_settings")["settings"], json!({name: value}));
+        assert!(shim(&launch, &["check"]).stdout.ends_with(&format!("Add: {name}={value}\n")));
+        check(&launch.env(name, value), &[], "pass");
+    }
+}
+
+#[test]
+fn it_never_advises_migration_where_the_buffer_moves() {
+    for behaviour in ["moves", "bounces", "splits", "doubles"] {
+        let launch = node(Vendor::Rocm).host(NO_P2PDMA).env("MOCK_AMDGPU", behaviour);
+        assert_eq!(check(&launch, &[], "fail")["settings"], json!({}));
+        check(&launch.env("DMABUF_SHIM_ALLOW_MIGRATION", "on"), &[], "fail");
+    }
+    let no_counters = check(&node(Vendor::Rocm).host([(GPU, "-> nowhere")]), &[], "pass");
+    assert_says(&no_counters["pairs"][0]["caveats"], "stays in VRAM is unknown");
+}
+
+#[test]
+fn what_only_some_clients_use_is_a_caveat() {
+    let no_atomics = node(Vendor::Cuda).env("MOCK_NICS", "mock0:atomics_errno=22");
+    assert_says(&check(&no_atomics, &[], "pass")["pairs"][0]["caveats"], "this NIC has no atomics");
+    assert!(shim(&no_atomics, &["check"]).stdout.contains("Caveat for cuda:0: the atomic right"));
+
+    let no_vmm = node(Vendor::Cuda)
+        .env("MOCK_PEER_MEMORY", "no-vmm")
+        .env("MOCK_NICS", "mock0:dmabuf_errno=95");
+    assert_says(&check(&no_vmm, &[], "pass")["pairs"][0]["caveats"], "VMM memory");
+}
+
+#[test]
+fn wrong_bytes_fail_the_node() {
+    let launch = node(Vendor::Rocm);
+    let finished = launch.run(launch.command_beside_planted_shim(), &["check"]);
+    assert!(
+        finished.status.code() == Some(1) && finished.stdout.contains("Verdict: fail"),
+        "{finished:?}"
+    );
+
+    let wraps = node(Vendor::Cuda).env("MOCK_NICS", format!("mock0:wraps_at={}", 4 * GIB));
+    check(&wraps, &["--size", "4G"], "pass");
+    assert_says(
+        &check(&wraps, &["--size", "4097M"], "fail")["pairs"][0]["reason"],
+        "4 GiB into the region",
+    );
+}
+
+#[test]
+fn one_nic_that_refuses_the_shared_buffer_is_named() {
+    let launch = node(Vendor::Cuda).env("MOCK_NICS", "mock0,far0:attach_errno=524");
+    let report = check(&launch, &[], "fail");
+    assert_says(
+        &report["pairs"][0]["reason"],
+        "on far0: the NVIDIA driver refuses the PCIe topology",
+    );
+    check(&launch, &["--nic", "mock0"], "pass");
+    assert_eq!(check(&launch, &["--all-pairs"], "fail")["pairs"][1]["nic"], "far0");
+}
+
+#[test]
+fn a_nic_with_no_rc_queue_pairs_is_unverified() {
+    let report = check(
+        &node(Vendor::Cuda).env("MOCK_NICS", "efa_0:transport=4:atomics_errno=95"),
+        &[],
+        "unverified",
+    );
+    assert_eq!(results(&report)[0], "ordinary REGISTERED");
+    check(&node(Vendor::Cuda).env("MOCK_NICS", "efa_0:transport=4:dmabuf_errno=95"), &[], "fail");
+}
+
+#[test]
+fn a_front_end_nic_is_left_out() {
+    let route = "Iface\tDestination\neth0\t00000000\t0100000A\n";
+    let hosts: [&[_]; 2] = [
+        &[
+            ("/sys/class/infiniband/front0/ports/1/rate", "100 Gb/sec (4X EDR)\n"),
+            ("/sys/class/infiniband/back0/ports/1/rate", "400 Gb/sec (4X NDR)\n"),
+        ],
+        &[("/sys/class/infiniband/front0/device/net/eth0/mtu", "1500"), ("/proc/net/route", route)],
+    ];
+    for host in hosts {
+        let launch = node(Vendor::Cuda)
+            .env("MOCK_NICS", "front0:attach_errno=524,back0")
+            .host(host.iter().copied());
+        assert_eq!(check(&launch, &[], "pass")["pairs"][0]["nic"], "back0");
+        check(&launch, &["--nic", "front0"], "fail");
+    }
+}
+
+#[test]
+fn run_starts_its_command_only_after_a_pass() {
+    let launch = node(Vendor::Cuda).env("MOCK_PEER_MEMORY", "broken");
+    let refused = shim(&launch, &["run", "--check", "--", "echo", "started"]);
+    assert_eq!((refused.status.code(), refused.stdout.as_str()), (Some(1), ""));
+    assert!(refused.stderr.contains("Add: DMABUF_SHIM_MODE=always"), "{refused:?}");
+
+    let started =
+        shim(&launch, &["run", "--check", "--mode", "always", "--", "echo", "started"]).ok();
+    assert!(
+        started.stdout == "started\n" && started.stderr.contains("Verdict: pass"),
+        "{started:?}"
+    );
+}

@@ -1,0 +1,105 @@
+//! `check --listen` and `--connect` with a peer that misbehaves. The guest tests two that work.
+
+use crate::{assert_says, json, node};
+use serde_json::{Value, json};
+use shim_tests::*;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+fn hello() -> String {
+    format!("{}\n", json!({"hello": {"version": env!("CARGO_PKG_VERSION"), "pairs": 1}}))
+}
+
+/// The listener's report, after `peer` has had its way with the address. It must fail, and soon.
+fn listen<T>(launch: Launch, peer: impl FnOnce(&str) -> T) -> Value {
+    let mut command = launch.command(product("dmabuf-shim"));
+    command.args(["check", "--listen", " 127.0.0.1:0", "--timeout", "2", "--json"]);
+    let mut listener = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(listener.stderr.take().unwrap()).lines();
+    let announcement = log.next().unwrap().unwrap();
+    let (start, _kept_open) = (Instant::now(), peer(announcement.split(' ').nth(2).unwrap()));
+    let output = listener.wait_with_output().unwrap();
+    assert!(
+        output.status.code() == Some(1) && start.elapsed() < Duration::from_secs(20),
+        "{output:?}"
+    );
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn send(address: &str, bytes: impl AsRef<[u8]>) -> TcpStream {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(bytes.as_ref()).unwrap();
+    stream
+}
+
+#[test]
+fn each_way_to_misbehave_gets_a_clear_error() {
+    let other_version = json!({"hello": {"version": "9.0.0", "pairs": 1, "new": true}});
+    let cases = [
+        (String::new(), "the peer stalled"),
+        (hello(), "the peer stalled"),
+        ("GET / HTTP/1.1\r\n\r\n".into(), "not from `dmabuf-shim check`"),
+        ("x".repeat(10_000), "not from `dmabuf-shim check`"),
+        (hello().replace("\"pairs\":1", "\"pairs\":4000000000"), "not from `dmabuf-shim check`"),
+        (hello() + &hello(), "not from `dmabuf-shim check`"),
+        (format!("{other_version}\n"), "the peer runs version"),
+        (hello() + "{\"failed\":\"no\\u001b[2JGPU\"}\n", "the peer failed: no [2JGPU"),
+    ];
+    for (bytes, phrase) in cases {
+        assert_says(&listen(node(Vendor::Cuda), |address| send(address, bytes)), phrase);
+    }
+    let dies = |address: &str| drop(send(address, hello()));
+    assert_says(&listen(node(Vendor::Cuda), dies), "the peer closed the connection");
+}
+
+#[test]
+fn a_peer_that_only_claims_to_have_written_is_not_believed() {
+    let report = listen(node(Vendor::Cuda), |address| {
+        let stream = send(address, hello());
+        // It offers the listener's own memory back, so that the mock NIC completes each transfer.
+        let mut lines = BufReader::new(stream.try_clone().unwrap()).lines();
+        let mut offer: Value = serde_json::from_str(&lines.nth(1).unwrap().unwrap()).unwrap();
+        offer["offer"]["seed"] = json!(1);
+        write!(&stream, "{offer}\n{}", "\"ready\"\n".repeat(3)).unwrap();
+        stream
+    });
+    assert_eq!(report["pairs"][0]["trials"][0]["result"], "DATA_MISMATCH", "{report:#}");
+}
+
+#[test]
+fn one_peer_is_served_and_only_at_the_given_address() {
+    listen(node(Vendor::Cuda), |address| {
+        assert!(TcpStream::connect(address.replace("127.0.0.1", "127.0.0.2")).is_err());
+        let mut first = send(address, "");
+        first.read_exact(&mut [0]).unwrap();
+        assert!(TcpStream::connect(address).is_err());
+    });
+}
+
+#[test]
+fn both_nodes_print_the_reason_when_one_fails() {
+    let report = listen(node(Vendor::Cuda), |address| {
+        let launch = node(Vendor::Cuda).env("MOCK_NICS", "mock0:attach_errno=524");
+        assert_says(
+            &json(&launch, &["check", "--connect", address], 1),
+            "refuses the PCIe topology",
+        );
+    });
+    assert_says(&report, "the peer failed: the NVIDIA driver refuses the PCIe topology");
+}
+
+#[test]
+fn a_peer_that_never_comes_is_not_waited_for_for_ever() {
+    let launch = node(Vendor::Cuda);
+    assert_says(
+        &json(&launch, &["check", "--listen", "127.0.0.1:0", "--wait", "1"], 1),
+        "no peer connected in 1s",
+    );
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    assert_says(
+        &json(&launch, &["check", "--connect", &closed, "--wait", "1"], 1),
+        "cannot connect",
+    );
+}

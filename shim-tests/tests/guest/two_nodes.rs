@@ -1,0 +1,46 @@
+//! `dmabuf-shim check` between the guest's two NICs, as two nodes would run it.
+
+use shim_tests::*;
+use std::path::PathBuf;
+use std::thread;
+
+/// Each side's verdict line, for the listener on rxe0 and this command on rxe1.
+fn verdicts(
+    port: u16,
+    command: impl FnOnce(&Launch) -> PathBuf + Send,
+) -> [(Option<i32>, String); 2] {
+    let address = format!("192.0.2.1:{port}");
+    let node = || Launch::on_gpus().without_shim();
+    let verdict = |finished: Finished| {
+        let last = finished.stdout.lines().last().unwrap_or(&finished.stderr).to_owned();
+        (finished.status.code(), last)
+    };
+    thread::scope(|scope| {
+        let listener = scope.spawn(|| {
+            node().run(
+                product("dmabuf-shim"),
+                &["check", "--nic", "rxe0", "--gpu", "cuda:0,cuda:1", "--listen", &address],
+            )
+        });
+        let launch = node();
+        let connector = launch.run(
+            command(&launch),
+            &["check", "--nic", "rxe1", "--gpu", "rocm:0", "--connect", &address],
+        );
+        [listener.join().unwrap(), connector].map(verdict)
+    })
+}
+
+#[test]
+fn two_nodes_write_and_read_each_others_gpu_memory() {
+    for (status, line) in verdicts(7471, |_| product("dmabuf-shim")) {
+        assert_eq!((status, line.as_str()), (Some(0), "Verdict: pass, on 2 of 2 pairs."));
+    }
+}
+
+#[test]
+fn both_fail_when_one_has_a_shim_that_drops_the_offset() {
+    for (status, line) in verdicts(7472, Launch::command_beside_planted_shim) {
+        assert_eq!((status, line.as_str()), (Some(1), "Verdict: fail, on 1 of 1 pairs."));
+    }
+}
