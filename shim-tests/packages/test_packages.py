@@ -60,7 +60,15 @@ def test_loopback_from_an_installed_copy(install, tmp_path):
     assert (report["verdict"], [pair["gpu"] for pair in report["pairs"]]) == ("cured", ["rocm:0", "cuda:0"])
     for pair in report["pairs"]:
         results = [case["result"] for case in pair["cases"]]
-        assert results == ["DATA_OK", "REG_FAILED", "DATA_OK", "DATA_MISMATCH", *["DATA_OK"] * 4]
+        assert results == [
+            "DATA_OK",
+            "REG_FAILED",
+            "DATA_OK",
+            "DATA_MISMATCH",
+            *["DATA_OK"] * 4,
+            "REG_FAILED",
+            "DATA_OK",
+        ]
 
 
 def test_the_packages_hold_our_files_and_no_other_binary():
