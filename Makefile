@@ -2,7 +2,7 @@
 PREFIX ?= /usr/local
 TOOLS := .cache/tools/bin
 
-.PHONY: build install dist clean
+.PHONY: build install dist dist-native clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -12,8 +12,15 @@ build: build-tools
 install: build
 	scripts/install.sh target/release "$(DESTDIR)$(PREFIX)"
 
-dist: build-tools $(TOOLS)/installed
+dist-native: build-tools $(TOOLS)/installed
 	scripts/dist.sh
+
+dist: dist-native
+ifeq ($(shell uname -m),x86_64)
+	@scripts/need.sh aarch64
+	@$(MAKE) -s .cache/rust-aarch64/installed .cache/libibverbs-aarch64/installed
+	scripts/dist.sh aarch64
+endif
 
 clean:
 	rm -rf target dist

@@ -70,8 +70,23 @@ rig: mocks
 .cache/vm/initramfs: scripts/vm-build.sh $(wildcard shim-tests/guest/*)
 	scripts/vm-build.sh
 
-test-tools: $(TOOLS)/installed
+test-tools: $(TOOLS)/installed .cache/checkers/installed .cache/prometheus/usr/bin/promtool
 	@scripts/need.sh test
+
+.cache/checkers/installed: | $(TOOLS)/installed
+	$(CONDA_INSTALL) $(@D) actionlint=1.7.12 cargo-deny=0.19.0
+	@touch $@
+
+# Unpacked, since installing the package would start a server.
+.cache/prometheus/usr/bin/promtool:
+	@echo "Downloading into .cache/prometheus: prometheus"
+	mkdir -p .cache/prometheus
+	cd .cache/prometheus && { apt-get -qq download prometheus || { apt-get -qq update && apt-get -qq download prometheus; }; } \
+		&& dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb
+
+.cache/libibverbs-aarch64/installed: | $(TOOLS)/installed
+	CONDA_SUBDIR=linux-aarch64 $(CONDA_INSTALL) $(@D) rdma-core=65
+	@touch $@
 
 .cache/glibc-2.28/installed: | $(TOOLS)/installed
 	$(CONDA_INSTALL) $(@D) sysroot_linux-64=2.28 libgcc=14

@@ -23,6 +23,11 @@ lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked -p shim-tests --test guest --test gpu --test providers -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --document-private-items --workspace --exclude cli
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps -p cli
+	.cache/checkers/bin/cargo-deny --locked --workspace check licenses
+	.cache/checkers/bin/actionlint .github/workflows/*.yml
+	$(TOOLS)/python -m kubernetes_validate --strict examples/deploy/*.yaml
 	shellcheck .ci/run shim-tests/guest/init $$(find examples scripts shim-tests -name '*.sh')
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
@@ -64,15 +69,15 @@ test-vm: build rig planted test-tools .cache/rdma-core-65/installed
 test-clients: build rig planted clients test-tools
 	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/clients
 
-test-packages: dist build rig test-tools
+test-packages: dist-native build rig test-tools
 	$(PYTEST) shim-tests/packages
 
-test-old-glibc: dist mocks .cache/glibc-2.28/installed
+test-old-glibc: dist-native mocks .cache/glibc-2.28/installed
 	shim-tests/portability/old-glibc.sh
 
-test-aarch64: build-tools .cache/rust-aarch64/installed
-	@scripts/need.sh aarch64
+test-aarch64: dist test-tools
 	shim-tests/portability/aarch64.sh
+	$(PYTEST) shim-tests/portability
 
 # A million property cases, and 10,000 forks among registering threads in each set-up.
 test-soak: build mocks planted

@@ -15,6 +15,9 @@ mod policy;
 mod report;
 mod settings;
 
+#[used]
+static VERSION: &str = concat!(diagnosis::version_label!(), env!("CARGO_PKG_VERSION"), "\0");
+
 /// The whole of the library's start-up. Nothing depends on its having run, except a forked child.
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -1,4 +1,4 @@
-# UNTESTED: this file has never been applied.
+# NOT RUN: this file is checked against Kubernetes' schema, and has never been applied.
 #
 # Adds the shim to a pinned image without rebuilding it. An init container copies the files from any
 # small image that the Dockerfile beside this one was built on, such as BASE=debian:12-slim.
@@ -25,7 +25,8 @@ spec:
         - { name: shim, mountPath: /opt/shim, readOnly: true }
       securityContext:
         capabilities:
-          # Lifts the limit on locked memory.
+          # Lifts the limit on locked memory, but only for an image that runs as root. For any other, set
+          # LimitMEMLOCK=infinity in the systemd unit of the node's container runtime.
           add: [IPC_LOCK]
       resources:
         # The names are those of your cluster's device plugins.

@@ -75,9 +75,30 @@ def test_the_packages_hold_our_files_and_no_other_binary():
     with zipfile.ZipFile(only("*.whl")) as wheel, tarfile.open(only("*.tar.gz")) as tarball:
         in_wheel = {Path(name).name for name in wheel.namelist()}
         in_tarball = {Path(member.name).name for member in tarball if member.isfile()}
-    licences = {"LICENSE-MIT", "LICENSE-APACHE"}
-    assert in_wheel == SHIPPED | licences | {"METADATA", "RECORD", "WHEEL"}
-    assert in_tarball == SHIPPED | licences | {"README.md"}
+    subcommands = ["check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "report"]
+    pages = {"dmabuf-shim.1", *(f"dmabuf-shim-{name}.1" for name in subcommands)}
+    texts = {"LICENSE-MIT", "LICENSE-APACHE", "README.md", "CHANGELOG.md", "_dmabuf-shim", "dmabuf-shim.fish"}
+    assert in_tarball == SHIPPED | pages | texts
+    assert in_wheel == in_tarball | {"METADATA", "RECORD", "WHEEL"}
+
+
+def test_completion_works_and_the_enabled_library_outlasts_the_wheel(tmp_path):
+    prefix, root = tmp_path / "prefix", tmp_path / "root"
+    from_wheel(prefix)
+    complete = 'source "$0"; COMP_WORDS=(dmabuf-shim check --li) COMP_CWORD=2; $(complete -p dmabuf-shim | grep -o "_dmabuf[^ ]*") dmabuf-shim --li check; echo "${COMPREPLY[@]}"'  # noqa: E501
+    script = prefix / "share/bash-completion/completions/dmabuf-shim"
+    assert subprocess.check_output(["bash", "-c", complete, script], text=True) == "--listen\n"
+
+    command = prefix / "bin/dmabuf-shim"
+    status = subprocess.check_output([command, "run", "--", "sh", "-c", '"$0" status --json $$; true', command])
+    assert json.loads(status)["processes"][0]["version"] == only("*.whl").name.split("-")[1]
+
+    root.mkdir()
+    subprocess.check_call([command, "enable", "--root", root])
+    subprocess.check_call([prefix / "bin/pip", "uninstall", "--yes", "dmabuf-shim"])
+    library = f"{root}{(root / 'etc/ld.so.preload').read_text().strip()}"
+    loaded = subprocess.run(["cat", "/proc/self/maps"], env={"LD_PRELOAD": library}, capture_output=True, text=True)
+    assert (library in loaded.stdout, loaded.stderr, command.exists()) == (True, "", False)
 
 
 def test_a_build_from_source_names_the_missing_tools(tmp_path):

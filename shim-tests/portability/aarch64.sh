@@ -13,13 +13,10 @@ exec qemu-aarch64-static -L /usr/aarch64-linux-gnu \
 END
 chmod +x "$out/run"
 
-PATH=$PWD/.cache/rust-aarch64/bin:$PATH
+# shellcheck source=scripts/cross-aarch64.sh
+. scripts/cross-aarch64.sh
 export CARGO_BUILD_TARGET=$triple CARGO_TARGET_DIR=$out
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
-export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
-# ibverbs-sys configures rdma-core only for its headers, and that needs this machine's libnl.
-export CC_aarch64_unknown_linux_gnu=cc
-export BINDGEN_EXTRA_CLANG_ARGS="--sysroot=/usr/aarch64-linux-gnu -idirafter /usr/include"
 # There is no libibverbs for this target, so the tests link against the mock.
 export CARGO_ENCODED_RUSTFLAGS=-L$PWD/$out/mocks/verbs
 

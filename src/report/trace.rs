@@ -4,11 +4,12 @@ use super::{Report, log};
 use crate::gpu::DeviceMemory;
 use crate::policy::Outcome;
 use crate::{output, settings};
-use diagnosis::trace::{Destination, Ending, Record, Route, VERSION};
+use diagnosis::trace::{Destination, Ending, Record, Route, VERSION, expand};
 use diagnosis::{Errno, Refusal};
 use std::fs::File;
 use std::io;
 use std::os::{fd::AsRawFd, unix::fs::OpenOptionsExt};
+use std::time::UNIX_EPOCH;
 
 /// The part of a line that depends on the outcome.
 struct Line<'a> {
@@ -87,6 +88,8 @@ pub fn append<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dy
         cause: refusal.map(|refusal| refusal.cause.code().into()),
         errno: errno.map(|errno| errno.0),
         micros: start.elapsed().as_micros() as u64,
+        host: Some(diagnosis::host_name()),
+        time: UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as u64),
     };
     if let Err(error) = write(destination, &record) {
         log::trace_failure(destination, &error);
@@ -100,7 +103,8 @@ fn write(destination: &Destination, record: &Record) -> io::Result<()> {
         Destination::File(path) => {
             // Without O_NONBLOCK, a FIFO with no reader would hang the program.
             let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-            let file = File::options().append(true).create(true).custom_flags(flags).open(path)?;
+            let file =
+                File::options().append(true).create(true).custom_flags(flags).open(expand(path))?;
             output::write_once(file.as_raw_fd(), &line)
         }
     }

@@ -4,20 +4,25 @@ mod attempt;
 mod check;
 mod child;
 mod doctor;
+mod enable;
 mod gpu_trial;
 mod hardware;
 mod inherited;
 mod installed;
 mod loopback;
+mod manual;
+mod metrics;
 mod options;
 mod pairs;
 mod preload;
 mod report;
 mod run;
 mod screen;
+mod status;
 mod sysfs;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{fmt, io};
 
@@ -40,6 +45,9 @@ Exit status: 0 when all is well, 1 for a finding, 2 for a wrong call.";
 enum Command {
     Check(check::Options),
     Run(run::Options),
+    Enable(enable::EnableOptions),
+    Disable(enable::DisableOptions),
+    Status(status::Options),
     Path(run::PathOptions),
     Loopback(loopback::Options),
     Doctor(doctor::Options),
@@ -47,6 +55,11 @@ enum Command {
     /// One of the inspections that the other commands run in a process of their own.
     #[command(hide = true, subcommand)]
     Inspect(hardware::Inspection),
+    /// Write the man pages and the shell completions into a package's `share` folder.
+    #[command(hide = true)]
+    Manual {
+        share: PathBuf,
+    },
 }
 
 /// A mistake in the arguments that only shows later, such as the name of a NIC that is not there.
@@ -69,6 +82,10 @@ fn main() -> ExitCode {
     let (as_json, result) = match Arguments::parse().command {
         Command::Check(options) => (options.json, check::run(options)),
         Command::Run(options) => (false, run::run(options)),
+        Command::Enable(options) => (false, enable::enable(options)),
+        Command::Disable(options) => (false, enable::disable(options)),
+        Command::Status(options) => (options.json, status::run(options)),
+        Command::Manual { share } => (false, manual::write(Arguments::command(), &share)),
         Command::Path(options) => (options.json, run::print_path(options)),
         Command::Loopback(options) => (options.json, loopback::run(options)),
         Command::Doctor(options) => (options.json, doctor::run(options)),

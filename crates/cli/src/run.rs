@@ -2,7 +2,7 @@
 
 use crate::{WrongCall, check, inherited, installed, preload, screen};
 use anyhow::{Result, ensure};
-use diagnosis::trace::Destination;
+use diagnosis::trace::{Destination, expand};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -26,7 +26,7 @@ pub struct Options {
     /// Hook dlsym too. Clients that find the verbs that way are normally served without it
     #[arg(long)]
     hook_dlsym: bool,
-    /// Append a line to FILE for each GPU registration and each failed one
+    /// Append a line to FILE for each GPU registration and each failed one; %h is the host and %p the process
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     #[arg(required = true, trailing_var_arg = true)]
@@ -67,8 +67,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
 /// The file is made now, so that an empty one means "nothing registered" and a bad path shows at once.
 fn prepare_trace(path: &Path) -> io::Result<()> {
     let Destination::File(path) = Destination::of(path)? else { return Ok(()) };
-    let file =
-        File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(expand(&path))?;
     if file.metadata()?.file_type().is_fifo() {
         // Its reader stops when the last writer closes it, so the command inherits one.
         // SAFETY: the descriptor is ours, and this only clears its close-on-exec flag.

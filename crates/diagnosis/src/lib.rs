@@ -23,6 +23,21 @@ pub use nic_driver::NicDriver;
 pub use size::Size;
 pub use warning::Warning;
 
+/// What the library's file holds just before its version, for `dmabuf-shim status` to find.
+#[macro_export]
+macro_rules! version_label {
+    () => {
+        "@(#)dmabuf-shim "
+    };
+}
+
+pub fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: the buffer is one byte longer than is stated, so it stays terminated.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
+}
+
 pub fn page_size() -> usize {
     // SAFETY: sysconf has no precondition, and cannot fail for this name.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }

@@ -3,9 +3,12 @@
 mod check;
 mod children;
 mod doctor;
+mod enable;
 mod loopback;
+mod metrics;
 mod report;
 mod run;
+mod status;
 mod two_nodes;
 
 use serde_json::Value;
@@ -61,9 +64,18 @@ fn assert_says(value: &Value, phrase: &str) {
 
 #[test]
 fn every_command_has_help_with_examples_and_a_version() {
-    for command in
-        [&[][..], &["check"], &["run"], &["path"], &["loopback"], &["doctor"], &["report"]]
-    {
+    for command in [
+        &[][..],
+        &["check"],
+        &["run"],
+        &["enable"],
+        &["disable"],
+        &["status"],
+        &["path"],
+        &["loopback"],
+        &["doctor"],
+        &["report"],
+    ] {
         assert!(
             shim(&Launch::bare(), &[command, &["--help"]].concat()).ok().stdout.contains("Example")
         );

@@ -26,12 +26,16 @@ fn line(number: usize) -> String {
 
 #[test]
 fn version_1_is_summed_up_by_process_nic_gpu_and_cause() {
+    let micros = json!({"median": 61, "worst": 412});
     let expected = json!({
         "total": counts(1, 1, 1, 2),
         "by_process": {"41": counts(1, 0, 1, 0), "42": counts(0, 1, 0, 2)},
         "by_nic": {"erdma_0": counts(0, 0, 0, 1), "mlx5_0": counts(1, 0, 1, 0), "mlx5_1": counts(0, 1, 0, 1)},
         "by_gpu": {"cuda:1": counts(0, 1, 0, 1), "host": counts(0, 0, 0, 1), "rocm:0000:05:00.0": counts(1, 0, 1, 0)},
         "by_cause": {"memlock": counts(0, 0, 0, 1), "nic_unsupported": counts(0, 0, 0, 1)},
+        "by_host": {"(unknown)": counts(1, 1, 1, 2)},
+        "micros": micros,
+        "micros_by_host": {"(unknown)": micros},
         "skipped_lines": 0,
         "notes": [],
     });
@@ -85,10 +89,62 @@ fn when_nothing_was_rewritten_it_gives_the_likely_reasons() {
         (String::new(), "RTLD_DEEPBIND"),
         (line(2), "not needed"),
         (line(3), "registration failed"),
-        ("?".into(), "UTF-8"),
     ] {
         assert_says(&report(trace, 1)["notes"], phrase);
     }
+}
+
+fn on(host: &str, line: &str) -> String {
+    line.replace("\"pid\"", &format!("\"host\":{},\"pid\"", json!(host)))
+}
+
+#[test]
+fn a_folder_of_hosts_keeps_equal_names_apart() {
+    let launch = Launch::bare();
+    fs::create_dir(launch.path("traces")).unwrap();
+    let failed = line(0).replace("\"ok\"", "\"failed\"");
+    for (name, text) in [
+        ("a", on("a", &line(0))),
+        ("b", on("b", &failed)),
+        ("empty", "".into()),
+        (".hidden", "?".into()),
+    ] {
+        fs::write(launch.path("traces").join(name), text).unwrap();
+    }
+    let report = json(&launch, &["report", "traces"], 1);
+    let (good, bad) = (counts(1, 0, 0, 0), counts(0, 0, 0, 1));
+    assert_eq!(report["by_host"], json!({"a": good, "b": bad}));
+    assert_eq!(report["by_process"], json!({"a/41": good, "b/41": bad}));
+    assert_eq!(report["by_nic"], json!({"a/mlx5_0": good, "b/mlx5_0": bad}));
+    assert_eq!(report["by_gpu"]["b/rocm:0000:05:00.0"], bad);
+    // A reader of one host's report finds the names that it always found.
+    assert_eq!(json(&launch, &["report", "traces/a"], 0)["by_nic"], json!({"mlx5_0": good}));
+}
+
+#[test]
+fn failures_only_accepts_a_node_that_rewrites_nothing() {
+    for (trace, status) in [(line(2), 0), (String::new(), 0), (line(3), 1)] {
+        let launch = Launch::bare();
+        fs::write(launch.path("input"), trace).unwrap();
+        json(&launch, &["report", "--failures-only", "input"], status);
+    }
+}
+
+#[test]
+fn a_file_with_no_readable_line_is_an_error_that_says_why() {
+    let utf_16: Vec<u8> = line(0).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_says(&report(utf_16, 1)["error"], "in UTF-8");
+    assert_says(&report(line(0).replace(":1,", ":2,"), 1)["error"], "it has format 2");
+    assert_says(&report("x".repeat(MIB), 1)["error"], "longer than 16 KiB");
+}
+
+#[test]
+fn one_long_name_does_not_pad_every_row() {
+    let launch = Launch::bare();
+    let many: String = (0..9000).map(|pid| line(0).replace(":41,", &format!(":{pid},"))).collect();
+    fs::write(launch.path("input"), many + &line(0).replace("mlx5_0", &"n".repeat(16_000)))
+        .unwrap();
+    assert!(shim(&launch, &["report", "input"]).ok().stdout.len() < 2 * MIB);
 }
 
 #[test]

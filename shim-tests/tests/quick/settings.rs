@@ -92,12 +92,32 @@ fn a_trace_line_has_exactly_the_documented_fields() {
         mixed_work();
         let mut line = trace().remove(0);
         assert!(line["micros"].take().is_u64() && line["address"].take().as_str().unwrap().ends_with("010"));
+        let age = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 - line["time"].take().as_u64().unwrap();
+        assert!(age < 60_000_000);
         let expected = json!({
             "version": 1, "pid": std::process::id(), "entry": "ibv_reg_mr_iova2", "nic": "odd\"name\\", "gpu": "cuda:0",
             "address": null, "length": 4096, "offset": 16, "route": "dmabuf", "outcome": "ok", "cause": null, "errno": null,
-            "micros": null,
+            "micros": null, "host": host_name(), "time": null,
         });
         assert_eq!(line, expected);
+    });
+}
+
+fn host_name() -> String {
+    String::from_utf8(std::process::Command::new("uname").arg("-n").output().unwrap().stdout)
+        .unwrap()
+        .trim()
+        .into()
+}
+
+#[test]
+fn the_traces_path_expands_host_and_process() {
+    Launch::default().env("DMABUF_SHIM_TRACE", "100%-%h-%p").scenario(|| {
+        mixed_work();
+        assert_eq!(
+            read_trace(format!("100%-{}-{}", host_name(), std::process::id()).as_ref()).len(),
+            4
+        );
     });
 }
 

@@ -43,11 +43,23 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Print metrics for node-exporter's textfile collector
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let report = examine(&options, None)?;
-    if options.json { screen::json(&report) } else { report.print(io::stdout()) }?;
+    let report = examine(&options, None);
+    if options.prometheus {
+        // A node that has lost its GPUs or NICs must show as failing, and not as silent.
+        report.as_ref().unwrap_or(&Report::of(Vec::new())).metrics()?.print()?;
+    }
+    let report = report?;
+    if options.json {
+        screen::json(&report)?;
+    } else if !options.prometheus {
+        report.print(io::stdout())?;
+    }
     Ok(exit_code(report.passes()))
 }
 

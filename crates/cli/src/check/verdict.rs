@@ -2,12 +2,14 @@
 
 use super::remedy::Variables;
 use crate::attempt::Placement;
+use crate::metrics::Metrics;
 use crate::pairs::Pair;
 use crate::screen::{self, name_of};
 use jobs::Attempt;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::time::UNIX_EPOCH;
 
 /// From best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -84,6 +86,28 @@ impl Report {
 
     pub fn passes(&self) -> bool {
         self.verdict == Answer::Pass
+    }
+
+    pub fn metrics(&self) -> anyhow::Result<Metrics> {
+        let metrics = Metrics::default();
+        metrics.value("check_pass", "1 if the node passed.", u8::from(self.passes()).into())?;
+        metrics.value(
+            "check_timestamp_seconds",
+            "When the check ended.",
+            UNIX_EPOCH.elapsed()?.as_secs() as f64,
+        )?;
+        let verdicts = metrics.gauge(
+            "check_pair",
+            "1 for each pair, with its verdict.",
+            &["gpu", "nic", "verdict"],
+        )?;
+        let caveats =
+            metrics.gauge("check_caveats", "How many caveats a pair has.", &["gpu", "nic"])?;
+        for Line { gpu, nic, answer, caveats: stated, .. } in &self.pairs {
+            verdicts.with_label_values(&[gpu, nic, &name_of(answer)]).set(1.0);
+            caveats.with_label_values(&[gpu, nic]).set(stated.len() as f64);
+        }
+        Ok(metrics)
     }
 
     pub fn print(&self, mut out: impl Write) -> io::Result<()> {

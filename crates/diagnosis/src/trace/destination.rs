@@ -4,6 +4,8 @@
 //! the path must mean the same everywhere, and one such as `/dev/fd/63` does not: in a worker it
 //! may be the program's own data file.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs, io};
 
@@ -39,6 +41,28 @@ impl fmt::Display for Destination {
             Self::Stream(fd) => write!(f, "/dev/fd/{fd}"),
             Self::File(path) => path.as_os_str().as_encoded_bytes().escape_ascii().fmt(f),
         }
+    }
+}
+
+/// Puts this host's name in place of `%h`, and this process's id in place of `%p`.
+pub fn expand(path: &Path) -> PathBuf {
+    let (mut expanded, mut rest) = (Vec::new(), path.as_os_str().as_bytes());
+    loop {
+        rest = match rest {
+            [b'%', b'h', rest @ ..] => {
+                expanded.extend(crate::host_name().replace('/', "_").bytes());
+                rest
+            }
+            [b'%', b'p', rest @ ..] => {
+                expanded.extend(std::process::id().to_string().bytes());
+                rest
+            }
+            [byte, rest @ ..] => {
+                expanded.push(*byte);
+                rest
+            }
+            [] => return OsString::from_vec(expanded).into(),
+        };
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod destination;
 
-pub use destination::Destination;
+pub use destination::{Destination, expand};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,10 @@ pub struct Record {
     pub cause: Option<String>,
     pub errno: Option<i32>,
     pub micros: u64,
+    /// Release 0.1.0 wrote neither this nor the time.
+    pub host: Option<String>,
+    /// When the call ended, in microseconds since 1970.
+    pub time: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

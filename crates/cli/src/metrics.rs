@@ -1,0 +1,31 @@
+//! Prometheus's text format, as node-exporter's textfile collector reads it.
+
+use anyhow::Result;
+use prometheus::{CounterVec, Encoder, GaugeVec, Opts, Registry, TextEncoder};
+
+#[derive(Default)]
+pub struct Metrics(Registry);
+
+impl Metrics {
+    pub fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
+        let gauge = GaugeVec::new(Opts::new(name, help).namespace("dmabuf_shim"), labels)?;
+        self.0.register(Box::new(gauge.clone()))?;
+        Ok(gauge)
+    }
+
+    pub fn counter(&self, name: &str, help: &str, labels: &[&str]) -> Result<CounterVec> {
+        let counter = CounterVec::new(Opts::new(name, help).namespace("dmabuf_shim"), labels)?;
+        self.0.register(Box::new(counter.clone()))?;
+        Ok(counter)
+    }
+
+    /// A gauge with no labels.
+    pub fn value(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        self.gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
+        Ok(())
+    }
+
+    pub fn print(&self) -> Result<()> {
+        Ok(TextEncoder::new().encode(&self.0.gather(), &mut std::io::stdout())?)
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads trace files, a line at a time.
+
+use super::summary::Summary;
+use crate::WrongCall;
+use anyhow::{Result, bail};
+use diagnosis::trace::{Record, VERSION};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+/// Real lines are about 300 bytes.
+const LONGEST_LINE: u64 = 16 << 10;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// `path` is a file, a folder of files, or `-`.
+pub fn read(path: &Path, summary: &mut Summary) -> Result<()> {
+    let cannot_read = |path: &Path, error| WrongCall(format!("cannot read {path:?}: {error}"));
+    let files = match path.is_dir() {
+        true => files_in(path).map_err(|error| cannot_read(path, error))?,
+        false => vec![path.into()],
+    };
+    for file in files {
+        let unreadable = match file.as_os_str() == "-" {
+            true => read_lines(io::stdin(), summary),
+            false => File::open(&file).and_then(|input| read_lines(input, summary)),
+        };
+        if let Some(why) = unreadable.map_err(|error| cannot_read(&file, error))? {
+            bail!("no line of {file:?} can be read: {why}");
+        }
+    }
+    Ok(())
+}
+
+fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.path().is_file() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            files.push(entry.path());
+        }
+    }
+    Ok(files)
+}
+
+/// If there are lines and none can be read, returns what is wrong with the first.
+fn read_lines(input: impl Read, summary: &mut Summary) -> io::Result<Option<String>> {
+    let (mut input, mut line) = (BufReader::new(input), Vec::new());
+    let (mut has_record, mut first_fault) = (false, None);
+    while (&mut input).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        let text = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
+        let is_overlong = line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n");
+        if is_overlong {
+            input.skip_until(b'\n')?;
+        }
+        match if is_overlong { Err("a line is longer than 16 KiB".into()) } else { parse(text) } {
+            Ok(record) => {
+                summary.add(&record);
+                has_record = true;
+            }
+            Err(_) if text.is_empty() => {}
+            Err(fault) => {
+                summary.skipped_lines += 1;
+                first_fault.get_or_insert(fault);
+            }
+        }
+        line.clear();
+    }
+    Ok(first_fault.filter(|_| !has_record))
+}
+
+fn parse(line: &[u8]) -> Result<Record, String> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    match serde_json::from_slice::<Record>(line) {
+        Ok(record) if record.version == VERSION => Ok(record),
+        parsed => Err(match (serde_json::from_slice(line), parsed.err()) {
+            (Ok(Versioned { version }), _) if version != VERSION => {
+                format!("it has format {version}, and this release reads {VERSION}")
+            }
+            (_, error) => {
+                let error = error.map(|error| error.to_string()).unwrap_or_default();
+                format!("a trace is JSON lines in UTF-8, not compressed ({error:.200})")
+            }
+        }),
+    }
+}

@@ -1,0 +1,45 @@
+//! `dmabuf-shim report`.
+
+mod input;
+mod output;
+mod summary;
+
+use crate::exit_code;
+use anyhow::Result;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use summary::Summary;
+
+/// Sum up trace files by host, process, NIC and GPU.
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  dmabuf-shim run --trace traces/%h.jsonl -- ./my-program
+  dmabuf-shim report traces
+
+Exits 1 if a registration failed, or if nothing was rewritten.")]
+pub struct Options {
+    /// Files written through DMABUF_SHIM_TRACE, or folders of them; - is standard input
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Exit 1 only if a registration failed. A node whose peer memory works rewrites nothing
+    #[arg(long)]
+    failures_only: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print metrics for node-exporter's textfile collector
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let mut summary = Summary::default();
+    options.files.iter().try_for_each(|path| input::read(path, &mut summary))?;
+    match (options.json, options.prometheus) {
+        (true, _) => output::json(&summary),
+        (_, true) => output::metrics(&summary),
+        _ => output::table(&summary),
+    }?;
+    let has_served = summary.total.rewritten + summary.total.repaired > 0;
+    Ok(exit_code(summary.total.failed == 0 && (has_served || options.failures_only)))
+}

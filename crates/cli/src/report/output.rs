@@ -1,0 +1,118 @@
+//! A summary as a table, as JSON and as metrics.
+
+use super::summary::{Counts, Summary, Times};
+use crate::metrics::Metrics;
+use crate::screen;
+use anyhow::Result;
+use diagnosis::Cause;
+use serde_json::{Map, Value, json};
+
+/// A longer name is cut in the table, where it would pad every row.
+const WIDEST_NAME: usize = 100;
+
+pub fn json(summary: &Summary) -> Result<()> {
+    let micros = |times: &Times| json!({"median": times.median(), "worst": times.worst});
+    let by_host = |value: &dyn Fn(&(Counts, Times)) -> Value| -> Map<_, _> {
+        summary.by_host.iter().map(|(host, found)| (host.clone(), value(found))).collect()
+    };
+    Ok(screen::json(&json!({
+        "total": summary.total,
+        "by_host": by_host(&|(counts, _)| json!(counts)),
+        "by_process": summary.named(&summary.by_process),
+        "by_nic": summary.named(&summary.by_nic),
+        "by_gpu": summary.named(&summary.by_gpu),
+        "by_cause": summary.causes(),
+        "micros": micros(&summary.times),
+        "micros_by_host": by_host(&|(_, times)| micros(times)),
+        "skipped_lines": summary.skipped_lines,
+        "notes": summary.why_nothing_was_rewritten(),
+    }))?)
+}
+
+fn row(kind: &str, name: &str, counts: Counts) -> String {
+    let mut shown: String = name.escape_debug().take(WIDEST_NAME + 1).collect();
+    if shown.chars().count() > WIDEST_NAME {
+        shown.push_str("...");
+    }
+    format!("{kind} {shown}\t{}", counts.named().map(|(_, count)| count.to_string()).join("\t"))
+}
+
+pub fn table(summary: &Summary) -> Result<()> {
+    let timed =
+        |row: String, times: &Times| format!("{row}\t{} µs\t{} µs", times.median(), times.worst);
+    let mut rows = vec![
+        "\trewritten\tleft to plain\trepaired\tfailed\tmedian\tworst".into(),
+        timed(row("total", "", summary.total), &summary.times),
+    ];
+    rows.extend(
+        summary
+            .by_host
+            .iter()
+            .map(|(host, (counts, times))| timed(row("host", host, *counts), times)),
+    );
+    let causes = summary.causes();
+    for (kind, groups) in [
+        ("process", &summary.named(&summary.by_process)),
+        ("NIC", &summary.named(&summary.by_nic)),
+        ("GPU", &summary.named(&summary.by_gpu)),
+        ("cause", &causes),
+    ] {
+        rows.extend(groups.iter().map(|(name, &counts)| row(kind, name, counts)));
+    }
+    screen::table(rows)?;
+    for cause in causes.keys().filter_map(|code| Cause::from_code(code)) {
+        screen::line(format_args!(
+            "\n{}: {}. {}.",
+            cause.code(),
+            cause.explanation(),
+            cause.cure()
+        ))?;
+    }
+    if summary.skipped_lines > 0 {
+        screen::line(format_args!(
+            "\nLines skipped as torn, overlong or of an unknown format: {}",
+            summary.skipped_lines
+        ))?;
+    }
+    let notes = summary.why_nothing_was_rewritten();
+    if !notes.is_empty() {
+        screen::line(format_args!(
+            "\nNothing was rewritten. Likely reasons:\n- {}",
+            notes.join("\n- ")
+        ))?;
+    }
+    Ok(())
+}
+
+pub fn metrics(summary: &Summary) -> Result<()> {
+    let metrics = Metrics::default();
+    let registrations = metrics.counter(
+        "registrations_total",
+        "Traced registrations.",
+        &["host", "nic", "result"],
+    )?;
+    for ((host, nic), counts) in &summary.by_nic.0 {
+        for (result, count) in counts.named() {
+            registrations.with_label_values(&[host, nic, result]).inc_by(count as f64);
+        }
+    }
+    let failures =
+        metrics.counter("failures_total", "Failed registrations, by cause.", &["host", "cause"])?;
+    for ((host, cause), counts) in &summary.by_cause.0 {
+        failures.with_label_values(&[host, cause]).inc_by(counts.failed as f64);
+    }
+    let median =
+        metrics.gauge("registration_median_seconds", "A registration's median time.", &["host"])?;
+    let worst =
+        metrics.gauge("registration_worst_seconds", "A registration's longest time.", &["host"])?;
+    for (host, (_, times)) in &summary.by_host {
+        median.with_label_values(&[host]).set(times.median() as f64 / 1e6);
+        worst.with_label_values(&[host]).set(times.worst as f64 / 1e6);
+    }
+    metrics.value(
+        "skipped_lines",
+        "Trace lines that could not be read.",
+        summary.skipped_lines as f64,
+    )?;
+    metrics.print()
+}
