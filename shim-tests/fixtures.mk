@@ -81,8 +81,8 @@ test-tools: $(TOOLS)/installed .cache/checkers/installed .cache/prometheus/usr/b
 .cache/prometheus/usr/bin/promtool:
 	@echo "Downloading into .cache/prometheus: prometheus"
 	mkdir -p .cache/prometheus
-	cd .cache/prometheus && { apt-get -qq download prometheus || { apt-get -qq update && apt-get -qq download prometheus; }; } \
-		&& dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb
+	[ "$$(id -u)" != 0 ] || apt-get update -qq
+	cd .cache/prometheus && apt-get download -qq -o APT::Sandbox::User=root prometheus && dpkg-deb -x *.deb . && rm *.deb
 
 .cache/libibverbs-aarch64/installed: | $(TOOLS)/installed
 	CONDA_SUBDIR=linux-aarch64 $(CONDA_INSTALL) $(@D) rdma-core=65

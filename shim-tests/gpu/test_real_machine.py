@@ -55,6 +55,18 @@ def test_nccl_computes_and_allocates_as_usual():
     assert b"result " in plain and preloaded == plain
 
 
+def test_check_registers_each_kind_of_real_memory():
+    # The mock NIC cannot reach real VRAM, so it stands for one that has no RC queue pairs.
+    libraries = f"{KIT}/verbs:{os.environ['TEST_REAL_CUDA']}"
+    variables = {**os.environ, "LD_LIBRARY_PATH": libraries, "MOCK_NICS": "a:transport=4,b:transport=4"}
+    finished = subprocess.run(
+        [COMMAND, "check", "--gpu", "0", "--size", "40G", "--json"], env=variables, capture_output=True
+    )
+    (pair,) = json.loads(finished.stdout)["pairs"]
+    assert (pair["verdict"], finished.returncode) == ("unverified", 1), pair
+    assert [(trial["result"], trial["placement"]) for trial in pair["trials"]] == [("REGISTERED", "stayed")] * 5
+
+
 def test_doctor_agrees_with_the_machine():
     finished = subprocess.run([COMMAND, "doctor", "--json"], capture_output=True)
     checks = {check["name"]: check for check in json.loads(finished.stdout)["checks"]}
@@ -68,6 +80,7 @@ def test_doctor_agrees_with_the_machine():
         assert (checks["NICs"]["status"], finished.returncode) == ("failure", 1)
     else:
         assert nics & set(checks)
+    assert not any(word in finished.stdout.lower() for word in (b"rocm", b"amdgpu", b"p2pdma"))
     has_channel = any(Path("/dev/nvidia-caps-imex-channels").glob("channel*"))
     assert has_channel or "could be made" not in checks["IMEX channels"]["detail"]
     assert ("nvidia_peermem" in checks["peer memory"]["detail"]) == Path("/sys/module/nvidia_peermem").exists()
