@@ -1,9 +1,9 @@
 #!/bin/bash
 # Usage: debian-unpack.sh FOLDER SUITE PACKAGE...
 # Unpacks packages of another Debian suite into FOLDER, with all that they depend on, glibc included.
-# It installs nothing, and leaves this machine's apt state alone.
+# It installs nothing, and leaves this machine's apt state alone. ARCHITECTURE=arm64 asks for those packages.
 set -euo pipefail
-folder=$1 suite=$2
+folder=$1 suite=$2 architecture=${ARCHITECTURE:-amd64}
 shift 2
 echo "Downloading from Debian $suite into $folder: $*" >&2
 
@@ -19,6 +19,7 @@ suites=("$suite")
 printf "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror %s main\n" "${suites[@]}" >"$state/sources.list"
 
 apt=(apt-get -qq -o APT::Sandbox::User=root -o Acquire::Languages=none -o "Dir::Cache=$state"
+    -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture"
     -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/empty"
     -o "Dir::State::Lists=$state/lists" -o "Dir::State::Status=$state/status")
 "${apt[@]}" update
@@ -31,5 +32,5 @@ for package in "$state"/archives/*.deb; do
     dpkg-deb --show "$package" >>"$folder/packages"
 done
 # These give it the shape of a conda environment.
-ln -s usr/lib/x86_64-linux-gnu "$folder/lib"
+[[ $architecture != amd64 ]] || ln -s usr/lib/x86_64-linux-gnu "$folder/lib"
 ln -s usr/include "$folder/include"

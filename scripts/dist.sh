@@ -16,7 +16,7 @@ if (($#)); then
     # shellcheck source=scripts/cross-aarch64.sh
     . scripts/cross-aarch64.sh
     out=target/portable-aarch64 built=target/portable-aarch64/$triple/release
-    libibverbs=$PWD/.cache/libibverbs-aarch64/lib/libibverbs.so
+    libibverbs=$PWD/.cache/libibverbs-aarch64/usr/lib/aarch64-linux-gnu/libibverbs.so.1
 else
     rm -rf dist target/dist
 fi
@@ -24,7 +24,7 @@ fi
 # Zig only links: no C goes into these files, and ibverbs-sys configures rdma-core with the system's
 # compiler. Zig sees no system library but libibverbs, which is not bundled.
 mkdir -p $out/zig
-ln -sf "$libibverbs" $out/zig/
+ln -sf "$libibverbs" $out/zig/libibverbs.so
 cat >$out/zig/zigcc <<END
 #!/bin/bash
 exec cargo-zigbuild zig cc -- -target $architecture-linux-gnu.$oldest_glibc -L "\${0%/*}" "\$@"

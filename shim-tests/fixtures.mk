@@ -84,8 +84,8 @@ test-tools: $(TOOLS)/installed .cache/checkers/installed .cache/prometheus/usr/b
 	[ "$$(id -u)" != 0 ] || apt-get update -qq
 	cd .cache/prometheus && apt-get download -qq -o APT::Sandbox::User=root prometheus && dpkg-deb -x *.deb . && rm *.deb
 
-.cache/libibverbs-aarch64/installed: | $(TOOLS)/installed
-	CONDA_SUBDIR=linux-aarch64 $(CONDA_INSTALL) $(@D) rdma-core=65
+.cache/libibverbs-aarch64/installed:
+	ARCHITECTURE=arm64 scripts/debian-unpack.sh $(@D) bookworm libibverbs1
 	@touch $@
 
 .cache/glibc-2.28/installed: | $(TOOLS)/installed
