@@ -2,8 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Once;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 struct Slot {
     name_hash: AtomicU64,
@@ -41,13 +40,15 @@ fn plan(name: &str, status: u32, times: u64) {
 }
 
 pub fn enter(name: &str) -> Result<(), u32> {
-    static FROM_ENVIRONMENT: Once = Once::new();
-    FROM_ENVIRONMENT.call_once(|| {
+    // A `Once` would hang a child that was forked during it. Threads that race here plan the same.
+    static HAS_READ_ENVIRONMENT: AtomicBool = AtomicBool::new(false);
+    if !HAS_READ_ENVIRONMENT.load(SeqCst) {
         for fault in crate::setting("MOCK_FAIL").iter().flat_map(|faults| faults.split(',')) {
             let (name, status) = fault.split_once('=').expect("MOCK_FAIL is function=status,...");
             plan(name, status.parse().expect("a status is a decimal number"), u64::MAX);
         }
-    });
+        HAS_READ_ENVIRONMENT.store(true, SeqCst);
+    }
     let slot = slot(name);
     slot.calls.fetch_add(1, SeqCst);
     match slot.failures_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) {
