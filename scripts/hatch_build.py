@@ -17,7 +17,9 @@ class NativeFiles(BuildHookInterface):  # type: ignore[type-arg]
         # Only `make dist` builds for the old glibc, and it checks the result.
         build_data["tag"] = "py3-none-" + os.environ.get("DMABUF_SHIM_PLATFORM", f"linux_{platform.machine()}")
         build_data["shared_scripts"] = {str(prefix / "bin/dmabuf-shim"): "dmabuf-shim"}
-        build_data["shared_data"] = {str(prefix / folder): folder for folder in ("lib", "share")}
+        # File by file, since `bypass-selection` filters out all that is in a named folder.
+        files = [path for folder in ("lib", "share") for path in (prefix / folder).rglob("*") if path.is_file()]
+        build_data["shared_data"] = {str(path): str(path.relative_to(prefix)) for path in files}
 
     def build(self) -> str:
         if status := subprocess.call(["bash", "scripts/check-build-tools.sh"], cwd=self.root):
