@@ -81,7 +81,7 @@ test-aarch64: dist test-tools
 
 # A million property cases, and 10,000 forks among registering threads in each set-up.
 test-soak: build mocks planted
-	TEST_EFFORT=500 $(TEST) -- exactly_the_callers_bytes threads_register_while however_a_trace_is_damaged
+	TEST_EFFORT=500 $(TEST) -- exactly_the_callers_bytes threads_register however_a_trace_is_damaged
 
 mutants: mocks planted test-tools
 	shim-tests/mutants.sh

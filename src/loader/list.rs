@@ -81,8 +81,10 @@ pub fn with_object_at<T>(address: usize, read: impl FnOnce(&Object) -> T) -> Opt
     struct Found([usize; 3], *const Object, [usize; 12]);
 
     let Some(find) = dl_find_object() else {
-        return with_objects(|mut objects| {
-            (&mut objects).find(|object| object.holds(address)).map(read)
+        // Libraries can land in the gap between the loader's own segments, so take the innermost.
+        return with_objects(|objects| {
+            let around = objects.filter(|object| object.holds(address));
+            around.min_by_key(|object| object.anchor()).map(read)
         });
     };
     let mut found = Found([0; _], ptr::null(), [0; _]);

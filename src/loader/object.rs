@@ -20,7 +20,7 @@ impl Object {
         self.dynamic as usize
     }
 
-    /// Whether the address is of its code, or its anchor.
+    /// Whether the address lies between its start and its anchor.
     pub fn holds(&self, address: usize) -> bool {
         (self.base..=self.anchor()).contains(&address)
     }

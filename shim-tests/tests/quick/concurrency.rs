@@ -5,16 +5,23 @@ use shim_tests::*;
 use std::process::Stdio;
 use std::thread;
 
-#[test]
-fn threads_register_while_others_fork_and_load() {
+fn churn(options: &[&str]) {
     let workshop = Workshop::new();
     let (program, forks) = (workshop.program("churn"), (20 * effort()).to_string());
     each_library_and_setup(|launch, _| {
-        for arguments in [&[forks.as_str()][..], &[&forks, "quiet-loader"]] {
-            let finished = launch.run(&program, arguments).ok();
-            assert!(finished.trace.is_none() || rewritten(&finished) >= 32);
-        }
+        let finished = launch.run(&program, &[&[forks.as_str()], options].concat()).ok();
+        assert!(finished.trace.is_none() || rewritten(&finished) >= 32);
     });
+}
+
+#[test]
+fn threads_register_while_others_fork_and_load() {
+    churn(&[]);
+}
+
+#[test]
+fn from_glibc_2_35_a_child_forked_while_threads_register_can_load_a_library() {
+    churn(&["quiet-loader"]);
 }
 
 #[test]
