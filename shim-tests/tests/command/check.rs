@@ -83,6 +83,13 @@ fn it_never_advises_migration_where_the_buffer_moves() {
 }
 
 #[test]
+fn each_cpx_partition_is_judged_by_its_devices_counters() {
+    let partitioned = || node(Vendor::Rocm).env("MOCK_GPUS", "2").env("MOCK_CPX", "1");
+    assert_eq!(check(&partitioned(), &[], "pass")["pairs"][1]["caveats"], json!([]));
+    check(&partitioned().env("MOCK_AMDGPU", "moves"), &["--gpu", "1"], "fail");
+}
+
+#[test]
 fn what_only_some_clients_use_is_a_caveat() {
     let no_atomics = node(Vendor::Cuda).env("MOCK_NICS", "mock0:atomics_errno=22");
     assert_says(&check(&no_atomics, &[], "pass")["pairs"][0]["caveats"], "this NIC has no atomics");

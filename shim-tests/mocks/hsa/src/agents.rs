@@ -1,7 +1,7 @@
 //! Agents and their memory pools.
 
 use crate::{INVALID_AGENT, INVALID_ARGUMENT, open};
-use mock_support::{Answer, entry_points, gpu_count, pci_slot, require};
+use mock_support::{Answer, entry_points, gpu_count, pci_function, pci_slot, require};
 
 pub const CPU: u64 = 0x1000;
 const FIRST_GPU: u64 = 0x2000;
@@ -38,6 +38,10 @@ impl Pool {
     }
 }
 
+fn bus_device_function(gpu: usize) -> u32 {
+    (pci_slot(gpu) * 8 + pci_function(gpu)) as u32
+}
+
 type Visit = extern "C" fn(u64, usize) -> u32;
 
 fn visit_all(mut handles: impl Iterator<Item = u64>, visit: Visit, data: usize) -> Result<(), u32> {
@@ -64,7 +68,7 @@ entry_points! {
         answer.set::<u32>(match attribute {
             17 => gpu.is_some().into(),                                // DEVICE
             16 | 0xA004 => gpu.map_or(0, |gpu| gpu as u32 + 1),        // NODE, DRIVER_NODE_ID
-            0xA006 => gpu.map_or(0, |gpu| pci_slot(gpu) as u32 * 8),   // BDFID
+            0xA006 => gpu.map_or(0, bus_device_function),              // BDFID
             0xA00F => 0,                                               // DOMAIN
             _ => return Err(INVALID_ARGUMENT),
         });

@@ -20,12 +20,18 @@ pub fn grace_driver() -> Option<u32> {
 }
 
 /// GPU `n` of either vendor sits at slot 0x10 + n of bus 0, where the guest has a real device.
+/// CPX partitions share the first slot.
 pub fn pci_slot(gpu: usize) -> usize {
-    0x10 + gpu
+    0x10 + gpu - pci_function(gpu)
+}
+
+/// A CPX partition has its number here, though sysfs has only function 0.
+pub fn pci_function(gpu: usize) -> usize {
+    if setting("MOCK_CPX").is_some() { gpu } else { 0 }
 }
 
 pub fn pci_address(gpu: usize) -> String {
-    format!("0000:00:{:02x}.0", pci_slot(gpu))
+    format!("0000:00:{:02x}.{}", pci_slot(gpu), pci_function(gpu))
 }
 
 pub fn page_size() -> usize {
