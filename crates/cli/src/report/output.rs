@@ -93,7 +93,7 @@ pub fn metrics(summary: &Summary) -> Result<()> {
     )?;
     for ((host, nic), counts) in &summary.by_nic.0 {
         for (result, count) in counts.named() {
-            registrations.with_label_values(&[host, nic, result]).inc_by(count as f64);
+            registrations.with_label_values(&[host.as_str(), nic, result]).inc_by(count as f64);
         }
     }
     let failures =
