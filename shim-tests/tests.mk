@@ -58,7 +58,8 @@ test-debian-stacks: quick-fixtures stacks rig target/mocks/clients/amd-mori-1.2.
 		.cache/rocm-sid/installed .cache/rocm-experimental/installed
 	$(call on_real_rocm,sid)
 	$(call on_real_rocm,experimental)
-	TEST_ROCM=experimental $(TEST) --test providers
+	@# `doctor` starts itself again, which it cannot do through that suite's loader. test-stacks runs it.
+	TEST_ROCM=experimental $(TEST) --test providers -- --skip doctor::
 	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mori.py shim-tests/stacks/test_command.py
 	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/stacks/test_ucx.py
 
