@@ -27,9 +27,10 @@ fn batch<T: Send>(
     })
 }
 
-/// The mock NIC holds each dma-buf registration until it is told to let one go.
+/// The mock NIC holds each dma-buf registration until it is told to let one go. A test that
+/// fails leaves threads waiting there, so it ends only at its time limit.
 fn gated() -> Launch {
-    Launch::default().env("MOCK_NICS", "slow:gated=1")
+    Launch::default().env("MOCK_NICS", "slow:gated=1").within(Duration::from_secs(30))
 }
 
 fn wait_until_nic_has_had(calls: u64) {
@@ -127,7 +128,7 @@ fn with_no_descriptor_left_an_export_is_tried_twice() {
 
 #[test]
 fn a_child_that_is_forked_with_the_ration_used_up_has_its_own() {
-    gated().within(Duration::from_secs(30)).scenario(|| {
+    gated().scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
         let pool = buffer(&*gpu, MIB);
         thread::scope(|scope| {
