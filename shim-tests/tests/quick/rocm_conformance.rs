@@ -113,6 +113,9 @@ fn padding_and_freed_fragments_are_unknown_but_keep_the_blocks_fields() {
             assert_eq!((kind, base, size, owner), (0, kept, BLOCK, hsa.gpus[0]));
         }
         assert_eq!(offset(freed, PAGE), Err(INVALID_ALLOCATION));
+        let host = hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), 1000, 0);
+        let (kind, base, _, _, owner) = describe(host + 1000);
+        assert_eq!((kind, base, owner), (0, host, hsa.cpu));
     });
 }
 

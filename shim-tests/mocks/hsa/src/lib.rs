@@ -25,7 +25,7 @@ const NOT_INITIALIZED: u32 = 0x100B;
 /// Memory that does not come from a GPU's pool.
 #[derive(Clone, Copy)]
 enum Other {
-    HostPool { flags: u32 },
+    HostPool { flags: u32, requested: usize },
     Locked { on_gpu: usize },
     Graphics,
     Ipc,

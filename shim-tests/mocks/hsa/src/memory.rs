@@ -41,7 +41,10 @@ fn allocate_vram(gpu: usize, length: usize, pool: Pool, options: u32) -> Result<
 entry_points! {
     fn hsa_amd_memory_pool_allocate(pool: Pool, length: usize, options: u32, address: &mut usize) {
         *address = match pool.gpu()? {
-            None => record(host_pages(length), length, Other::HostPool { flags: pool.flags() })?,
+            None => {
+                let kind = Other::HostPool { flags: pool.flags(), requested: length };
+                record(host_pages(length), length.next_multiple_of(mock_support::page_size()), kind)?
+            }
             Some(gpu) => allocate_vram(gpu, length, pool, options)?,
         };
         Ok(())

@@ -85,9 +85,10 @@ impl Runtime {
             return self.describe_pool_memory(address).unwrap_or_default();
         };
         match kind {
-            Other::HostPool { flags } => {
-                PointerInfo { global_flags: flags, ..info(1, base, length, agents::CPU) }
+            Other::HostPool { flags, requested } if address - base < requested => {
+                PointerInfo { global_flags: flags, ..info(1, base, requested, agents::CPU) }
             }
+            Other::HostPool { .. } => info(0, base, length, agents::CPU),
             Other::Locked { on_gpu } => {
                 PointerInfo { agent_base: on_gpu, ..info(2, base, length, agents::CPU) }
             }
