@@ -29,6 +29,7 @@ ROCM_PROFILES = {
     "7.2": (72, "$"),
     "2026": (2026, "$"),
 }
+CUDA_11_6 = (0, "cuMemGetHandleForAddressRange")
 HIP_NODES = {"hipMemGetHandleForAddressRange": "hip_6.5"}
 
 
@@ -89,8 +90,10 @@ def pull_in(names: list[str]) -> str:
     return "".join(f"void {name}(void); void *keep_{name} = (void *){name};\n" for name in names)
 
 
-def link_gpu_mock(mock: Mock, archives: Path, folder: Path, imports: dict[str, str], profile: str = "7.0") -> None:
-    number, absent = ROCM_PROFILES[profile]
+def link_gpu_mock(
+    mock: Mock, archives: Path, folder: Path, imports: dict[str, str], profile: tuple[int, str] = ROCM_PROFILES["7.0"]
+) -> None:
+    number, absent = profile
     archive = [archives / f"libmock_{mock.archive}.a"] if mock.archive else []
     defined = symbols("--defined-only", "--extern-only", *archive) if archive else []
     written = [name for name in defined if re.match(f"{mock.symbols}|mock_(fail|calls)$", name)]
@@ -150,9 +153,10 @@ def main(archives: Path, out: Path, *wheels: Path) -> None:
     link(out / "libmock_host.so", "libmock_host.so", "{ global: *; };", "", VERBS.parent / "host.c")
     for mock in CUDA:
         link_gpu_mock(mock, archives, out / "cuda", {})
-    for profile in ROCM_PROFILES:
+    link_gpu_mock(CUDA[0], archives, out / "cuda-11.6", {}, CUDA_11_6)
+    for name, profile in ROCM_PROFILES.items():
         for mock in ROCM:
-            link_gpu_mock(mock, archives, out / f"rocm-{profile}", {}, profile)
+            link_gpu_mock(mock, archives, out / f"rocm-{name}", {}, profile)
 
 
 if __name__ == "__main__":

@@ -77,3 +77,29 @@ impl Examiner {
         ((*last_errno, *last_writes) == (errno, writes) && overlaps).then_some(*refusal)
     }
 }
+
+#[test]
+fn a_resting_examiner_reuses_a_finding_only_for_the_same_failure_in_the_same_place() {
+    let (errno, refusal) = (Errno(libc::EFAULT), Cause::ReadOnly.into());
+    let mut examiner = Examiner {
+        examinations: Examiner::FREE_EXAMINATIONS,
+        rests_until: Some(Instant::now() + Duration::from_secs(3600)),
+        last: Some((errno, true, Finding { refusal, holds_for: 100..200 })),
+    };
+    let mut examine = |address, access, errno| {
+        examiner.examine(
+            &Request { address, length: 10, iova: 0, access: super::Access(access) },
+            errno,
+        )
+    };
+    let by_address = [90, 91, 199, 200].map(|address| examine(address, 1, errno));
+    assert_eq!(by_address, [None, Some(refusal), Some(refusal), None]);
+    assert_eq!([examine(150, 0, errno), examine(150, 1, Errno(libc::ENOMEM))], [None, None]);
+}
+
+#[test]
+fn a_forked_child_does_not_share_its_parents_lock() {
+    let parents = EXAMINER.get();
+    forget_parent();
+    assert!(!std::ptr::eq(parents, EXAMINER.get()));
+}

@@ -72,3 +72,10 @@ fn rights_are_kept_hints_are_dropped_and_the_rest_is_refused() {
         [Cause::MemoryWindows, Cause::ZeroBased, Cause::Flush, Cause::UnknownAccess].map(Err)
     );
 }
+
+#[test]
+fn each_right_is_read_by_itself() {
+    let rights = [0, LOCAL_WRITE, REMOTE_WRITE, REMOTE_READ, REMOTE_ATOMIC, RIGHTS].map(Access);
+    assert_eq!(rights.map(Access::has_atomics), [false, false, false, false, true, true]);
+    assert_eq!(rights.map(Access::lacks_local_write), [false, false, true, false, true, false]);
+}

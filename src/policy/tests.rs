@@ -241,3 +241,17 @@ fn repair_changes_only_offset_0_of_the_memorys_own_dmabuf() {
         [OFFSET, 0x1000, 0]
     );
 }
+
+#[test]
+fn only_a_negative_descriptor_is_a_probe() {
+    let (script, settings) = (Script::default(), Settings::default());
+    let policy = Policy { settings: &settings, runtimes: &script };
+    let fail = |fd| {
+        policy
+            .repair::<()>(&script, &at(VRAM), Window { fd, offset: OFFSET }, |_| Err(Errno(ENOMEM)))
+    };
+    assert!(matches!(
+        [fail(-1), fail(0)],
+        [Outcome::PassedThrough(_), Outcome::OwnDmabufFailed { .. }]
+    ));
+}

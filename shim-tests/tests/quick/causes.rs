@@ -164,6 +164,13 @@ fn a_gpu_that_cannot_export_gets_the_cure_for_its_kind() {
                 EFAULT,
                 cause,
             );
+            // The kind decides, whichever status the driver gives.
+            CUDA.fail("cuMemGetHandleForAddressRange", 1, 1);
+            assert_refused(
+                register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1),
+                EFAULT,
+                cause,
+            );
             assert_logged(&[cure]);
         });
     }

@@ -141,3 +141,13 @@ fn a_gpu_that_cannot_export_is_named() {
             });
     }
 }
+
+#[test]
+fn a_driver_without_the_export_is_named() {
+    Launch::default().mocks("cuda-11.6").scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+        let refused = register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1);
+        assert_refused(refused, EFAULT, "runtime_too_old");
+        assert_logged(&["CUDA 11.7"]);
+    });
+}

@@ -1,6 +1,7 @@
 //! Registrations that succeed and may still lose bytes: AMD buffers that move to system RAM, and
 //! regions above 4 GiB. The rules are read from the kernel's source.
 
+use shim_tests::hsa::Hsa;
 use shim_tests::*;
 use std::io::Write;
 
@@ -110,6 +111,18 @@ fn a_nic_that_pins_is_refused_on_an_old_amdgpu() {
             expect,
         );
     }
+}
+
+/// Its cure would only lead to the next refusal.
+#[test]
+fn placement_is_not_blamed_for_memory_that_cannot_be_exported_anyway() {
+    let launch =
+        |profile| on_linux("6.16\n", &[("/boot/config-6.16", NO_P2PDMA)]).mock_rocm(profile);
+    let is_refused = |address, cause| {
+        assert_refused(register_at(&first_nic(), address, PAGE, 1), libc::EFAULT, cause)
+    };
+    launch(ROCM_5_5).scenario(|| is_refused(Hsa::start().vram(PAGE), "runtime_too_old"));
+    launch(ROCM_7_0).scenario(|| is_refused(Hsa::start().interop_memory(), "imported"));
 }
 
 #[test]

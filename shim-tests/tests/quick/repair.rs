@@ -85,6 +85,8 @@ fn every_other_call_passes_through_untouched() {
                 );
             }
             assert_silent();
+            // Only ROCm's offsets are worth an export to check.
+            assert!(vendor == Vendor::Rocm || exports(vendor) == 2);
         })
     });
 }

@@ -98,6 +98,9 @@ fn pinned_locked_and_managed_memory_is_host_memory() {
         let (hsa, locked) = (Hsa::start(), buffer(&Host, PAGE));
         hsa.lock(locked.address(), PAGE);
         register_and_check(nic, &locked, 0..PAGE);
+        let short = hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), 1000, 0);
+        // Its padding looks much like VMM memory on ROCm 6.0 to 6.3.
+        register_at(nic, short + 1000, 8, 1).unwrap();
         let mut others = vec![hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), PAGE, 0)];
         if Profile::current() >= ROCM_7_2 {
             others.push(hsa.reserve(PAGE, RESERVE_NO_REGISTER));
@@ -122,4 +125,15 @@ fn imports_are_refused_before_the_runtime_can_crash() {
         }
         assert_logged(&["Register it in the process that allocated it"]);
     });
+}
+
+#[test]
+fn working_peer_memory_keeps_pool_memory_on_every_version() {
+    for profile in Profile::ALL {
+        Launch::default().mock_rocm(profile).env("MOCK_PEER_MEMORY", "1").scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+            register_and_check(&nic, &buffer(&*gpu, 2 * PAGE), 8..PAGE);
+            assert_eq!(exports(Vendor::Rocm), 0);
+        });
+    }
 }

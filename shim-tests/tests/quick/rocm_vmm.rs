@@ -52,6 +52,10 @@ fn a_range_within_one_mapping_gets_its_own_bytes() {
             assert_served(nic, range);
         }
         assert_logged(&["registered", "deregistered before its memory is unmapped"]);
+        if Profile::current() < ROCM_7_2 {
+            // The owner that these give is a CPU.
+            assert_traced(serde_json::json!({"gpu": "rocm:unknown"}));
+        }
     });
 }
 
@@ -166,6 +170,23 @@ fn a_look_up_that_misses_never_leads_to_the_handle_below() {
             assert_served(&nic, second + PAGE..second + 2 * PAGE);
             HSA.fail(MISS.0, MISS.1, u64::MAX);
             assert_refused(register_at(&nic, second, PAGE, 1), EFAULT, "vmm_unsettled");
+        });
+    }
+}
+
+/// One that stayed retained would keep its VRAM after the program had freed it.
+#[test]
+fn every_handle_that_is_looked_up_is_released_whatever_the_export_does() {
+    for profile in [ROCM_6_3, ROCM_7_2] {
+        Launch::default().mock_rocm(profile).scenario(|| {
+            let (nic, (_, second)) = (first_nic(), partly_mapped_and_whole(&Hsa::start()));
+            assert_served(&nic, second..second + PAGE);
+            // A failure, and a success that gives no descriptor.
+            for status in [0x1000, 0] {
+                HSA.fail("hsa_amd_vmem_export_shareable_handle", status, 1);
+                assert_refused(register_at(&nic, second, PAGE, 1), EFAULT, "export_failed");
+            }
+            assert_eq!(HSA.calls("hsa_amd_vmem_handle_release"), HSA.calls(MISS.0));
         });
     }
 }
