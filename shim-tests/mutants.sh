@@ -14,9 +14,12 @@ cat >target/cargo-for-mutants <<'END'
 [[ $1 == test ]] || exec cargo "$@"
 cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym || exit
 [[ $* != *--no-run* ]] || exec cargo test --locked -p shim-tests --test quick --no-run
-TEST_PRODUCT=target/debug exec cargo test --locked -p shim-tests --test quick -- \
-    causes:: cuda:: entry_points:: faults:: field_reports:: grace:: placement:: properties:: refusals:: repair:: \
-    rocm:: rocm_vmm:: settings:: sharing:: transfers::
+# The first failure settles a mutant, so the quickest groups come first.
+cargo test --locked -p dmabuf-shim --lib || exit
+for group in refusals properties cuda settings grace repair causes sharing field_reports transfers \
+    entry_points rocm_vmm placement loader rocm faults; do
+    TEST_PRODUCT=target/debug cargo test --locked -p shim-tests --test quick -- "$group::" || exit
+done
 END
 chmod +x target/cargo-for-mutants
 # The mutants are made in a copy of the tree, which leaves out the ignored mocks.
