@@ -178,7 +178,7 @@ fn a_look_up_that_misses_never_leads_to_the_handle_below() {
 #[test]
 fn every_handle_that_is_looked_up_is_released_whatever_the_export_does() {
     for profile in [ROCM_6_3, ROCM_7_2] {
-        Launch::default().mock_rocm(profile).scenario(|| {
+        Launch::default().traced().mock_rocm(profile).scenario(|| {
             let (nic, (_, second)) = (first_nic(), partly_mapped_and_whole(&Hsa::start()));
             assert_served(&nic, second..second + PAGE);
             // A failure, and a success that gives no descriptor.
