@@ -29,7 +29,6 @@ ROCM_PROFILES = {
     "7.2": (72, "$"),
     "2026": (2026, "$"),
 }
-CUDA_11_6 = (0, "cuMemGetHandleForAddressRange")
 HIP_NODES = {"hipMemGetHandleForAddressRange": "hip_6.5"}
 
 
@@ -53,6 +52,7 @@ CUDA = [
     Mock("libcudart.so.12", "cudart", "_*cuda[A-Z]", "libcudart.so.12", needs="libcuda.so.1"),
     Mock("libnvidia-ml.so.1", "cudart", "nvml"),
 ]
+CUDA_11_6 = Mock("libcuda.so.1", "cuda", "(?!cuMemGetHandleForAddressRange)cu[A-Z]")
 STAND_INS = [
     Mock("libprotobuf.so.23", None, "_Z.*6google8protobuf|scc_info_"),
     Mock("libgrpc++.so.1", None, "_Z.*grpc"),
@@ -90,10 +90,8 @@ def pull_in(names: list[str]) -> str:
     return "".join(f"void {name}(void); void *keep_{name} = (void *){name};\n" for name in names)
 
 
-def link_gpu_mock(
-    mock: Mock, archives: Path, folder: Path, imports: dict[str, str], profile: tuple[int, str] = ROCM_PROFILES["7.0"]
-) -> None:
-    number, absent = profile
+def link_gpu_mock(mock: Mock, archives: Path, folder: Path, imports: dict[str, str], profile: str = "7.0") -> None:
+    number, absent = ROCM_PROFILES[profile]
     archive = [archives / f"libmock_{mock.archive}.a"] if mock.archive else []
     defined = symbols("--defined-only", "--extern-only", *archive) if archive else []
     written = [name for name in defined if re.match(f"{mock.symbols}|mock_(fail|calls)$", name)]
@@ -153,10 +151,10 @@ def main(archives: Path, out: Path, *wheels: Path) -> None:
     link(out / "libmock_host.so", "libmock_host.so", "{ global: *; };", "", VERBS.parent / "host.c")
     for mock in CUDA:
         link_gpu_mock(mock, archives, out / "cuda", {})
-    link_gpu_mock(CUDA[0], archives, out / "cuda-11.6", {}, CUDA_11_6)
-    for name, profile in ROCM_PROFILES.items():
+    link_gpu_mock(CUDA_11_6, archives, out / "cuda-11.6", {})
+    for profile in ROCM_PROFILES:
         for mock in ROCM:
-            link_gpu_mock(mock, archives, out / f"rocm-{name}", {}, profile)
+            link_gpu_mock(mock, archives, out / f"rocm-{profile}", {}, profile)
 
 
 if __name__ == "__main__":

@@ -159,18 +159,12 @@ fn a_gpu_that_cannot_export_gets_the_cure_for_its_kind() {
     for (kind, cause, cure) in cases {
         Launch::default().env(kind, "1").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-            assert_refused(
-                register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1),
-                EFAULT,
-                cause,
-            );
+            let attempt = || register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1);
+            assert_refused(attempt(), EFAULT, cause);
             // The kind decides, whichever status the driver gives.
-            CUDA.fail("cuMemGetHandleForAddressRange", 1, 1);
-            assert_refused(
-                register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1),
-                EFAULT,
-                cause,
-            );
+            let (driver, export) = exporter(Vendor::Cuda);
+            driver.fail(export, 1, 1);
+            assert_refused(attempt(), EFAULT, cause);
             assert_logged(&[cure]);
         });
     }
