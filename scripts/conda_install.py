@@ -4,6 +4,7 @@ Usage: conda_install.py FOLDER SPEC...
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,3 +20,5 @@ async def main(folder: str, *specs: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    # rattler's threads cannot be stopped, and now and then they crash an interpreter that is shutting down.
+    os._exit(0)
