@@ -259,6 +259,13 @@ pub fn export_handle(handle: u64) -> Result<File, u32> {
     }
 }
 
+/// Drops every reference to a handle that is still mapped, and tells how many there were.
+pub fn release_all_references(handle: u64) -> usize {
+    // SAFETY: the runtime checks the handle, and the mapping keeps its memory.
+    let release = || unsafe { status_of!("hsa_amd_vmem_handle_release", handle) };
+    std::iter::repeat_with(release).take_while(|&status| status == 0).count()
+}
+
 /// Through the GPU's page table. `hsa_memory_copy` would take a VMM address for the host's.
 pub fn write_as_the_gpu(address: usize, bytes: &[u8]) {
     const IS_BELOW: u32 = 2;

@@ -113,5 +113,6 @@ pub trait DeviceMemory {
 /// For a forked child.
 pub fn forget_parent() {
     budget::forget_parent();
+    rocm::forget_parent();
     shared::forget_parent();
 }

@@ -237,6 +237,8 @@ fn how_a_vmm_mapping_is_found() {
         assert_eq!([start, start + PAGE].map(retain), [0, INVALID_ALLOCATION]);
         // The dma-buf is the whole handle, though only a part of it is mapped.
         assert_eq!(export_handle(handle).unwrap().metadata().unwrap().len(), BLOCK as u64);
+        // One is its maker's, and one the look-up's.
+        assert_eq!(release_all_references(handle), 2);
     });
 }
 

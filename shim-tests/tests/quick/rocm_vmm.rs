@@ -191,6 +191,30 @@ fn every_handle_that_is_looked_up_is_released_whatever_the_export_does() {
     }
 }
 
+/// With too few references an unmap would free the program's memory, and with too many nothing would.
+#[test]
+fn threads_that_register_one_handle_leave_its_reference_count_as_it_was() {
+    for profile in [ROCM_6_0, ROCM_6_3, ROCM_6_4, ROCM_7_2] {
+        Launch::default().rocm(profile).scenario(|| {
+            let (nic, hsa) = (first_nic(), Hsa::start());
+            let handle = hsa.vram_handle(BLOCK);
+            let start = hsa.half_mapped(handle);
+            let register_often = || {
+                for _ in 0..2000 * effort() {
+                    register_at(&nic, start, 16, ALL_RIGHTS).unwrap();
+                }
+            };
+            std::thread::scope(|scope| {
+                for _ in 0..4 {
+                    scope.spawn(register_often);
+                }
+            });
+            assert_served(&nic, start..start + BLOCK);
+            assert_eq!(hsa::release_all_references(handle), 1);
+        });
+    }
+}
+
 #[test]
 fn the_right_bytes_or_a_refusal_while_another_thread_maps_and_unmaps() {
     for profile in Profile::ALL {

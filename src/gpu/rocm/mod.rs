@@ -4,6 +4,8 @@
 mod hsa;
 mod vmm;
 
+pub use vmm::forget_parent;
+
 use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Refusal};

@@ -6,9 +6,11 @@
 
 use super::hsa::{Hsa, VmmFunctions, VmmHandle};
 use crate::gpu::{Export, FileStatus, Range};
+use crate::per_process::PerProcess;
 use diagnosis::{Cause, Refusal, cures};
 use hsa_sys::HSA_EXT_POINTER_TYPE_HSA_VMEM;
 use std::os::fd::AsRawFd;
+use std::sync::{Mutex, PoisonError};
 
 /// The GPU's, whatever the host's is.
 const PAGE: usize = 4096;
@@ -16,8 +18,18 @@ const PAGE: usize = 4096;
 const USUAL_ALIGNMENT: usize = 2 << 20;
 const MOST_SEARCHES: usize = 4;
 
+/// ROCr counts a handle's references without a lock, so two searches at once could lose a count,
+/// and the program's memory with it.
+static SEARCH: PerProcess<Mutex<()>> = PerProcess::new();
+
+pub fn forget_parent() {
+    SEARCH.forget();
+}
+
 pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
     let vmm = hsa.vmm.ok_or(Cause::RuntimeTooOld)?;
+    let _until_every_handle_is_released =
+        SEARCH.get().lock().unwrap_or_else(PoisonError::into_inner);
     // From the first page, a range that runs off a partly mapped handle would seem to fit.
     let last_page = (range.end - 1) / PAGE * PAGE;
     if !vmm.is_mapped(last_page) {
@@ -78,4 +90,11 @@ fn by_agreement(vmm: &VmmFunctions, page: usize, reservation: usize) -> Option<V
         }
     }
     None
+}
+
+#[test]
+fn a_forked_child_does_not_wait_for_its_parents_search() {
+    let _parents_search = SEARCH.get().lock().unwrap();
+    crate::gpu::forget_parent();
+    assert!(SEARCH.get().try_lock().is_ok());
 }

@@ -16,6 +16,7 @@ pub struct Handle {
     /// `None` for host memory.
     pub vram: Option<Mapping>,
     pub is_imported: bool,
+    references: u32,
     dmabuf: Option<OwnedFd>,
 }
 
@@ -27,7 +28,7 @@ pub struct Mapped {
 
 impl Runtime {
     fn add_handle(&mut self, vram: Option<Mapping>, is_imported: bool) -> u64 {
-        self.handles.push(Handle { vram, is_imported, dmabuf: None });
+        self.handles.push(Handle { vram, is_imported, references: 1, dmabuf: None });
         self.handles.len() as u64
     }
 
@@ -69,7 +70,10 @@ entry_points! {
     }
 
     fn hsa_amd_vmem_handle_release(handle: u64) {
-        open()?.handle(handle).map(drop)
+        let mut runtime = open()?;
+        let references = &mut runtime.handle(handle)?.references;
+        *references = references.checked_sub(1).ok_or(INVALID_ALLOCATION)?;
+        Ok(())
     }
 
     // Like the real one, it accepts an offset and ignores it.
@@ -105,6 +109,10 @@ entry_points! {
         let found = open()?.mapped.get(&start).ok_or(INVALID_ALLOCATION)?.handle;
         // The real one takes no lock, and so can miss a mapping while another thread makes one.
         mock_support::faults::enter("look-up of a live mapping")?;
+        // Nor is its count safe from another thread's retain or release.
+        let references = open()?.handle(found)?.references;
+        std::thread::yield_now();
+        open()?.handle(found)?.references = references + 1;
         *handle = found;
         Ok(())
     }
