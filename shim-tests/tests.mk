@@ -48,13 +48,15 @@ define on_real_rocm
 TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: transfers:: refusals:: repair:: properties::
 endef
 
-test-stacks: quick-fixtures stacks rig $(addprefix target/mocks/clients/,$(addsuffix /linked,$(MOONCAKE) $(NIXL) amd-mori-1.2.0 amd-mori-1.2.2))
+PROVIDER_CLIENTS := $(patsubst %,target/mocks/clients/%/linked,$(NIXL) amd-mori-1.2.0 amd-mori-1.2.2)
+
+test-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/mocks/clients/$(MOONCAKE)/linked
 	$(call on_real_rocm,6.0.2)
 	$(call on_real_rocm,6.3.3)
 	TEST_ROCM=6.3.3 $(TEST) --test providers
 	VM_ROCM=6.3.3 scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mooncake.py shim-tests/stacks/test_command.py
 
-test-debian-stacks: quick-fixtures stacks rig target/mocks/clients/amd-mori-1.2.2/linked target/ucx_transfer \
+test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_transfer \
 		.cache/rocm-sid/installed .cache/rocm-experimental/installed
 	$(call on_real_rocm,sid)
 	$(call on_real_rocm,experimental)
