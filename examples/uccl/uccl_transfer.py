@@ -1,11 +1,12 @@
 """Moves GPU memory between two ranks with UCCL P2P. See README.md in this folder."""
 
 import argparse
+import atexit
 import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "common"))
 
@@ -18,6 +19,12 @@ def checked(call: str, result: tuple[bool, Any]) -> Any:
     if not succeeded:
         sys.exit(f"{call} failed")
     return value
+
+
+def exit_without_destructors(status: int) -> NoReturn:
+    """UCCL 0.1.1's endpoint walks its connections as its own thread erases them, and can hang or crash."""
+    sys.stdout.flush()
+    os._exit(status)
 
 
 class Bytes(NamedTuple):
@@ -40,6 +47,8 @@ class Uccl:
     def __init__(self, options: argparse.Namespace) -> None:
         os.environ["UCCL_P2P_RDMA_DEV"] = options.nic
         self.endpoint = Endpoint(options.gpu)
+        # Keeps the endpoint alive to the end. Only a run that fails gets as far as this handler.
+        atexit.register(lambda _endpoint: exit_without_destructors(1), self.endpoint)
         self.endpoint.start_passive_accept()
 
     def register(self, addresses: list[int], size: int) -> Any:
@@ -69,3 +78,4 @@ class Uccl:
 
 if __name__ == "__main__":
     main(Uccl, "cuda")
+    exit_without_destructors(0)

@@ -105,6 +105,9 @@ def finish(ranks: list[Rank]) -> list[Rank]:
                     os.write(rank.process.stdin.fileno(), b"\n")
         for rank in ranks:
             rank.process.wait(PATIENCE)
+    except subprocess.TimeoutExpired as timeout:
+        outputs = (f"Rank {index}, status {rank.process.poll()}:\n{rank.output()}" for index, rank in enumerate(ranks))
+        raise RuntimeError("\n".join(["A rank did not finish.", *outputs])) from timeout
     finally:
         stop(ranks)
     return ranks
