@@ -18,6 +18,7 @@ NIXL = Client("nixl", "nixl-cu12-1.5.2", "cuda", {"NIXL_PACKAGE": "nixl_cu12", "
 # No ROCm build of NIXL is on PyPI. This hands mock ROCm memory to the CUDA build's plain path,
 # and keeps UCX from copying it with the CPU, which a ROCm build knows not to do.
 NIXL_PLAIN_PATH = replace(NIXL, vendor="rocm").using(NIXL_SEGMENT="DRAM", UCX_TLS="rc", UCX_ZCOPY_THRESH="1")
+UCCL = Client("uccl", "uccl-0.1.1", "cuda", {"UCCL_P2P_RDMA_GID_INDEX": "1"}, python="3.12")
 
 # Each client, and what it prints without the shim. None means that it works by itself.
 MATRIX = {
@@ -34,7 +35,7 @@ MATRIX = {
         Client("mooncake", "mooncake-transfer-engine-rocm-0.3.14", "rocm", {"MC_DISABLE_HIP": "1"}),
         "Bad address",
     ),
-    "uccl-p2p": (Client("uccl", "uccl-0.1.1", "cuda", {"UCCL_P2P_RDMA_GID_INDEX": "1"}, python="3.12"), "ibv_reg_mr"),
+    "uccl-p2p": (UCCL, "ibv_reg_mr"),
     "nixl-plain-path-on-rocm-memory": (NIXL_PLAIN_PATH, "Bad address"),
     "nixl-cuda-with-broken-peermem": (NIXL.using(UCX_CUDA_COPY_DMABUF="no"), "Bad address"),
 }
@@ -65,7 +66,10 @@ def test_without_the_shim(name):
         assert_fails_without_the_shim(client, error)
 
 
-@pytest.mark.parametrize("client", [MORI, MOONCAKE, NIXL_PLAIN_PATH], ids=lambda client: client.example)
+# All on ROCm memory: a CUDA export starts at the region's own page, where offset 0 is right.
+@pytest.mark.parametrize(
+    "client", [MORI, MOONCAKE, NIXL_PLAIN_PATH, replace(UCCL, vendor="rocm")], ids=lambda client: client.example
+)
 def test_a_planted_offset_is_caught(client):
     assert_a_planted_offset_is_caught(client)
 
