@@ -10,6 +10,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "common"))
 from mooncake.engine import TransferEngine
 from transfer_check import Block, main
 
+# Mooncake starts a thread for each region of a batch, and a thousand at once take minutes on few cores.
+DEREGISTERED_AT_ONCE = 16
+
 
 def check(call: str, status: int) -> None:
     if status != 0:
@@ -37,7 +40,9 @@ class Mooncake:
         check("The transfer", move(self.peer, local, remote, [block.size for block in blocks]))
 
     def deregister(self) -> None:
-        check("batch_unregister_memory", self.engine.batch_unregister_memory(self.local))
+        for first in range(0, len(self.local), DEREGISTERED_AT_ONCE):
+            batch = self.local[first : first + DEREGISTERED_AT_ONCE]
+            check("batch_unregister_memory", self.engine.batch_unregister_memory(batch))
 
 
 if __name__ == "__main__":
