@@ -1,7 +1,8 @@
 # The tests, the demo and the benchmarks. docs/contributing.md describes each target.
 # Without TEST_PRODUCT, each test program would run make again to bring the libraries up to date.
 export TEST_PRODUCT ?= target/release
-TEST := cargo test --locked -p shim-tests
+# With no -p, which would pick other features of the dependencies and so build them again.
+TEST := cargo test --locked
 # Mooncake 0.3.5 pins 2 GiB in each rank, and the scale test runs 16 ranks.
 CLIENT_VM := VM_MEMORY=8G scripts/vm.sh
 PYTEST := $(TOOLS)/python -m pytest -v --tb=short -p no:cacheprovider
@@ -22,7 +23,7 @@ test-full: test test-debian-stacks test-soak test-aarch64 mutants
 lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked -p shim-tests --test guest --test gpu --test providers -- -D warnings
+	cargo clippy --locked --workspace --test guest --test gpu --test providers -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --document-private-items --workspace --exclude cli
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps -p cli
 	.cache/checkers/bin/cargo-deny --locked --workspace check licenses
@@ -73,7 +74,7 @@ test-clients: build rig planted clients test-tools
 	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/clients
 
 test-packages: dist-native build rig test-tools
-	$(PYTEST) shim-tests/packages
+	$(PYTEST) --numprocesses 2 shim-tests/packages
 
 test-old-glibc: dist-native mocks .cache/glibc-2.28/installed
 	shim-tests/portability/old-glibc.sh
@@ -84,7 +85,7 @@ test-aarch64: dist test-tools
 
 # A million property cases, and 10,000 forks among registering threads in each set-up.
 test-soak: build mocks planted
-	TEST_EFFORT=500 $(TEST) -- exactly_the_callers_bytes threads_register however_a_trace_is_damaged
+	TEST_EFFORT=500 $(TEST) --test quick --test command -- exactly_the_callers_bytes threads_register however_a_trace_is_damaged
 
 mutants: mocks planted test-tools
 	shim-tests/mutants.sh
