@@ -37,7 +37,7 @@ lint: build-tools test-tools
 quick-fixtures: build mocks planted test-tools .cache/rocm-6.3.3/installed
 
 test-quick: quick-fixtures
-	cargo test --locked
+	$(TEST)
 
 test-debug: quick-fixtures
 	cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym
