@@ -5,9 +5,11 @@
 //! `docs/guarantees.md` what it must never do.
 
 mod allocator;
+mod callers_memory;
 mod entry;
 mod gpu;
 mod loader;
+mod next_ioctl;
 mod nic;
 mod output;
 mod per_process;

@@ -3,6 +3,7 @@
 
 use super::guard::{Depth, guarded};
 use crate::gpu::{self, RegionKey};
+use crate::next_ioctl::next_ioctl;
 use crate::nic::kernel::{self, CallersIoctl, Form, IoctlDoor, Meaning, abi, substitution};
 use crate::policy::{Outcome, Policy};
 use crate::report::Report;
@@ -17,7 +18,7 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: u64) ->
         return verbs_ioctl(fd, argument);
     }
     // SAFETY: these are the program's own arguments.
-    unsafe { kernel::next_ioctl()(fd, request, argument) }
+    unsafe { next_ioctl()(fd, request, argument) }
 }
 
 #[inline(never)]

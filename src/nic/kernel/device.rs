@@ -2,38 +2,15 @@
 
 use super::abi::*;
 use super::message::Message;
-use crate::loader;
+use crate::next_ioctl::next_ioctl;
 use crate::policy::{Nic, Request, Window};
 use diagnosis::{Errno, NicDriver, NicLimits};
-use std::ffi::{c_int, c_ulong};
+use std::ffi::c_int;
 use std::fs;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 /// The first 32 devices have fixed numbers.
 const UVERBS_MAJOR: u32 = 231;
 const UVERBS_MINORS: std::ops::Range<u32> = 192..224;
-
-/// A wrapper of it may be cancelled, which unwinds.
-type Ioctl = unsafe extern "C-unwind" fn(c_int, c_ulong, u64) -> c_int;
-
-static NEXT_IOCTL: AtomicPtr<()> = AtomicPtr::new(find_and_call as *mut ());
-
-/// The `ioctl` that ours hides. Finding it needs no constructor, lock, allocation or libc call.
-#[inline(always)]
-pub fn next_ioctl() -> Ioctl {
-    // SAFETY: only functions of this type are stored there.
-    unsafe { std::mem::transmute::<*mut (), Ioctl>(NEXT_IOCTL.load(Relaxed)) }
-}
-
-unsafe extern "C-unwind" fn find_and_call(fd: c_int, request: c_ulong, argument: u64) -> c_int {
-    let Some(next) = loader::next_libc_function("ioctl") else {
-        // SAFETY: these are the program's own arguments.
-        return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int };
-    };
-    NEXT_IOCTL.store(next.0.get() as *mut (), Relaxed);
-    // SAFETY: likewise.
-    unsafe { next_ioctl()(fd, request, argument) }
-}
 
 /// Sends the verbs ioctl whose header is at this address.
 pub fn send(fd: c_int, address: u64) -> Result<c_int, Errno> {

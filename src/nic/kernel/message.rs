@@ -1,7 +1,14 @@
 //! One uverbs ioctl: a copy of the caller's, or one of our own.
 
 use super::abi::*;
-use super::callers_memory;
+use crate::callers_memory::{self, Bytes};
+
+// SAFETY: it is integers, each at a multiple of its size.
+unsafe impl Bytes for Header {}
+// SAFETY: likewise.
+unsafe impl Bytes for Attribute {}
+// SAFETY: likewise.
+unsafe impl Bytes for RegMr {}
 
 /// More than any request that we know has.
 const MOST_ATTRIBUTES: usize = 14;

@@ -1,7 +1,6 @@
 //! The ioctl door: a registration that went round libibverbs' exports, served where it meets the kernel.
 
 pub mod abi;
-mod callers_memory;
 mod device;
 mod message;
 mod parse;
@@ -9,9 +8,10 @@ pub mod substitution;
 #[cfg(test)]
 mod tests;
 
-pub use device::{next_ioctl, send};
+pub use device::send;
 pub use parse::{Form, Meaning};
 
+use crate::callers_memory;
 use crate::gpu::RegionKey;
 use crate::policy::{Access, Door, Nic, Rejection, Request, Window};
 use abi::*;

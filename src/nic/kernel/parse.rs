@@ -2,8 +2,8 @@
 //! goes to the kernel as it is.
 
 use super::abi::*;
-use super::callers_memory;
 use super::message::Message;
+use crate::callers_memory;
 use crate::policy::{Access, Request, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! Reads and writes what an ioctl points at. The kernel does the copying, so that a bad pointer is
 //! an error here too, and not a crash.
 
-use super::abi::{Attribute, Header, RegMr};
 use std::slice;
 
 /// # Safety
@@ -9,12 +8,6 @@ use std::slice;
 pub unsafe trait Bytes: Copy + Default {}
 // SAFETY: it is an integer.
 unsafe impl Bytes for u32 {}
-// SAFETY: it is integers, each at a multiple of its size.
-unsafe impl Bytes for Header {}
-// SAFETY: likewise.
-unsafe impl Bytes for Attribute {}
-// SAFETY: likewise.
-unsafe impl Bytes for RegMr {}
 
 fn ends(ours: *const u8, theirs: u64, length: usize) -> [libc::iovec; 2] {
     [ours.cast_mut().cast(), theirs as _].map(|iov_base| libc::iovec { iov_base, iov_len: length })

@@ -1,0 +1,27 @@
+//! The `ioctl` that this library's own export hides.
+
+use crate::loader;
+use std::ffi::{c_int, c_ulong};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// A wrapper of it may be cancelled, which unwinds.
+type Ioctl = unsafe extern "C-unwind" fn(c_int, c_ulong, u64) -> c_int;
+
+static NEXT_IOCTL: AtomicPtr<()> = AtomicPtr::new(find_and_call as *mut ());
+
+/// The `ioctl` that ours hides. Finding it needs no constructor, lock, allocation or libc call.
+#[inline(always)]
+pub fn next_ioctl() -> Ioctl {
+    // SAFETY: only functions of this type are stored there.
+    unsafe { std::mem::transmute::<*mut (), Ioctl>(NEXT_IOCTL.load(Relaxed)) }
+}
+
+unsafe extern "C-unwind" fn find_and_call(fd: c_int, request: c_ulong, argument: u64) -> c_int {
+    let Some(next) = loader::next_libc_function("ioctl") else {
+        // SAFETY: these are the program's own arguments.
+        return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int };
+    };
+    NEXT_IOCTL.store(next.0.get() as *mut (), Relaxed);
+    // SAFETY: likewise.
+    unsafe { next_ioctl()(fd, request, argument) }
+}
