@@ -1,7 +1,13 @@
-//! Reads and writes what an ioctl points at. The kernel does the copying, so that a bad pointer is
-//! an error here too, and not a crash.
+//! Reads and writes what an ioctl points at, so that a bad pointer is an error and not a crash.
+//!
+//! The kernel is asked about each page first, through `futex`. Every seccomp profile allows that
+//! call, whereas some kill a process for `process_vm_readv`.
 
-use std::slice;
+use diagnosis::Errno;
+use std::{ptr, slice};
+
+/// An access no longer than this touches only the pages of its first and last byte.
+const SMALLEST_PAGE: usize = 4096;
 
 /// # Safety
 /// The type has no padding, and any bytes are a valid value.
@@ -9,15 +15,12 @@ pub unsafe trait Bytes: Copy + Default {}
 // SAFETY: it is an integer.
 unsafe impl Bytes for u32 {}
 
-fn ends(ours: *const u8, theirs: u64, length: usize) -> [libc::iovec; 2] {
-    [ours.cast_mut().cast(), theirs as _].map(|iov_base| libc::iovec { iov_base, iov_len: length })
-}
-
 pub fn read_into<T: Bytes>(address: u64, values: &mut [T]) -> Option<()> {
-    let [ours, theirs] = ends(values.as_mut_ptr().cast(), address, size_of_val(values));
-    // SAFETY: our side is that long, any bytes will do there, and the kernel checks theirs.
-    let copied = unsafe { libc::process_vm_readv(this_thread(), &ours, 1, &theirs, 1, 0) };
-    (copied == ours.iov_len as isize).then_some(())
+    let length = size_of_val(values);
+    check_pages(address, length, is_readable)?;
+    // SAFETY: the caller's pages are readable, and any bytes are a valid `T`.
+    unsafe { ptr::copy(address as *const u8, values.as_mut_ptr().cast(), length) };
+    Some(())
 }
 
 pub fn read<T: Bytes>(address: u64) -> Option<T> {
@@ -25,16 +28,56 @@ pub fn read<T: Bytes>(address: u64) -> Option<T> {
     read_into(address, slice::from_mut(&mut value)).map(|()| value)
 }
 
-/// Only where the caller has asked the kernel to write.
+/// The address must be one at which the caller has asked the kernel to write.
 pub fn write<T: Bytes>(address: u64, values: &[T]) -> Option<()> {
-    let [ours, theirs] = ends(values.as_ptr().cast(), address, size_of_val(values));
-    // SAFETY: our side is that long, and the kernel checks theirs.
-    let copied = unsafe { libc::process_vm_writev(this_thread(), &ours, 1, &theirs, 1, 0) };
-    (copied == ours.iov_len as isize).then_some(())
+    let length = size_of_val(values);
+    check_pages(address, length, is_writable)?;
+    // SAFETY: the caller's pages are writable, and it expects an answer there.
+    unsafe { ptr::copy(values.as_ptr().cast(), address as *mut u8, length) };
+    Some(())
 }
 
-/// The process's own id stops working if its first thread exits.
-fn this_thread() -> libc::pid_t {
-    // SAFETY: this system call has no precondition. glibc 2.28 has no wrapper for it.
-    unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t }
+fn check_pages(address: u64, length: usize, is_allowed: fn(u64) -> bool) -> Option<()> {
+    let last = address.checked_add(length.checked_sub(1)? as u64)?;
+    // A futex is an aligned word of four bytes.
+    (length <= SMALLEST_PAGE && is_allowed(address & !3) && is_allowed(last & !3)).then_some(())
+}
+
+/// A wait that ends at once makes the kernel read the word.
+fn is_readable(word: u64) -> bool {
+    const UNLIKELY_VALUE: u32 = 0xa5c3_96e1;
+    let wait = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+    let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel checks the address, and only reads it.
+    let result = unsafe { libc::syscall(libc::SYS_futex, word, wait, UNLIKELY_VALUE, &no_time) };
+    result == 0 || matches!(Errno::last().0, libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)
+}
+
+/// An atomic addition of 0 makes the kernel write the word, and leaves it as it was.
+fn is_writable(word: u64) -> bool {
+    let wake = libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG;
+    let add_nothing = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_EQ, 0);
+    let no_waiters = 0u32;
+    // SAFETY: the kernel checks the address, and the word keeps its value.
+    unsafe { libc::syscall(libc::SYS_futex, &no_waiters, wake, 0, 0usize, word, add_nothing) >= 0 }
+}
+
+#[test]
+fn an_access_that_runs_into_a_forbidden_page_fails_and_changes_nothing() {
+    let page = diagnosis::page_size();
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the three pages are a new mapping of this test's own.
+    let read_only = unsafe {
+        let start = libc::mmap(ptr::null_mut(), 3 * page, libc::PROT_NONE, flags, -1, 0);
+        libc::mprotect(start, page, libc::PROT_READ | libc::PROT_WRITE);
+        libc::mprotect(start.byte_add(page), page, libc::PROT_READ);
+        start.byte_add(page) as u64
+    };
+    let forbidden = read_only + page as u64;
+
+    assert_eq!(write(read_only - 5, &[0x0403_0201u32]), Some(()));
+    assert_eq!(write(read_only - 3, &[u32::MAX]), None);
+    assert_eq!(read::<u32>(read_only - 3), Some(0x0403));
+    assert_eq!([forbidden - 4, forbidden - 3].map(read::<u32>), [Some(0), None]);
+    assert_eq!([0, u64::MAX - 1].map(read::<u32>), [None, None]);
 }

@@ -89,3 +89,15 @@ fn a_request_that_is_not_wholly_understood_gets_exactly_the_kernels_answer() {
     // The control: the request from which they are made is served.
     assert!(Launch::default().run(&program, &["sound"]).ok().stdout.starts_with("result 0"));
 }
+
+#[test]
+fn under_a_seccomp_filter_that_kills_for_process_vm_readv() {
+    let workshop = Launch::bare();
+    let filter = workshop.compile("seccomp", "seccomp", &[]);
+    let program = workshop.compile("flawed_requests", "flawed_requests", &["-l:libibverbs.so.1"]);
+    for (mode, answer) in [("auto", "result 0"), ("off", "result -1, errno 14")] {
+        let launch = Launch::default().mode(mode);
+        let finished = launch.run(&filter, &[program.to_str().unwrap(), "sound"]).ok();
+        assert!(finished.stdout.starts_with(answer), "{finished:?}");
+    }
+}

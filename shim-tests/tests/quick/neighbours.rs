@@ -59,6 +59,16 @@ fn jemalloc_and_address_sanitizer_in_both_orders() {
 }
 
 #[test]
+fn a_seccomp_filter_that_kills_for_process_vm_readv_is_not_set_off() {
+    let workshop = Workshop::new();
+    let (filter, program) = (workshop.program("seccomp"), text(workshop.program("ioctls")));
+    let expected = Launch::default().without_shim().run(&filter, &[&program]).ok().stdout;
+    for mode in ["off", "auto"] {
+        assert_eq!(Launch::default().mode(mode).run(&filter, &[&program]).ok().stdout, expected);
+    }
+}
+
+#[test]
 fn clean_under_valgrind() {
     let workshop = Workshop::new();
     let suppressions = format!("--suppressions={}", text(top().join("shim-tests/c/valgrind.supp")));
