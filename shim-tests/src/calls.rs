@@ -26,6 +26,27 @@ pub fn register_ex(
     }
 }
 
+pub const VERBS_BY_DESCRIPTOR: [&str; 2] = ["ibv_reg_dmabuf_mr", "ibv_reg_mr_ex"];
+
+/// A program's own dma-buf registration, with the pointer as its iova.
+pub fn call_with_dmabuf<'a>(
+    nic: &'a Nic,
+    verb: &str,
+    binding: Binding,
+    (fd, fd_offset): (i32, u64),
+    (address, length): (usize, usize),
+) -> Result<Region<'a>, Errno> {
+    let access = endpoint::READ_AND_WRITE;
+    if verb == "ibv_reg_dmabuf_mr" {
+        return Region::dmabuf(nic, binding, (fd, fd_offset), address, length, access);
+    }
+    let comp_mask = library_abi::MASK_FD | library_abi::MASK_FD_OFFSET | library_abi::MASK_IOVA;
+    let iova = address as u64;
+    let attributes =
+        MrInitAttr { length, access, comp_mask, iova, fd, fd_offset, ..Default::default() };
+    register_ex(nic, binding, attributes)
+}
+
 pub fn call<'a>(
     nic: &'a Nic,
     verb: &str,

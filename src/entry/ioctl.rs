@@ -50,13 +50,13 @@ fn serve(call: &CallersIoctl, meaning: Meaning) -> Result<(), Errno> {
                 outcome => report.finish(outcome).map(drop),
             }
         }
-        Meaning::OwnDmabuf(request, window) => {
+        Meaning::OwnDmabuf(method, request, window) => {
             let report = Report::begin("ioctl", &request, &call.device);
             report.finish(Policy::of_this_process().repair(
                 &call.device,
                 &request,
                 window,
-                |offset| call.send_with_offset(offset),
+                |offset| call.send_with_offset(method, offset),
             ))
         }
         Meaning::Deregistration { handle } => {

@@ -22,10 +22,10 @@ hooks! {
 
     "IBVERBS_1.15" fn ibv_reg_mr_ex(pd: Pd, attributes: *mut MrInitAttr) -> *mut Mr =
         // SAFETY: the program passes valid attributes.
-        |call| register_ex(call, pd, unsafe { MrInitAttr::by_address(attributes) });
+        |call| register_ex(call, pd, unsafe { MrInitAttr::read(attributes) });
 
     "IBVERBS_1.12" fn ibv_reg_dmabuf_mr(pd: Pd, offset: u64, length: usize, iova: u64, fd: c_int, access: Access) -> *mut Mr =
-        |call| register_dmabuf(call, pd, Request { address: iova as usize, length, iova, access }, Window { fd, offset });
+        |call| register_dmabuf(call, pd, Request::at_iova(iova, length, access), Window { fd, offset });
 
     "IBVERBS_1.1" fn ibv_dereg_mr(region: *mut Mr) -> c_int =
         // SAFETY: the program passes a live region.
@@ -61,18 +61,34 @@ fn register(
 fn register_ex(
     call: Registration,
     pd: Pd,
-    by_address: Option<MrInitAttr>,
+    attributes: Option<MrInitAttr>,
 ) -> Result<*mut Mr, Errno> {
-    let Some(attributes) = by_address else {
-        return as_called(&call, Domain::of(pd)).ok_or(MISSING)?.map(NewRegion::into_raw);
-    };
-    let MrInitAttr { addr: address, length, iova, access, .. } = attributes;
-    register(
-        call,
-        pd,
-        Request { address, length, iova, access: Access(access) },
-        attributes.dma_handle(),
-    )
+    match attributes {
+        Some(attributes) if attributes.is_by_address() => {
+            let MrInitAttr { addr: address, length, iova, access, .. } = attributes;
+            let request = Request { address, length, iova, access: Access(access) };
+            register(call, pd, request, attributes.dma_handle())
+        }
+        Some(attributes) if attributes.is_by_descriptor() => {
+            register_ex_dmabuf(call, pd, attributes)
+        }
+        _ => as_called(&call, Domain::of(pd)).ok_or(MISSING)?.map(NewRegion::into_raw),
+    }
+}
+
+fn register_ex_dmabuf(
+    call: Registration,
+    pd: Pd,
+    attributes: MrInitAttr,
+) -> Result<*mut Mr, Errno> {
+    let domain = Domain::of(pd);
+    let verb = call.next(domain.library).ok_or(MISSING)?;
+    let request = Request::at_iova(attributes.iova, attributes.length, Access(attributes.access));
+    let window = Window { fd: attributes.fd, offset: attributes.fd_offset };
+    // SAFETY: that function is an `ibv_reg_mr_ex`.
+    repair(&call, domain, request, window, |fd_offset| unsafe {
+        domain.call_ex_verb(verb, MrInitAttr { fd_offset, ..attributes })
+    })
 }
 
 fn register_dmabuf(
@@ -84,8 +100,19 @@ fn register_dmabuf(
     let domain = Domain::of(pd);
     let verb = call.next(domain.library).ok_or(MISSING)?;
     // SAFETY: that function is an `ibv_reg_dmabuf_mr`.
-    let register_at =
-        |offset| unsafe { domain.call_dmabuf_verb(verb, &request, Window { offset, ..window }) };
+    repair(&call, domain, request, window, |offset| unsafe {
+        domain.call_dmabuf_verb(verb, &request, Window { offset, ..window })
+    })
+}
+
+/// Serves a program's own dma-buf registration, which `register_at` makes with a given offset.
+fn repair(
+    call: &Registration,
+    domain: Domain,
+    request: Request,
+    window: Window,
+    register_at: impl FnOnce(u64) -> Result<NewRegion, Errno>,
+) -> Result<*mut Mr, Errno> {
     if call.depth == Depth::Nested {
         return register_at(window.offset).map(NewRegion::into_raw);
     }

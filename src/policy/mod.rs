@@ -35,6 +35,11 @@ impl Request {
     /// To go with [`Window::PROBE`].
     pub const PROBE: Self = Self { address: 0, length: 4096, iova: 0, access: Access::LOCAL_WRITE };
 
+    /// A program's own dma-buf registration has no address, but its iova is usually the pointer.
+    pub fn at_iova(iova: u64, length: usize, access: Access) -> Self {
+        Self { address: iova as usize, length, iova, access }
+    }
+
     /// The implicit on-demand form, which names the whole address space and no buffer.
     fn is_implicit(&self) -> bool {
         self.address == 0 && self.length == usize::MAX

@@ -4,7 +4,7 @@ use crate::regions::RIGHTS;
 use crate::stacks::{RdmaCore::*, assert_reaches, told};
 use ibverbs_sys::ibv_mr;
 use serde_json::json;
-use shim_tests::calls::call;
+use shim_tests::calls::{call, call_with_dmabuf};
 use shim_tests::*;
 use std::os::fd::AsRawFd;
 
@@ -96,23 +96,29 @@ fn a_refusal_has_plain_registrations_errno_and_its_cause() {
 
 #[test]
 fn a_dropped_offset_is_restored() {
-    let body = || {
-        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-        let (pool, range) = (buffer(&*gpu, 4 * MIB), MIB..MIB + 3 * PAGE);
-        let fd = gpu.export_without_offset(pool.address() + MIB, range.len()).unwrap();
-        let region = Region::dmabuf(
-            &nic,
-            Binding::Dlsym,
-            (fd.as_raw_fd(), 0),
-            pool.address() + MIB,
-            range.len(),
-            RIGHTS,
-        );
-        assert_reaches(region.as_ref().unwrap().mr().lkey, &pool, range);
-        assert_traced(json!({"entry": "ioctl", "route": "repair", "offset": MIB}));
-    };
-    Debian12.launch("mlx5_0").traced().scenario(body);
-    Debian12.launch("mlx5_0").without_shim().scenario_fails("the NIC reaches other bytes", body);
+    let cases = [
+        (Debian12, "ibv_reg_dmabuf_mr", Binding::Dlsym, "ioctl"),
+        (CondaForge65, "ibv_reg_mr_ex", Binding::Dlsym, "ioctl"),
+        (CondaForge65, "ibv_reg_mr_ex", Binding::Linked, "ibv_reg_mr_ex"),
+    ];
+    for (build, verb, binding, entry) in cases {
+        let body = || {
+            let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+            let (pool, range) = (buffer(&*gpu, 4 * MIB), MIB..MIB + 3 * PAGE);
+            let (address, length) = (pool.address() + MIB, range.len());
+            let fd = gpu.export_without_offset(address, length).unwrap();
+            // The second call has the right offset already, and must be left alone.
+            for offset in [0, MIB as u64] {
+                let window = (fd.as_raw_fd(), offset);
+                let region = call_with_dmabuf(&nic, verb, binding, window, (address, length));
+                assert_reaches(region.as_ref().unwrap().mr().lkey, &pool, range.clone());
+            }
+            assert_traced(json!({"entry": entry, "route": "repair", "offset": MIB}));
+            assert_trace_length(1);
+        };
+        build.launch("mlx5_0").traced().scenario(body);
+        build.launch("mlx5_0").without_shim().scenario_fails("the NIC reaches other bytes", body);
+    }
 }
 
 #[test]

@@ -1,25 +1,24 @@
-//! A program's own `ibv_reg_dmabuf_mr` calls: one mistake is mended, and all else is left alone.
+//! A program's own dma-buf registrations: one mistake is mended, and all else is left alone.
 
 use endpoint::check::Target;
 use serde_json::json;
+use shim_tests::calls::{VERBS_BY_DESCRIPTOR, call_with_dmabuf};
 use shim_tests::*;
 use std::os::fd::AsRawFd;
 
-/// What MORI 1.2.2's fallback does.
-fn export_with_hip_and_pass_offset_zero(binding: Binding) {
+/// MORI 1.2.2's fallback does this with `ibv_reg_dmabuf_mr`, and perftest with `ibv_reg_mr_ex`.
+fn export_with_hip_and_pass_offset_zero(verb: &str, binding: Binding) {
     let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
     let (pool, range) = (buffer(&*gpu, 4 * MIB), MIB..MIB + 3 * PAGE);
     let address = pool.address() + range.start;
     let fd = gpu.export_without_offset(address, range.len()).unwrap();
     for _ in 0..2 {
         let region =
-            Region::dmabuf(&nic, binding, (fd.as_raw_fd(), 0), address, range.len(), ALL_RIGHTS)
+            call_with_dmabuf(&nic, verb, binding, (fd.as_raw_fd(), 0), (address, range.len()))
                 .unwrap();
         assert_right_bytes(&nic, Target::new(&pool, range.clone(), &region));
     }
-    assert_traced(
-        json!({"entry": "ibv_reg_dmabuf_mr", "route": "repair", "outcome": "ok", "offset": MIB}),
-    );
+    assert_traced(json!({"entry": verb, "route": "repair", "outcome": "ok", "offset": MIB}));
     assert_logged(&["the program passed dma-buf offset 0"]);
     drop((fd, pool));
     assert_eq!(open_dmabufs(), 0);
@@ -29,23 +28,27 @@ fn export_with_hip_and_pass_offset_zero(binding: Binding) {
 fn a_dropped_offset_is_restored() {
     for setup in Setup::ALL {
         for binding in [Binding::Linked, Binding::Dlvsym] {
-            Launch::default()
-                .set_up(setup)
-                .scenario(|| export_with_hip_and_pass_offset_zero(binding));
+            for verb in VERBS_BY_DESCRIPTOR {
+                Launch::default()
+                    .set_up(setup)
+                    .scenario(|| export_with_hip_and_pass_offset_zero(verb, binding));
+            }
         }
     }
 }
 
 #[test]
 fn without_repair_the_same_program_corrupts_data() {
-    for launch in [
-        Launch::default().without_shim(),
-        Launch::default().mode("off"),
-        Launch::default().env("DMABUF_SHIM_REPAIR", " Off"),
-    ] {
-        launch.scenario_fails("the bytes landed at offset 0x0", || {
-            export_with_hip_and_pass_offset_zero(Binding::Linked)
-        });
+    for verb in VERBS_BY_DESCRIPTOR {
+        for launch in [
+            Launch::default().without_shim(),
+            Launch::default().mode("off"),
+            Launch::default().env("DMABUF_SHIM_REPAIR", " Off"),
+        ] {
+            launch.scenario_fails("the bytes landed at offset 0x0", || {
+                export_with_hip_and_pass_offset_zero(verb, Binding::Linked)
+            });
+        }
     }
 }
 

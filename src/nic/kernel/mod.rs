@@ -9,7 +9,7 @@ pub mod substitution;
 mod tests;
 
 pub use device::send;
-pub use parse::{Form, Meaning};
+pub use parse::{DmabufMethod, Form, Meaning};
 
 use crate::callers_memory;
 use crate::gpu::RegionKey;
@@ -38,7 +38,7 @@ impl CallersIoctl {
         let pd = match meaning {
             Meaning::ByAddress(Form::WriteCommand { pd, .. }, _) => Some(pd.into()),
             Meaning::ByAddress(Form::Method, _) => message.value(MR_PD),
-            Meaning::OwnDmabuf(..) => message.value(DMABUF_PD),
+            Meaning::OwnDmabuf(method, ..) => message.value(method.pd),
             Meaning::ByAddress(Form::DevxUmem, _) | Meaning::Deregistration { .. } => None,
         };
         Some((Self { device: Uverbs::behind(fd, &message, pd)?, address, message }, meaning))
@@ -49,11 +49,11 @@ impl CallersIoctl {
     }
 
     /// For a program's own dma-buf registration.
-    pub fn send_with_offset(&self, offset: u64) -> Result<(), Errno> {
-        if self.message.value(DMABUF_OFFSET) == Some(offset) {
+    pub fn send_with_offset(&self, method: &DmabufMethod, offset: u64) -> Result<(), Errno> {
+        if self.message.value(method.offset) == Some(offset) {
             return self.send_as_it_is();
         }
-        self.send_instead(self.message.with(DMABUF_OFFSET, 8, offset), DMABUF_HANDLE).map(drop)
+        self.send_instead(self.message.with(method.offset, 8, offset), method.handle).map(drop)
     }
 
     /// Sends a changed copy, and gives the caller what the kernel answered there. Returns the new handle.

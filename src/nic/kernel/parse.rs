@@ -18,14 +18,50 @@ pub enum Form {
     DevxUmem,
 }
 
+/// One of the two methods that register a dma-buf, with the ids of its attributes.
+#[derive(Debug)]
+pub struct DmabufMethod {
+    pub handle: u16,
+    pub pd: u16,
+    pub offset: u16,
+    fd: u16,
+    iova: u16,
+    length: u16,
+    access: u16,
+    shape: &'static [Shape],
+}
+
+static REG_DMABUF_MR_METHOD: DmabufMethod = DmabufMethod {
+    handle: DMABUF_HANDLE,
+    pd: DMABUF_PD,
+    offset: DMABUF_OFFSET,
+    fd: DMABUF_FD,
+    iova: DMABUF_IOVA,
+    length: DMABUF_LENGTH,
+    access: DMABUF_ACCESS,
+    shape: DMABUF_SHAPE,
+};
+
+static REG_MR_METHOD: DmabufMethod = DmabufMethod {
+    handle: MR_HANDLE,
+    pd: MR_PD,
+    offset: MR_FD_OFFSET,
+    fd: MR_FD,
+    iova: MR_IOVA,
+    length: MR_LENGTH,
+    access: MR_ACCESS,
+    shape: METHOD_WITH_DMABUF_SHAPE,
+};
+
 #[derive(Debug)]
 pub enum Meaning {
     ByAddress(Form, Request),
-    OwnDmabuf(Request, Window),
+    OwnDmabuf(&'static DmabufMethod, Request, Window),
     Deregistration { handle: u32 },
 }
 
 /// What a form's attribute may look like.
+#[derive(Debug)]
 struct Shape {
     id: u16,
     lengths: &'static [u16],
@@ -57,6 +93,18 @@ const METHOD_SHAPE: &[Shape] = &[
     may_have(MR_DMA_HANDLE, HANDLE),
     needs(MR_IOVA, LONG),
     needs(MR_ADDRESS, LONG),
+    needs(MR_LENGTH, LONG),
+    needs(MR_ACCESS, FLAGS),
+    needs(MR_LKEY, WORD),
+    needs(MR_RKEY, WORD),
+];
+const METHOD_WITH_DMABUF_SHAPE: &[Shape] = &[
+    needs(MR_HANDLE, HANDLE),
+    needs(MR_PD, HANDLE),
+    may_have(MR_DMA_HANDLE, HANDLE),
+    needs(MR_IOVA, LONG),
+    needs(MR_FD, HANDLE),
+    needs(MR_FD_OFFSET, LONG),
     needs(MR_LENGTH, LONG),
     needs(MR_ACCESS, FLAGS),
     needs(MR_LKEY, WORD),
@@ -107,7 +155,9 @@ pub fn parse(address: u64) -> Option<(Message, Meaning)> {
     let read = match (header.object, header.method) {
         (OBJECT_DEVICE, INVOKE_WRITE) => write_command,
         (OBJECT_MR, REG_MR) => method,
-        (OBJECT_MR, REG_DMABUF_MR) => own_dmabuf,
+        (OBJECT_MR, REG_DMABUF_MR) => {
+            |message: &Message| own_dmabuf(message, &REG_DMABUF_MR_METHOD)
+        }
         (OBJECT_MR, MR_DESTROY) => |message: &Message| deregistration(message, DESTROY_HANDLE),
         // Each driver numbers its own objects from the same place.
         (OBJECT_UMEM, UMEM_REG) if header.driver == DRIVER_MLX5 => umem,
@@ -151,6 +201,9 @@ fn write_command(message: &Message) -> Option<Meaning> {
 }
 
 fn method(message: &Message) -> Option<Meaning> {
+    if message.find(MR_FD).is_some() {
+        return own_dmabuf(message, &REG_MR_METHOD);
+    }
     let request = request(message, [MR_ADDRESS, MR_LENGTH, MR_IOVA, MR_ACCESS])?;
     has_shape(message, METHOD_SHAPE).then_some(Meaning::ByAddress(Form::Method, request))
 }
@@ -161,11 +214,11 @@ fn umem(message: &Message) -> Option<Meaning> {
     has_shape(message, UMEM_SHAPE).then_some(Meaning::ByAddress(Form::DevxUmem, request))
 }
 
-fn own_dmabuf(message: &Message) -> Option<Meaning> {
-    let request = request(message, [DMABUF_IOVA, DMABUF_LENGTH, DMABUF_IOVA, DMABUF_ACCESS])?;
-    let window =
-        Window { fd: message.value(DMABUF_FD)? as i32, offset: message.value(DMABUF_OFFSET)? };
-    has_shape(message, DMABUF_SHAPE).then_some(Meaning::OwnDmabuf(request, window))
+fn own_dmabuf(message: &Message, method: &'static DmabufMethod) -> Option<Meaning> {
+    let request = request(message, [method.iova, method.length, method.iova, method.access])?;
+    let fd = i32::try_from(message.value(method.fd)?).unwrap_or(-1);
+    let window = Window { fd, offset: message.value(method.offset)? };
+    has_shape(message, method.shape).then_some(Meaning::OwnDmabuf(method, request, window))
 }
 
 fn deregistration(message: &Message, handle: u16) -> Option<Meaning> {

@@ -68,28 +68,39 @@ pub const MASK_FD_OFFSET: u64 = 8;
 pub const MASK_DMAH: u64 = 16;
 
 impl MrInitAttr {
-    /// A copy of the fields in use, if they describe memory by its address and nothing newer.
+    /// A copy of the fields in use. `None` if the mask names a field that is newer than this struct.
     ///
     /// # Safety
     /// `theirs` is null, or valid for `ibv_reg_mr_ex`.
-    pub unsafe fn by_address(theirs: *const Self) -> Option<Self> {
+    pub unsafe fn read(theirs: *const Self) -> Option<Self> {
+        const KNOWN: u64 = MASK_IOVA | MASK_ADDR | MASK_FD | MASK_FD_OFFSET | MASK_DMAH;
         // SAFETY: beyond the first three fields, only those that the mask names are read.
         unsafe {
-            let comp_mask = if theirs.is_null() { 0 } else { (*theirs).comp_mask };
-            (comp_mask & !(MASK_IOVA | MASK_DMAH) == MASK_ADDR).then(|| Self {
+            if theirs.is_null() || (*theirs).comp_mask & !KNOWN != 0 {
+                return None;
+            }
+            let comp_mask = (*theirs).comp_mask;
+            let has = |field| comp_mask & field != 0;
+            let addr = if has(MASK_ADDR) { (*theirs).addr } else { 0 };
+            Some(Self {
                 length: (*theirs).length,
                 access: (*theirs).access,
                 comp_mask,
-                iova: if comp_mask & MASK_IOVA == 0 {
-                    (*theirs).addr as u64
-                } else {
-                    (*theirs).iova
-                },
-                addr: (*theirs).addr,
-                dmah: if comp_mask & MASK_DMAH == 0 { 0 } else { (*theirs).dmah },
-                ..Self::default()
+                iova: if has(MASK_IOVA) { (*theirs).iova } else { addr as u64 },
+                addr,
+                fd: if has(MASK_FD) { (*theirs).fd } else { -1 },
+                fd_offset: if has(MASK_FD_OFFSET) { (*theirs).fd_offset } else { 0 },
+                dmah: if has(MASK_DMAH) { (*theirs).dmah } else { 0 },
             })
         }
+    }
+
+    pub fn is_by_address(&self) -> bool {
+        self.comp_mask & !(MASK_IOVA | MASK_DMAH) == MASK_ADDR
+    }
+
+    pub fn is_by_descriptor(&self) -> bool {
+        self.comp_mask & !MASK_DMAH == MASK_FD | MASK_FD_OFFSET | MASK_IOVA
     }
 
     pub fn dma_handle(&self) -> Option<usize> {

@@ -145,7 +145,18 @@ impl Domain {
             None => abi::MrInitAttr { comp_mask: abi::MASK_ADDR, addr: address, ..common },
         };
         attributes.comp_mask |= abi::MASK_IOVA | abi::MASK_DMAH;
-        // SAFETY: the type is the verb's own, and every field that the mask names is set.
+        // SAFETY: it has just been found by that name.
+        unsafe { self.call_ex_verb(verb, attributes) }
+    }
+
+    /// # Safety
+    /// `verb` is an `ibv_reg_mr_ex`.
+    pub unsafe fn call_ex_verb(
+        &self,
+        verb: Function,
+        mut attributes: abi::MrInitAttr,
+    ) -> Result<NewRegion, Errno> {
+        // SAFETY: the caller vouches for the type, the domain is live, and the kernel checks the rest.
         NewRegion::returned(unsafe { verb.cast::<abi::RegMrEx>()(self.pd, &mut attributes) })
     }
 }
