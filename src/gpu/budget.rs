@@ -3,6 +3,7 @@
 //! Mooncake registers a batch on one thread for each region, and each thread holds a dma-buf for as
 //! long as the kernel takes. Unrationed, they would use up the program's descriptors.
 
+use super::shared;
 use crate::per_process::PerProcess;
 use diagnosis::{Cause, Refusal};
 use std::sync::{Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -66,7 +67,7 @@ enum Company {
     Alone(RwLockWriteGuard<'static, ()>),
 }
 
-pub struct Ration {
+struct Ration {
     _company: Company,
     _turn: Turn,
 }
@@ -74,22 +75,23 @@ pub struct Ration {
 /// Something that holds a descriptor. The fields drop in order, so it is closed first.
 pub struct Rationed<T> {
     pub value: T,
-    pub ration: Ration,
+    _ration: Ration,
 }
 
 /// Waits its turn, and calls `open`. If descriptors have run out, it tries once more when no other
-/// registration holds one.
+/// registration holds one, and none is kept for sharing.
 pub fn spend<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<Rationed<T>, Refusal> {
     let budget = BUDGET.get();
     let turn = Turn::wait_for(budget);
-    let shared = budget.company.read().unwrap_or_else(PoisonError::into_inner);
+    let with_others = budget.company.read().unwrap_or_else(PoisonError::into_inner);
     let (value, company) = match open() {
         Err(refusal) if refusal.cause == Cause::NoFileDescriptors => {
-            drop(shared);
+            drop(with_others);
             let alone = budget.company.write().unwrap_or_else(PoisonError::into_inner);
+            shared::give_up_all();
             (open()?, Company::Alone(alone))
         }
-        result => (result?, Company::Shared(shared)),
+        result => (result?, Company::Shared(with_others)),
     };
-    Ok(Rationed { value, ration: Ration { _company: company, _turn: turn } })
+    Ok(Rationed { value, _ration: Ration { _company: company, _turn: turn } })
 }

@@ -1,29 +1,55 @@
 //! Gets the dma-buf for one registration.
 
-use super::budget;
-use super::shared::{self, Dmabuf, ExportKey};
-use super::{DeviceMemory, Range};
+use super::budget::{self, Rationed};
+use super::shared::{self, Descriptor, ExportKey};
+use super::{DeviceMemory, Range, RegionKey, Window};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Errno, Refusal};
 use std::fs::File;
+use std::os::fd::{AsRawFd, RawFd};
 
+pub struct Dmabuf(Rationed<Descriptor>);
+
+impl Dmabuf {
+    pub fn window(&self) -> Window {
+        match &self.0.value {
+            Descriptor::Own(export) => Window { fd: export.fd.as_raw_fd(), offset: export.offset },
+            Descriptor::Shared(window, _) => *window,
+        }
+    }
+
+    /// A shared dma-buf then stays open for other NICs, until the region is deregistered.
+    pub fn hand_over_to(self, region: RegionKey) {
+        if let Descriptor::Shared(_, export) = self.0.value {
+            shared::keep_for(region, export);
+        }
+    }
+}
+
+/// `nic` is the descriptor of the context that will register it.
 pub fn export(
     memory: &dyn DeviceMemory,
     range: &Range,
     mapping: Mapping,
+    nic: RawFd,
 ) -> Result<Dmabuf, Refusal> {
     let open = || {
         Errno(0).set();
         memory.export(range, mapping).map_err(name_a_lack_of_descriptors)
     };
-    if range.len() >= shared::SMALLEST_SHARED
-        && let Some(contents) = memory.contents(range)
-    {
-        return shared::find_or(ExportKey { range: range.clone(), mapping, contents }, || {
-            budget::spend(open)
-        });
-    }
-    budget::spend(open).map(Dmabuf::Own)
+    let open_or_share = || {
+        if range.len() >= shared::SMALLEST_SHARED
+            && let Some(contents) = memory.contents(range)
+        {
+            return shared::find_or(
+                ExportKey { range: range.clone(), mapping, contents },
+                nic,
+                open,
+            );
+        }
+        open().map(Descriptor::Own)
+    };
+    budget::spend(open_or_share).map(Dmabuf)
 }
 
 /// No runtime has a status for it. They leave the driver's errno, but none promises to.

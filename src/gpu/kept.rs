@@ -43,20 +43,39 @@ pub fn close_all() {
 
 pub struct KeptFd(&'static Slot);
 
-/// Leaves most of the process's descriptors to the program.
-fn vacant_slot() -> Option<&'static Slot> {
+/// The shim keeps at most a quarter of the descriptors that the process may have.
+fn allowance() -> usize {
+    (open_file_limit() / 4).min(MOST_KEPT)
+}
+
+fn open_file_limit() -> usize {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the answer.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    SLOTS.iter().take((limit.rlim_cur / 4) as usize).find(|slot| slot.inode.load(SeqCst) == VACANT)
+    limit.rlim_cur.min(RawFd::MAX as u64) as usize
+}
+
+fn vacant_slot() -> Option<&'static Slot> {
+    SLOTS[..allowance()].iter().find(|slot| slot.inode.load(SeqCst) == VACANT)
+}
+
+/// Whether more than half the allowance is free. The kernel gives out low numbers first, so
+/// looking at the highest ones is enough.
+fn program_has_room() -> bool {
+    let (limit, count) = (open_file_limit(), allowance());
+    let probe = |fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 };
+    let mut highest: Vec<_> = (limit.saturating_sub(count)..limit).map(probe).collect();
+    // SAFETY: the list has the stated length, and the call neither waits nor changes any file.
+    unsafe { libc::poll(highest.as_mut_ptr(), highest.len() as libc::nfds_t, 0) };
+    highest.iter().filter(|probe| probe.revents == libc::POLLNVAL).count() > count / 2
 }
 
 impl KeptFd {
     pub fn has_room() -> bool {
-        vacant_slot().is_some()
+        vacant_slot().is_some() && program_has_room()
     }
 
-    /// Callers take turns. The descriptor comes back if there is no room.
+    /// Callers take turns. The descriptor comes back if no slot is vacant.
     pub fn keep(fd: OwnedFd) -> Result<Self, OwnedFd> {
         let (Some(slot), Some(file)) = (vacant_slot(), FileStatus::of(fd.as_raw_fd())) else {
             return Err(fd);

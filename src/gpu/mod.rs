@@ -13,7 +13,7 @@ pub use budget::spend;
 pub use dmabuf::export;
 pub use file::FileStatus;
 pub use runtimes::LoadedRuntimes;
-pub use shared::{RegionKey, device_is_closed, region_is_gone};
+pub use shared::{device_is_closed, region_is_gone};
 
 use crate::loader::Object;
 use diagnosis::mapping::Mapping;
@@ -57,6 +57,14 @@ pub struct Export {
     pub fd: OwnedFd,
     /// Of the range's first byte.
     pub offset: u64,
+}
+
+/// A region as the kernel knows it, and so the same by whichever route it is deregistered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RegionKey {
+    /// The descriptor of its NIC's context.
+    pub device: RawFd,
+    pub handle: u32,
 }
 
 /// A place in a dma-buf. The descriptor is borrowed, and may be invalid if it is the program's.

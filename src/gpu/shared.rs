@@ -4,136 +4,132 @@
 //! each of eight NICs does not fit. An open dma-buf also holds its VRAM, so it is kept only while
 //! one of its regions is registered.
 
-use super::budget::Rationed;
 use super::kept::KeptFd;
-use super::{Export, Range, Window};
+use super::{Export, Range, RegionKey, Window};
 use crate::per_process::PerProcess;
 use diagnosis::Refusal;
 use diagnosis::mapping::Mapping;
-use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub const SMALLEST_SHARED: usize = 64 << 20;
-/// Past this, or when no more descriptors may be kept, the oldest regions stop sharing.
+/// Past this many regions, the oldest no longer keep their export open.
 const MOST_REGIONS: usize = 4096;
 
-static TABLE: PerProcess<Mutex<Table>> = PerProcess::new();
+/// This lock is held over an export, so that threads which race for one range make only one.
+/// Deregistration never takes it.
+static EXPORTS: PerProcess<Mutex<Vec<Weak<SharedExport>>>> = PerProcess::new();
+/// The regions that keep an export open, oldest first.
+static REGIONS: PerProcess<Mutex<Vec<Holder>>> = PerProcess::new();
 
 #[derive(PartialEq, Eq)]
 pub struct ExportKey {
     pub range: Range,
     pub mapping: Mapping,
-    /// It tells the memory from any other that has had these addresses.
+    /// This number tells the memory from any other that has had these addresses.
     pub contents: u64,
 }
 
-/// A region as the kernel knows it, and so the same by whichever route it is deregistered.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct RegionKey {
-    /// The descriptor of its NIC's context.
-    pub device: RawFd,
-    pub handle: u32,
-}
-
+/// The descriptor is closed when its last user drops it. A region has its own reference in the kernel.
 pub struct SharedExport {
     key: ExportKey,
     fd: KeptFd,
     offset: u64,
 }
 
-/// The descriptor is closed when its last user drops it. A region has its own reference in the kernel.
-pub enum Dmabuf {
-    Own(Rationed<Export>),
+struct Holder {
+    region: RegionKey,
+    export: Arc<SharedExport>,
+}
+
+pub enum Descriptor {
+    Own(Export),
     Shared(Window, Arc<SharedExport>),
 }
 
-impl Dmabuf {
-    pub fn window(&self) -> Window {
-        match self {
-            Self::Own(Rationed { value, .. }) => {
-                Window { fd: value.fd.as_raw_fd(), offset: value.offset }
-            }
-            Self::Shared(window, _) => *window,
-        }
-    }
-
-    /// A shared one then stays open for other NICs, until the region is deregistered.
-    pub fn hand_over_to(self, region: RegionKey) {
-        if let Self::Shared(_, export) = self {
-            keep_for(region, export);
-        }
-    }
+fn lock<T>(list: &Mutex<T>) -> MutexGuard<'_, T> {
+    list.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[derive(Default)]
-struct Table {
-    exports: Vec<Weak<SharedExport>>,
-    regions: VecDeque<(RegionKey, Arc<SharedExport>)>,
+fn lend(export: Arc<SharedExport>) -> Option<Descriptor> {
+    Some(Descriptor::Shared(Window { fd: export.fd.get()?, offset: export.offset }, export))
 }
 
-fn lock(table: &Mutex<Table>) -> MutexGuard<'_, Table> {
-    table.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn lend(export: Arc<SharedExport>) -> Option<Dmabuf> {
-    Some(Dmabuf::Shared(Window { fd: export.fd.get()?, offset: export.offset }, export))
-}
-
-/// The lock is held over `open`, so that threads which race for one range make one export.
+/// Lends the kept export for `key`, or makes one with `open`. `nic` is its context's descriptor.
 pub fn find_or(
     key: ExportKey,
-    open: impl FnOnce() -> Result<Rationed<Export>, Refusal>,
-) -> Result<Dmabuf, Refusal> {
-    let mut table = lock(TABLE.get());
-    table.exports.retain(|export| export.strong_count() > 0);
-    if let Some(found) = table
-        .exports
-        .iter()
-        .filter_map(Weak::upgrade)
-        .filter(|export| export.key == key)
-        .find_map(lend)
-    {
+    nic: RawFd,
+    open: impl FnOnce() -> Result<Export, Refusal>,
+) -> Result<Descriptor, Refusal> {
+    let mut exports = lock(EXPORTS.get());
+    exports.retain(|export| export.strong_count() > 0);
+    let live = exports.iter().filter_map(Weak::upgrade);
+    if let Some(found) = live.filter(|export| export.key == key).find_map(lend) {
         return Ok(found);
     }
-    while !KeptFd::has_room() && table.regions.pop_front().is_some() {}
+    if !KeptFd::has_room() && !give_up_one_that_has_served(nic) {
+        return open().map(Descriptor::Own);
+    }
 
-    let Rationed { value: Export { fd, offset }, ration } = open()?;
+    let Export { fd, offset } = open()?;
     let window = Window { fd: fd.as_raw_fd(), offset };
     match KeptFd::keep(fd) {
         Ok(fd) => {
             let export = Arc::new(SharedExport { key, fd, offset });
-            table.exports.push(Arc::downgrade(&export));
-            Ok(Dmabuf::Shared(window, export))
+            exports.push(Arc::downgrade(&export));
+            Ok(Descriptor::Shared(window, export))
         }
-        Err(fd) => Ok(Dmabuf::Own(Rationed { value: Export { fd, offset }, ration })),
+        Err(fd) => Ok(Descriptor::Own(Export { fd, offset })),
     }
 }
 
-fn keep_for(region: RegionKey, export: Arc<SharedExport>) {
-    let mut table = lock(TABLE.get());
-    if table.regions.len() == MOST_REGIONS {
-        table.regions.pop_front();
-    }
-    table.regions.push_back((region, export));
+/// Makes room by closing the oldest export that has served this NIC and another region.
+///
+/// A client that registers range by range has finished with that export. One that goes NIC by NIC
+/// loses an export only for each range in excess, where closing simply the oldest would lose all.
+fn give_up_one_that_has_served(nic: RawFd) -> bool {
+    let has_served =
+        |holder: &&Holder| holder.region.device == nic && Arc::strong_count(&holder.export) > 1;
+    let oldest = lock(REGIONS.get()).iter().find(has_served).map(|holder| holder.export.clone());
+    let Some(oldest) = oldest else { return false };
+    release(usize::MAX, |holder| Arc::ptr_eq(&holder.export, &oldest));
+    true
+}
+
+/// Removes up to `most` holders, oldest first.
+fn release(most: usize, is_released: impl Fn(&Holder) -> bool) {
+    let Some(regions) = REGIONS.if_used() else { return };
+    let released: Vec<_> =
+        lock(regions).extract_if(.., |holder| is_released(holder)).take(most).collect();
+    // Closing a dma-buf can free its VRAM, which is slow, so the lock has been dropped by now.
+    drop(released);
+}
+
+/// Keeps the export open for other NICs, until the region is deregistered.
+pub fn keep_for(region: RegionKey, export: Arc<SharedExport>) {
+    let mut regions = lock(REGIONS.get());
+    regions.push(Holder { region, export });
+    let excess = regions.len().saturating_sub(MOST_REGIONS);
+    drop(regions);
+    release(excess, |_| true);
 }
 
 pub fn region_is_gone(region: RegionKey) {
-    let Some(mut table) = TABLE.if_used().map(lock) else { return };
-    // The kernel may have given its handle to a newer region already.
-    if let Some(oldest) = table.regions.iter().position(|(key, _)| *key == region) {
-        table.regions.remove(oldest);
-    }
+    // The kernel may have given the handle to a newer region already, so only the oldest goes.
+    release(1, |holder| holder.region == region);
 }
 
-/// Closing a context takes its regions with it.
 pub fn device_is_closed(device: RawFd) {
-    if let Some(mut table) = TABLE.if_used().map(lock) {
-        table.regions.retain(|(key, _)| key.device != device);
-    }
+    release(usize::MAX, |holder| holder.region.device == device);
+}
+
+/// Closes every export that no registration is using at the moment. Their regions go on working.
+pub fn give_up_all() {
+    release(usize::MAX, |_| true);
 }
 
 pub fn forget_parent() {
-    TABLE.forget();
+    EXPORTS.forget();
+    REGIONS.forget();
     super::kept::close_all();
 }

@@ -21,6 +21,7 @@ use crate::gpu::{self, DeviceMemory, Range, RegionKey, Runtimes};
 use crate::settings;
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Errno, NicLimits, Refusal};
+use std::os::fd::RawFd;
 
 /// One call to register memory, whichever way it came in.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +58,8 @@ impl Request {
 /// The NIC that a request is for.
 pub trait Nic {
     fn name(&self) -> String;
+    /// The descriptor of its open context.
+    fn descriptor(&self) -> RawFd;
     /// Whether it pins a dma-buf, if that is known.
     fn pins(&self) -> Option<bool>;
     fn limits(&self) -> Option<NicLimits>;

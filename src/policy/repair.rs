@@ -36,7 +36,7 @@ impl Policy<'_> {
         if self.settings.mode == Mode::Off || theirs.fd < 0 {
             return Outcome::PassedThrough(register_at(theirs.offset));
         }
-        let verdict = self.judge_offset(request, theirs);
+        let verdict = self.judge_offset(nic, request, theirs);
         let offset = match verdict {
             OffsetIs::Wrong { right, .. } => right,
             OffsetIs::Unproven { memory: Some(memory), refusal }
@@ -78,7 +78,7 @@ impl Policy<'_> {
         }
     }
 
-    fn judge_offset(&self, request: &Request, theirs: Window) -> OffsetIs {
+    fn judge_offset(&self, nic: &dyn Nic, request: &Request, theirs: Window) -> OffsetIs {
         let is_suspect = self.settings.repair && theirs.offset == 0 && request.address != 0;
         let (true, Ok(range), Some(their_file)) =
             (is_suspect, request.range(), FileStatus::of(theirs.fd))
@@ -94,7 +94,7 @@ impl Policy<'_> {
             Ok(_) => return OffsetIs::Trusted,
             Err(refusal) => return OffsetIs::Unproven { memory: None, refusal },
         };
-        let dmabuf = match gpu::export(&*memory, &range, Mapping::Default) {
+        let dmabuf = match gpu::export(&*memory, &range, Mapping::Default, nic.descriptor()) {
             Ok(dmabuf) => dmabuf,
             Err(refusal) => return OffsetIs::Unproven { memory: Some(memory), refusal },
         };

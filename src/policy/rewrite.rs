@@ -28,7 +28,7 @@ pub fn rewrite<D: Door>(
     let watch = Watch::begin(memory);
     let ((region, offset), may_not_arrive) =
         Plan::choose(memory, door.nic(), settings).run(|mapping| {
-            let dmabuf = gpu::export(memory, &range, mapping)?;
+            let dmabuf = gpu::export(memory, &range, mapping, door.nic().descriptor())?;
             let window = dmabuf.window();
             if !window.offset.abs_diff(request.iova).is_multiple_of(page_size() as u64) {
                 return Err(Cause::IovaMismatch.into());

@@ -96,6 +96,10 @@ impl Nic for Script {
         "scripted0".into()
     }
 
+    fn descriptor(&self) -> RawFd {
+        -1
+    }
+
     fn pins(&self) -> Option<bool> {
         None
     }

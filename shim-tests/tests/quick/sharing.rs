@@ -4,14 +4,16 @@ use endpoint::check::Target;
 use gpu_memory::cuda::Cuda;
 use shim_tests::allocators::{Allocator, Kind, map_vmm, remap_vmm};
 use shim_tests::*;
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::thread;
+use std::time::Duration;
 
 const LARGE: usize = 64 * MIB;
 
 fn on_nics(count: usize) -> Launch {
     let names: Vec<_> = (0..count).map(|index| format!("nic{index}")).collect();
-    Launch::default().env("MOCK_NICS", names.join(",")).env("MOCK_BAR1", (128 * GIB).to_string())
+    Launch::default().env("MOCK_NICS", names.join(",")).env("MOCK_BAR1", (1024 * GIB).to_string())
 }
 
 fn all_nics() -> Vec<Nic> {
@@ -139,6 +141,91 @@ fn at_most_a_quarter_of_the_descriptors_are_kept_and_the_newest_ranges_still_sha
     });
 }
 
+/// The range with this number, of as many overlapping ones as a test needs.
+fn slice(number: usize) -> std::ops::Range<usize> {
+    number * PAGE..number * PAGE + LARGE
+}
+
+#[test]
+fn nic_by_nic_only_the_ranges_in_excess_take_exports_of_their_own() {
+    for excess in [0, 1, 40] {
+        on_nics(8).scenario(|| {
+            limit(libc::RLIMIT_NOFILE, 4096);
+            let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
+            let (cache, mut regions) = (buffer(&gpu, 2 * LARGE), Vec::new());
+            for nic in &nics {
+                regions
+                    .extend((0..256 + excess).map(|number| register(nic, &cache, slice(number))));
+            }
+            assert_eq!(exports(Vendor::Cuda), 256 + 8 * excess as u64);
+            for (number, region) in regions[7 * (256 + excess)..].iter().enumerate() {
+                assert_reaches(&nics[7], &cache, slice(number), region);
+            }
+        });
+    }
+}
+
+#[test]
+fn kept_descriptors_leave_the_program_room() {
+    for free_numbers_are_low in [false, true] {
+        on_nics(1).scenario(|| {
+            limit(libc::RLIMIT_NOFILE, 1024);
+            let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+            let cache = buffer(&*gpu, 2 * LARGE);
+            let open_all = || std::iter::from_fn(|| File::open("/").ok()).collect::<Vec<_>>();
+            let mut programs_own = open_all();
+            if free_numbers_are_low {
+                programs_own.reverse();
+            }
+            programs_own.truncate(800);
+
+            let regions: Vec<_> =
+                (0..250).map(|number| register(&nic, &cache, slice(number))).collect();
+            assert!(open_all().len() >= 128);
+            assert_reaches(&nic, &cache, slice(249), &regions[249]);
+        });
+    }
+}
+
+#[test]
+fn kept_descriptors_are_given_up_before_anything_is_refused() {
+    for (vendor, length) in [(Vendor::Cuda, LARGE), (Vendor::Cuda, PAGE), (Vendor::Rocm, PAGE)] {
+        on_nics(1).scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+            let other_gpu = vendor.open(0).unwrap();
+            let (cache, other) = (buffer(&*gpu, 2 * LARGE), buffer(&*other_gpu, length));
+            let kept: Vec<_> = (0..4).map(|number| register(&nic, &cache, slice(number))).collect();
+            let all = take_every_descriptor();
+            let region = register(&nic, &other, 0..length);
+            drop(all);
+            assert_reaches(&nic, &other, 0..length, &region);
+            assert_reaches(&nic, &cache, slice(0), &kept[0]);
+        });
+    }
+}
+
+#[test]
+fn deregistration_does_not_wait_for_registrations_that_are_queued() {
+    let launch = Launch::default().env("MOCK_NICS", "slow:gated=1");
+    launch.within(Duration::from_secs(30)).scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+        let (nic, cache, host) = (&nic, &buffer(&*gpu, 2 * LARGE), buffer(&Host, PAGE));
+        let host_region = register(nic, &host, 0..PAGE);
+        thread::scope(|scope| {
+            for number in 0..976 {
+                scope.spawn(move || register(nic, cache, slice(number)));
+            }
+            while VERBS.calls("plain") <= 976 || VERBS.calls("dmabuf") < 32 {
+                thread::yield_now();
+            }
+            thread::sleep(Duration::from_millis(100));
+            // The NIC finishes nothing until afterwards, so a deregistration that waited would hang.
+            drop(host_region);
+            open_gate(976);
+        });
+    });
+}
+
 #[test]
 fn a_forked_child_holds_none_of_it() {
     on_nics(2).scenario(|| {
@@ -157,7 +244,7 @@ fn a_program_may_close_the_descriptor_and_reuse_its_number() {
         let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
         let [buffer, other] = [(); 2].map(|()| buffer(&gpu, LARGE));
         let (programs_own, _) = gpu.export(&other).unwrap();
-        let number = std::fs::File::open("/").unwrap().as_raw_fd();
+        let number = File::open("/").unwrap().as_raw_fd();
         let first = register(&nics[0], &buffer, 0..LARGE);
         assert!(open_files()[number as usize].contains("dmabuf"));
         // SAFETY: only the shim's descriptor is replaced, which is the hazard under test.

@@ -94,6 +94,10 @@ impl Nic for Uverbs {
             .unwrap_or_else(|| format!("device {}:{}", self.number.0, self.number.1))
     }
 
+    fn descriptor(&self) -> c_int {
+        self.fd
+    }
+
     fn pins(&self) -> Option<bool> {
         if self.is_for_devx { Some(true) } else { Some(NicDriver::of(&self.name())?.pins) }
     }

@@ -5,7 +5,7 @@ use crate::gpu::RegionKey;
 use crate::loader::Function;
 use crate::policy::{Nic, Request, Window};
 use diagnosis::{Errno, NicDriver, NicLimits};
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::ptr::NonNull;
 
 /// The answer for a verb that libibverbs lacks.
@@ -166,6 +166,11 @@ impl Nic for Domain {
         // SAFETY: a live context keeps its device alive, and the name is terminated.
         let name = unsafe { CStr::from_ptr((*(*self.context).device).name.as_ptr()) };
         name.to_string_lossy().into_owned()
+    }
+
+    fn descriptor(&self) -> c_int {
+        // SAFETY: the context is live.
+        unsafe { (*self.context).cmd_fd }
     }
 
     fn pins(&self) -> Option<bool> {
