@@ -49,6 +49,7 @@ job=$(mktemp -d)
 guest=
 trap '[[ -z $guest ]] || kill "$guest" 2>/dev/null; rm -rf "$job"' EXIT
 touch "$job/stdout" "$job/stderr"
+cp "$top/target/mocks/libmock_drivers.so" "$job"
 libraries=$top/target/mocks/rocm-7.0
 if [[ -n $rocm ]]; then
     libraries=$top/.cache/rocm-$rocm/lib

@@ -19,7 +19,7 @@ target/mocks/linked: $(shell find shim-tests/mocks -type f) shim-tests/link_mock
 emulators: target/emulators/libamdgpu.so target/emulators/libuverbs.so target/emulators/trees
 
 .SECONDEXPANSION:
-target/emulators/lib%.so: $$(wildcard shim-tests/emulators/*.[ch] shim-tests/emulators/$$*/*)
+target/emulators/lib%.so: $$(wildcard shim-tests/emulators/*.[ch] shim-tests/emulators/$$*/*) shim-tests/mocks/stay_last.c
 	@scripts/need.sh emulators
 	@# KFD's header looks for libdrm's under this name.
 	@mkdir -p $(@D)/include && ln -sfn /usr/include/libdrm $(@D)/include/drm

@@ -15,7 +15,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-VERBS = Path(__file__).parent / "mocks" / "verbs"
+MOCKS = Path(__file__).parent / "mocks"
+VERBS = MOCKS / "verbs"
 NOT_SUPPORTED = 801
 # What each profile's libraries do not have yet.
 SINCE_7 = "hsa_amd_portable_export_dmabuf_v2|hipMemGetHandleForAddressRange"
@@ -28,6 +29,19 @@ ROCM_PROFILES = {
     "7.0": (70, "$"),
     "7.2": (72, "$"),
     "2026": (2026, "$"),
+}
+# Stable Rust cannot refer to a symbol weakly.
+OPEN_DEVICE = """
+__attribute__((weak)) int mock_open_device(const char *, unsigned, unsigned, void *);
+int open_device_if_possible(const char *path, unsigned major, unsigned minor, void *serve)
+{
+    return mock_open_device ? mock_open_device(path, major, minor, serve) : -1;
+}
+"""
+PRELOADS = {
+    "libmock_host.so": ["host.c", "drivers.c", "stay_last.c"],
+    "libmock_drivers.so": ["drivers.c"],
+    "libioctl_spy.so": ["ioctl_spy.c"],
 }
 HIP_NODES = {"hipMemGetHandleForAddressRange": "hip_6.5"}
 
@@ -101,7 +115,7 @@ def link_gpu_mock(mock: Mock, archives: Path, folder: Path, imports: dict[str, s
     for name in written + stubs:
         nodes.setdefault(mock.node and (imports.get(name) or HIP_NODES.get(name, mock.node)), []).append(name)
     script = "".join(f"{node} {{ global: {'; '.join(names)}; local: *; }};\n" for node, names in nodes.items())
-    source = f"const unsigned mock_rocm_profile = {number};\n" + pull_in(written)
+    source = f"const unsigned mock_rocm_profile = {number};\n" + OPEN_DEVICE + pull_in(written)
     source += "".join(f"long {name}(void) {{ return {NOT_SUPPORTED if archive else 0}; }}\n" for name in stubs)
     needs = [folder / mock.needs] if mock.needs else []
     link(folder / mock.soname, mock.soname, script or "{ local: *; };", source, *archive, *needs)
@@ -148,7 +162,8 @@ def main(archives: Path, out: Path, *wheels: Path) -> None:
         (out / "torch.py").write_text("class Tensor: ...\n")
         return
     link_verbs(archives, out)
-    link(out / "libmock_host.so", "libmock_host.so", "{ global: *; };", "", VERBS.parent / "host.c")
+    for name, sources in PRELOADS.items():
+        link(out / name, name, "{ global: *; };", "", *(MOCKS / source for source in sources))
     for mock in CUDA:
         link_gpu_mock(mock, archives, out / "cuda", {})
     link_gpu_mock(CUDA_11_6, archives, out / "cuda-11.6", {})

@@ -93,7 +93,7 @@ mutants: mocks planted test-tools
 # Everything that a GPU machine needs, so that it can do without a compiler.
 gpu-kit: build mocks
 	mkdir -p $(KIT)/null
-	cp -r target/mocks/verbs $(addprefix target/release/,dmabuf-shim dmabuf-shim-loopback *.so) $(KIT)
+	cp -r target/mocks/verbs target/mocks/libioctl_spy.so $(addprefix target/release/,dmabuf-shim dmabuf-shim-loopback *.so) $(KIT)
 	strip -o $(KIT)/gpu "$$($(call test_program,gpu))"
 	$(CC) -O2 -D_GNU_SOURCE -o $(KIT)/cost shim-tests/bench/cost.c -ldl
 	$(CC) -O2 -shared -fPIC -Wl,--default-symver,-soname,libibverbs.so.1 -o $(KIT)/null/libibverbs.so.1 shim-tests/bench/null_verbs.c

@@ -36,6 +36,8 @@ if [[ -L /rig/job/rocm ]]; then
         mount -t overlay -o "lowerdir=$ROCM_PATH/lib:/usr/lib/x86_64-linux-gnu" overlay /usr/lib/x86_64-linux-gnu
     fi
 fi
+cp /rig/job/libmock_drivers.so /rig/
+echo /rig/libmock_drivers.so >>/etc/ld.so.preload
 ln -sf /proc/self/fd/0 /dev/stdin
 ln -sf /proc/self/fd/1 /dev/stdout
 ln -sf /proc/self/fd/2 /dev/stderr

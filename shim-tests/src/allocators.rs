@@ -31,9 +31,22 @@ pub fn map_vmm(gpu: &Cuda, reserved: usize, mapped: usize, handle_size: usize) -
 
 /// Puts new memory in the place of one handle's, as waking from sleep mode does.
 pub fn remap_vmm(gpu: &Cuda, start: usize, handle_size: usize) -> Result<()> {
-    // SAFETY: the driver checks the range, and only the GPU could reach it.
-    unsafe { cuda_call!(cuMemUnmap(start as u64, handle_size)) }?;
+    unmap_vmm(start, handle_size)?;
     gpu.map_new_handle(start as u64, handle_size)
+}
+
+pub fn unmap_vmm(start: usize, length: usize) -> Result<()> {
+    // SAFETY: the driver checks the range, and only the GPU could reach it.
+    unsafe { cuda_call!(cuMemUnmap(start as u64, length)) }
+}
+
+pub fn set_vmm_access(gpu: &Cuda, start: usize, length: usize, may_write: bool) -> Result<()> {
+    use cudarc::driver::sys::{CUmemAccess_flags::*, CUmemAccessDesc};
+    let flags =
+        if may_write { CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { CU_MEM_ACCESS_FLAGS_PROT_READ };
+    let access = CUmemAccessDesc { location: gpu.location(), flags };
+    // SAFETY: the driver checks the range, and there is one descriptor.
+    unsafe { cuda_call!(cuMemSetAccess(start as u64, length, &access, 1)) }
 }
 
 impl Memory for Allocator<'_> {

@@ -11,6 +11,8 @@ use std::ptr::null_mut;
 pub const KERNARG: u32 = 1;
 pub const FINE_GRAINED: u32 = 2;
 pub const COARSE_GRAINED: u32 = 4;
+pub const READ_ONLY: u64 = 1;
+pub const READ_AND_WRITE: u64 = 3;
 
 /// The status of an HSA or HIP function whose parameters have the given arguments' types.
 #[macro_export]
@@ -188,16 +190,30 @@ impl Hsa {
 
     /// Maps the start of a handle into a reservation, for the first GPU to read and write.
     pub fn map(&self, address: usize, length: usize, handle: u64) {
-        const READ_AND_WRITE: u64 = 3;
-        let access = [READ_AND_WRITE, self.gpus[0]];
+        self.map_without_access(address, length, handle);
+        self.set_access(address, length, 0, READ_AND_WRITE).unwrap();
+    }
+
+    pub fn map_without_access(&self, address: usize, length: usize, handle: u64) {
+        // SAFETY: the runtime checks the range.
+        let status =
+            unsafe { status_of!("hsa_amd_vmem_map", address, length, 0usize, handle, 0u64) };
+        assert_eq!(status, 0);
+    }
+
+    pub fn set_access(
+        &self,
+        address: usize,
+        length: usize,
+        gpu: usize,
+        rights: u64,
+    ) -> Result<(), u32> {
+        let access = [rights, self.gpus[gpu]];
         // SAFETY: the runtime checks the range, and `access` is an `hsa_amd_memory_access_desc_t`.
-        unsafe {
-            assert_eq!(status_of!("hsa_amd_vmem_map", address, length, 0usize, handle, 0u64), 0);
-            assert_eq!(
-                status_of!("hsa_amd_vmem_set_access", address, length, &raw const access, 1usize),
-                0
-            );
-        }
+        let status = unsafe {
+            status_of!("hsa_amd_vmem_set_access", address, length, &raw const access, 1usize)
+        };
+        checked(status, ())
     }
 
     pub fn unmap(&self, address: usize, length: usize) {

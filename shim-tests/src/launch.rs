@@ -70,7 +70,7 @@ impl Launch {
             Some(folders) => {
                 env::split_paths(&folders).fold(launch, Self::libraries).mocks("verbs")
             }
-            None => launch.mocks("cuda").mocks("verbs"),
+            None => launch.mocks("cuda").mocks("verbs").host([]),
         }
     }
 
@@ -118,6 +118,11 @@ impl Launch {
 
     pub fn without_shim(self) -> Self {
         self.preload([])
+    }
+
+    /// Preloads, in place of the shim, the library that [`crate::spied_requests`] asks.
+    pub fn spied_on(self) -> Self {
+        self.preload([mock("libioctl_spy.so")])
     }
 
     /// Puts a folder of `target/mocks` first on the library path.

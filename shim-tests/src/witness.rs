@@ -3,7 +3,7 @@
 use crate::{Region, Vendor, on_real_rocm, read_trace};
 use libloading::Library;
 use serde_json::Value;
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::{env, fs};
 
 /// `None` in the default setup, where a test's claims about the trace are left to its other setups.
@@ -80,6 +80,23 @@ pub fn open_dmabufs() -> usize {
 pub unsafe fn emulator_function<F: Copy>(name: &str) -> F {
     // SAFETY: the caller vouches for the type, and a preload is never unloaded.
     unsafe { *libloading::os::unix::Library::this().get::<F>(name).unwrap() }
+}
+
+/// The requests with which the GPU runtime has changed a mapping since the last call, on this thread.
+/// Each is its name, its distance from `base` and its length, both in MiB.
+pub fn spied_requests(base: usize) -> Vec<String> {
+    // SAFETY: this is the function's type, and it returns a C string.
+    let notes = unsafe {
+        CStr::from_ptr(emulator_function::<extern "C" fn() -> *const c_char>("spied_requests")())
+    };
+    let describe = |line: &str| {
+        let [name, address, length] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        let [address, length] = [address, length].map(|number| number.parse::<isize>().unwrap());
+        format!("{name} {} {}", (address - base as isize) >> 20, length >> 20)
+    };
+    notes.to_str().unwrap().lines().map(describe).collect()
 }
 
 fn ask_amdgpu(counter: &str) -> u64 {

@@ -3,7 +3,7 @@
 
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUpointer_attribute::*};
 use gpu_memory::cuda::Cuda;
-use shim_tests::allocators::{Allocator, Kind, map_vmm, remap_vmm};
+use shim_tests::allocators::{Allocator, Kind, map_vmm, remap_vmm, set_vmm_access, unmap_vmm};
 use shim_tests::*;
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
@@ -304,6 +304,48 @@ fn new_memory_at_an_old_address_has_a_new_id() {
         let before = ids();
         remap_vmm(gpu, start + 2 * MIB, 2 * MIB).unwrap();
         assert!(ids()[0] == before[0] && ids()[2] == before[2] && !before.contains(&ids()[1]));
+    });
+}
+
+#[test]
+fn what_the_kernel_is_told_as_vmm_memory_comes_and_goes() {
+    Launch::on_cuda().spied_on().scenario(|| {
+        let gpu = Cuda::open(0).unwrap();
+        spied_requests(0);
+        let at = map_vmm(&gpu, 8 * MIB, 4 * MIB, 2 * MIB).unwrap();
+        assert_eq!(spied_requests(at), ["create 0 2", "map 0 2", "create 2 2", "map 2 2"]);
+        set_vmm_access(&gpu, at, 4 * MIB, true).unwrap();
+        assert_eq!(spied_requests(at), [""; 0]);
+
+        let as_new_memory = ["free 2 0", "create 2 2", "map 2 2"];
+        remap_vmm(&gpu, at + 2 * MIB, 2 * MIB).unwrap();
+        assert_eq!(spied_requests(at), as_new_memory);
+        set_vmm_access(&gpu, at + 2 * MIB, 2 * MIB, false).unwrap();
+        assert_eq!(spied_requests(at), as_new_memory);
+        unmap_vmm(at, 4 * MIB).unwrap();
+        assert_eq!(spied_requests(at), ["free 0 0", "free 2 0"]);
+    });
+}
+
+#[test]
+fn what_the_kernel_is_told_as_other_memory_comes_and_goes() {
+    Launch::on_cuda().spied_on().scenario(|| {
+        let gpu = Cuda::open(0).unwrap();
+        spied_requests(0);
+        let at = buffer(&gpu, 64 * MIB).address();
+        assert_eq!(spied_requests(at), ["create 0 64", "map 0 64", "free 0 0"]);
+
+        // A pool makes its range at its first use, and shrinks at a synchronisation.
+        let use_the_pool = || {
+            let at = buffer(&Allocator(&gpu, Kind::Pool), 64 * MIB).address();
+            // SAFETY: it takes no argument.
+            gpu.in_context(|| unsafe { gpu_memory::cuda_call!(cuCtxSynchronize()) }).unwrap();
+            let mut requests = spied_requests(at);
+            requests.sort();
+            requests
+        };
+        use_the_pool();
+        assert_eq!(use_the_pool(), ["map 0 32", "map 32 32", "unmap 0 32", "unmap 32 32"]);
     });
 }
 

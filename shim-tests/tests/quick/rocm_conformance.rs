@@ -305,3 +305,34 @@ fn an_export_with_no_descriptor_left() {
         assert_eq!(offset(address, PAGE), Err(if profile == ROCM_2026 { 0x1000 } else { 0x1008 }));
     });
 }
+
+#[test]
+fn what_the_kernel_is_told_as_vmm_memory_comes_and_goes() {
+    for profile in Profile::ALL {
+        Launch::default().spied_on().rocm(profile).scenario(|| {
+            let hsa = Hsa::start();
+            let start = hsa.reserve(2 * BLOCK, 0);
+            hsa.map_without_access(start, BLOCK, hsa.vram_handle(2 * BLOCK));
+            assert_eq!(spied_requests(start), [""; 0]);
+
+            let set_access = |gpu, rights| {
+                hsa.set_access(start, BLOCK, gpu, rights).unwrap();
+                spied_requests(start)
+            };
+            assert_eq!(set_access(0, READ_AND_WRITE), ["map 0 2"]);
+            assert_eq!(set_access(0, READ_AND_WRITE), [""; 0]);
+            assert_eq!(set_access(0, READ_ONLY), ["unmap 0 2", "map 0 2"]);
+            let second_gpu = set_access(1, READ_AND_WRITE);
+            hsa.unmap(start, BLOCK);
+            let at_the_unmap = spied_requests(start);
+            if profile == ROCM_6_0 {
+                // The first GPU loses its access, because the call does not name it.
+                assert_eq!(second_gpu, ["map 0 2", "unmap 0 2"]);
+                assert_eq!(at_the_unmap, ["unmap 0 2"]);
+            } else {
+                assert_eq!(second_gpu, ["map 0 2"]);
+                assert_eq!(at_the_unmap, ["unmap 0 2"; 2]);
+            }
+        });
+    }
+}

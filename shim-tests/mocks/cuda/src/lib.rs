@@ -5,6 +5,7 @@ mod contexts;
 mod devices;
 mod memory;
 mod queries;
+mod uvm;
 
 use mock_support::vram::{Mapping, Vram};
 use mock_support::{entry_points, gpu_count, require};
@@ -47,6 +48,9 @@ struct Driver {
     ranges: BTreeMap<usize, Range>,
     ids_given: u64,
     mapping_ids: BTreeMap<usize, u64>,
+    /// Of each VMM mapping that a GPU has been given access to.
+    rights: BTreeMap<usize, u32>,
+    uvm: uvm::Uvm,
     handles: Vec<Mapping>,
     primary_users: BTreeMap<i32, u32>,
 }

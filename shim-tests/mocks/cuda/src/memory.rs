@@ -1,5 +1,6 @@
 //! Every way to come by memory.
 
+use crate::uvm::Uvm;
 use crate::{Driver, INVALID_VALUE, Kind, NOT_PERMITTED, OUT_OF_MEMORY, Range, contexts, open};
 use mock_support::vram::{BLOCK, Packing};
 use mock_support::{entry_points, require, setting};
@@ -23,13 +24,43 @@ impl Driver {
         self.ranges.insert(address, Range { length, kind, context, id: self.ids_given });
         address
     }
+
+    /// The start and length of each mapping that starts in the range.
+    fn mappings_in(&self, address: usize, length: usize) -> Vec<(usize, usize)> {
+        let within = self.vram.mappings.range(address..address + length);
+        within.map(|(start, mapping)| (*start, mapping.extent.length as usize)).collect()
+    }
+
+    /// The kernel hears of a VMM mapping only here. A change of rights looks like new memory.
+    fn set_access(&mut self, start: usize, length: usize, rights: u32) -> Result<(), u32> {
+        if self.rights.get(&start) == Some(&rights) {
+            return Ok(());
+        }
+        if self.rights.remove(&start).is_some() {
+            self.uvm.free(start, length);
+        }
+        self.uvm.create_and_map(start, length)?;
+        self.rights.insert(start, rights);
+        Ok(())
+    }
 }
 
 fn allocate(length: usize, kind: Kind, packing: Packing) -> Result<usize, u32> {
     let (mut driver, context) = (open()?, contexts::current()?);
     require(length > 0, INVALID_VALUE)?;
+    let blocks_before = driver.vram.reservations.len();
     let address =
         driver.vram.allocate(contexts::gpu_of(context), length, packing).ok_or(OUT_OF_MEMORY)?;
+    if driver.vram.reservations.len() > blocks_before {
+        for (start, length) in driver.mappings_in(address, length) {
+            if kind == Kind::Pool {
+                driver.uvm.map(start, length);
+            } else if let Err(status) = driver.uvm.create_and_map(start, length) {
+                driver.vram.free(address);
+                return Err(status);
+            }
+        }
+    }
     Ok(driver.record(address, length, kind, if kind == Kind::Pool { 0 } else { context }))
 }
 
@@ -44,10 +75,17 @@ fn allocate_on_host(length: usize, kind: Kind) -> Result<usize, u32> {
 
 fn free(address: usize) -> Result<(), u32> {
     let mut driver = open()?;
-    if driver.ranges.remove(&address).ok_or(INVALID_VALUE)?.kind == Kind::Vmm {
+    let kind = driver.ranges.remove(&address).ok_or(INVALID_VALUE)?.kind;
+    if kind == Kind::Vmm {
         driver.vram.reservations.remove(&address);
     }
+    let Some((block, block_length)) = driver.vram.reservation(address) else { return Ok(()) };
+    let mappings = driver.mappings_in(block, block_length);
     driver.vram.free(address);
+    if driver.vram.reservation(address).is_none() {
+        let give_back = if kind == Kind::Pool { Uvm::unmap } else { Uvm::free };
+        mappings.into_iter().for_each(|(start, length)| give_back(&driver.uvm, start, length));
+    }
     Ok(())
 }
 
@@ -121,12 +159,22 @@ entry_points! {
     }
 
     fn cuMemUnmap(address: usize, length: usize) {
-        open()?.vram.unmap(address, length);
+        let mut driver = open()?;
+        for (start, length) in driver.mappings_in(address, length) {
+            if driver.rights.remove(&start).is_some() {
+                driver.uvm.free(start, length);
+            }
+        }
+        driver.vram.unmap(address, length);
         Ok(())
     }
 
-    fn cuMemSetAccess(address: usize, length: usize, _descriptors: usize, _count: usize) {
-        open()?.vram.extents(address, length).map(drop).ok_or(INVALID_VALUE)
+    // A descriptor holds the kind and number of a place, and its rights. Only the first is read.
+    fn cuMemSetAccess(address: usize, length: usize, descriptor: &[u32; 3], _count: usize) {
+        let mut driver = open()?;
+        driver.vram.extents(address, length).ok_or(INVALID_VALUE)?;
+        let mappings = driver.mappings_in(address, length);
+        mappings.into_iter().try_for_each(|(start, length)| driver.set_access(start, length, descriptor[2]))
     }
 
     fn cuMemRelease(handle: u64) {

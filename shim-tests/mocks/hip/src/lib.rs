@@ -66,6 +66,12 @@ unsafe extern "C" {
         handle: u64,
         flags: u64,
     ) -> u32;
+    safe fn hsa_amd_vmem_set_access(
+        address: usize,
+        length: usize,
+        request: &[u64; 2],
+        count: usize,
+    ) -> u32;
     safe fn hsa_memory_copy(to: usize, from: usize, length: usize) -> u32;
     safe fn hsa_amd_memory_lock(
         host: usize,
@@ -188,7 +194,11 @@ entry_points! {
         require(hsa_amd_vmem_map(address, length, offset, handle, 0) == 0, INVALID_VALUE)
     }
 
-    fn hipMemSetAccess(_address: usize, _length: usize, _access: usize, _count: usize) { Ok(()) }
+    // A descriptor holds the kind and number of a place, and its rights. Only the first is read.
+    fn hipMemSetAccess(address: usize, length: usize, descriptor: &[u32; 3], _count: usize) {
+        let request = [descriptor[2].into(), agents()?[descriptor[1] as usize + 1]];
+        require(hsa_amd_vmem_set_access(address, length, &request, 1) == 0, INVALID_VALUE)
+    }
 
     fn hipHostMalloc(address: &mut usize, length: usize, _flags: u32) {
         allocate(0, 0, length, address)

@@ -2,6 +2,7 @@
 
 mod agents;
 mod amdgpu;
+mod drm;
 mod memory;
 mod profile;
 mod queries;
@@ -40,6 +41,7 @@ struct Runtime {
     others: BTreeMap<usize, (usize, Other)>,
     handles: Vec<vmm::Handle>,
     mapped: BTreeMap<usize, vmm::Mapped>,
+    render_nodes: BTreeMap<usize, drm::RenderNode>,
     /// The kernel keeps one dma-buf for each block.
     dmabufs: BTreeMap<usize, OwnedFd>,
 }
@@ -57,7 +59,10 @@ entry_points! {
     fn hsa_init() {
         require(mock_support::gpu_count() > 0, OUT_OF_RESOURCES)?;
         let mut runtime = RUNTIME.lock();
-        runtime.get_or_insert_default();
+        runtime.get_or_insert_with(|| {
+            drm::acquire_address_spaces();
+            Runtime::default()
+        });
         USERS.fetch_add(1, SeqCst);
         Ok(())
     }

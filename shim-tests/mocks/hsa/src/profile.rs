@@ -30,6 +30,11 @@ pub fn survives_export_of_interop_memory() -> bool {
     mock_rocm_profile == 60
 }
 
+/// `hsa_amd_vmem_set_access` takes access away from every GPU that it does not name.
+pub fn replaces_vmm_access() -> bool {
+    mock_rocm_profile == 60
+}
+
 pub fn shares_by_dmabuf() -> bool {
     match setting("HSA_ENABLE_IPC_MODE_LEGACY") {
         Some(legacy) => legacy == "0" && mock_rocm_profile >= 63,

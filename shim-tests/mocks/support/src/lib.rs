@@ -1,5 +1,6 @@
 //! What the mocks share. `docs/contributing.md` lists the variables that steer them.
 
+pub mod device;
 pub mod dmabuf;
 pub mod faults;
 pub mod vram;
