@@ -11,7 +11,7 @@ KIT := target/gpu-kit
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
 
 .PHONY: demo test test-full lint test-quick test-debug test-vm test-clients test-packages
-.PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm
+.PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(PYTHON310) shim-tests/clients/demo.py
@@ -23,7 +23,7 @@ test-full: test test-debian-stacks test-soak test-aarch64 mutants
 lint: build-tools test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test guest --test gpu --test providers -- -D warnings
+	cargo clippy --locked --workspace --test guest --test gpu --test providers --test bench -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --document-private-items --workspace --exclude cli
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps -p cli
 	.cache/checkers/bin/cargo-deny --locked --workspace check licenses
@@ -34,7 +34,7 @@ lint: build-tools test-tools
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/python -m mypy
 
-quick-fixtures: build mocks planted test-tools .cache/rocm-6.3.3/installed
+quick-fixtures: build mocks emulators planted test-tools .cache/rocm-6.3.3/installed
 
 test-quick: quick-fixtures
 	$(TEST)
@@ -46,7 +46,7 @@ test-debug: quick-fixtures
 # $(call on_real_rocm,NAME) runs the ROCm tests on the runtime in .cache/rocm-NAME.
 define on_real_rocm
 @echo "== The real ROCr $$(cat .cache/rocm-$(1)/installed), on the emulated amdgpu"
-TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: transfers:: refusals:: repair:: properties::
+TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: mapping_table:: transfers:: refusals:: repair:: properties::
 endef
 
 PROVIDER_CLIENTS := $(patsubst %,target/mocks/clients/%/linked,$(NIXL) amd-mori-1.2.0 amd-mori-1.2.2)
@@ -83,9 +83,12 @@ test-aarch64: dist test-tools
 	shim-tests/portability/aarch64.sh
 	$(PYTEST) shim-tests/portability
 
-# A million property cases, and 10,000 forks among registering threads in each set-up.
-test-soak: build mocks planted
+# A million property cases, 10,000 forks among registering threads in each set-up, and a million VMM
+# registrations on each of two real runtimes.
+test-soak: build mocks planted stacks .cache/rocm-experimental/installed
 	TEST_EFFORT=500 $(TEST) --test quick --test command -- exactly_the_callers_bytes threads_register however_a_trace_is_damaged
+	TEST_EFFORT=500 TEST_ROCM=6.3.3 $(TEST) --test quick -- while_another_thread_maps
+	TEST_EFFORT=500 TEST_ROCM=experimental $(TEST) --test quick -- while_another_thread_maps
 
 mutants: mocks planted test-tools
 	shim-tests/mutants.sh
@@ -104,7 +107,10 @@ test-gpu: gpu-kit
 
 bench: gpu-kit
 	python3 shim-tests/bench/report.py
-	@$(MAKE) --no-print-directory bench-vm
+	@$(MAKE) --no-print-directory bench-vmm bench-vm
+
+bench-vmm: quick-fixtures stacks
+	TEST_ROCM=6.3.3 $(TEST) --test bench -- --nocapture
 
 bench-vm: build rig clients
 	cargo build --locked -p shim-tests --bin guest-costs

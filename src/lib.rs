@@ -16,6 +16,7 @@ mod per_process;
 mod policy;
 mod report;
 mod settings;
+mod signals;
 
 #[used]
 static VERSION: &str = concat!(diagnosis::version_label!(), env!("CARGO_PKG_VERSION"), "\0");

@@ -1,6 +1,7 @@
 //! The `ioctl` that this library's own export hides.
 
 use crate::loader;
+use diagnosis::Errno;
 use std::ffi::{c_int, c_ulong};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
@@ -24,4 +25,25 @@ unsafe extern "C-unwind" fn find_and_call(fd: c_int, request: c_ulong, argument:
     NEXT_IOCTL.store(next.0.get() as *mut (), Relaxed);
     // SAFETY: likewise.
     unsafe { next_ioctl()(fd, request, argument) }
+}
+
+/// Calls the next `ioctl`, and turns its failure into an `Err`.
+///
+/// # Safety
+/// The argument is what the device takes for this request.
+pub unsafe fn call(fd: c_int, request: c_ulong, argument: u64) -> Result<c_int, Errno> {
+    // SAFETY: the caller vouches for the argument.
+    match unsafe { next_ioctl()(fd, request, argument) } {
+        -1 => Err(Errno::last()),
+        result => Ok(result),
+    }
+}
+
+/// Sends a request of the shim's own.
+///
+/// # Safety
+/// `T` is the struct that the device takes for this request.
+pub unsafe fn send<T>(fd: c_int, request: u32, argument: &mut T) -> Result<c_int, Errno> {
+    // SAFETY: the caller vouches for the argument.
+    unsafe { call(fd, request.into(), std::ptr::from_mut(argument).expose_provenance() as u64) }
 }

@@ -1,7 +1,8 @@
 //! Writing from inside someone else's process, without disturbing it.
 
+use crate::signals::{Blocked, set_of};
 use std::ffi::c_int;
-use std::{fmt, io, mem, ptr};
+use std::{fmt, io, ptr};
 
 /// One line on standard error, if that can be written.
 pub fn say(message: fmt::Arguments) {
@@ -11,16 +12,10 @@ pub fn say(message: fmt::Arguments) {
 
 /// A single `write`, so that lines never interleave, whose failure raises no signal.
 pub fn write_once(fd: c_int, bytes: &[u8]) -> io::Result<()> {
-    // SAFETY: all three sets are initialised before they are read, `bytes` is readable, and the
-    // thread's signal mask is put back.
+    let _blocked = Blocked::these(&set_of(&[libc::SIGPIPE, libc::SIGXFSZ]));
+    let mut already_pending = set_of(&[]);
+    // SAFETY: the sets are valid, and `bytes` is readable.
     unsafe {
-        let mut old_mask = mem::zeroed();
-        let mut already_pending = mem::zeroed();
-        libc::pthread_sigmask(
-            libc::SIG_BLOCK,
-            &signal_set(&[libc::SIGPIPE, libc::SIGXFSZ]),
-            &mut old_mask,
-        );
         libc::sigpending(&mut already_pending);
         let result = match usize::try_from(libc::write(fd, bytes.as_ptr().cast(), bytes.len())) {
             Ok(written) if written == bytes.len() => Ok(()),
@@ -36,23 +31,11 @@ pub fn write_once(fd: c_int, bytes: &[u8]) -> io::Result<()> {
             raised.filter(|&signal| libc::sigismember(&already_pending, signal) == 0)
         {
             libc::sigtimedwait(
-                &signal_set(&[signal]),
+                &set_of(&[signal]),
                 ptr::null_mut(),
                 &libc::timespec { tv_sec: 0, tv_nsec: 0 },
             );
         }
-        libc::pthread_sigmask(libc::SIG_SETMASK, &old_mask, ptr::null_mut());
         result
-    }
-}
-
-fn signal_set(signals: &[c_int]) -> libc::sigset_t {
-    // SAFETY: a zeroed set is a valid empty one.
-    unsafe {
-        let mut set = mem::zeroed();
-        for &signal in signals {
-            libc::sigaddset(&mut set, signal);
-        }
-        set
     }
 }

@@ -1,10 +1,14 @@
 // Prints the result and errno of some ioctls, made from main and from a signal handler, or if built
 // with -DAS_CONSTRUCTOR before the shim's own constructor. None of them may allocate.
 #include "common.h"
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 
 #define VERBS_IOCTL 0xc0181b01ul
+
+// The requests with which GPU runtimes change their mappings.
+static const unsigned long GEM_VA = 0xc0286448, GEM_CLOSE = 0x40086409, KFD_ACQUIRE_VM = 0x40084b15, UVM_CREATE_RANGE = 73;
 
 void *__libc_malloc(size_t);
 static long allocations;
@@ -34,6 +38,13 @@ static void try_all(int signal)
 	try(-1, FIONREAD, &waiting);
 	try(ends[0], VERBS_IOCTL, request);
 	try(ends[0], VERBS_IOCTL, (void *)8);
+
+	int device = open("/dev/null", O_RDWR);
+	try(device, GEM_VA, (uint64_t[]){ 1, 1, PAGE, 0, PAGE });
+	try(device, GEM_VA, NULL);
+	try(device, GEM_CLOSE, NULL);
+	try(device, KFD_ACQUIRE_VM, NULL);
+	try(device, UVM_CREATE_RANGE, NULL);
 }
 
 #ifdef AS_CONSTRUCTOR

@@ -4,6 +4,7 @@ pub mod allocators;
 mod built;
 mod bytes;
 pub mod calls;
+pub mod drivers;
 mod headers;
 pub mod hsa;
 mod launch;

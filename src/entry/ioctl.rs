@@ -1,9 +1,9 @@
 //! The `ioctl` hook. Every ioctl of the process comes here, also from signal handlers and before
-//! any constructor, so all but the verbs' own get one comparison and a jump.
+//! any constructor, so all but the few that matter get some comparisons and a jump.
 
 use super::guard::{Depth, guarded};
-use crate::gpu::{self, RegionKey};
-use crate::next_ioctl::next_ioctl;
+use crate::gpu::{self, AmdgpuRequest, RegionKey};
+use crate::next_ioctl::{self, next_ioctl};
 use crate::nic::kernel::{self, CallersIoctl, Form, IoctlDoor, Meaning, abi, substitution};
 use crate::policy::{Outcome, Policy};
 use crate::report::Report;
@@ -17,8 +17,26 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: u64) ->
     if request as u32 == abi::VERBS_IOCTL {
         return verbs_ioctl(fd, argument);
     }
+    if AmdgpuRequest::has_number(request as u32) {
+        // SAFETY: these are the program's own arguments.
+        return unsafe { mapping_ioctl(fd, request, argument) };
+    }
     // SAFETY: these are the program's own arguments.
     unsafe { next_ioctl()(fd, request, argument) }
+}
+
+/// # Safety
+/// The arguments are valid for `ioctl`.
+#[inline(never)]
+unsafe fn mapping_ioctl(fd: c_int, request: c_ulong, argument: u64) -> c_int {
+    let Ok(Some(change)) = guarded(|_| Ok(AmdgpuRequest::parse(fd, request as u32, argument)))
+    else {
+        // SAFETY: the caller vouches for the arguments.
+        return unsafe { next_ioctl()(fd, request, argument) };
+    };
+    // SAFETY: the caller vouches for the arguments.
+    let send = || unsafe { next_ioctl::call(fd, request, argument) };
+    guarded(|_| change.record(send)).unwrap_or(-1)
 }
 
 #[inline(never)]

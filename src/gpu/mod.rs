@@ -12,6 +12,7 @@ mod shared;
 pub use budget::spend;
 pub use dmabuf::export;
 pub use file::FileStatus;
+pub use rocm::AmdgpuRequest;
 pub use runtimes::LoadedRuntimes;
 pub use shared::{device_is_closed, region_is_gone};
 

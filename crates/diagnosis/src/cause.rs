@@ -65,8 +65,13 @@ causes! {
         "Register it in the process that allocated it";
     Vmm "vmm": "the range does not lie within one mapping of ROCm virtual memory (VMM), and a region holds only one",
         cures::AVOID_ANY_VMM;
-    VmmUnsettled "vmm_unsettled": "ROCm gave no steady answer about where this VMM mapping starts",
-        "Register it while no other thread maps or unmaps GPU memory";
+    VmmUnsettled "vmm_unsettled": "the shim found no single answer about which memory is mapped at this VMM address",
+        "Check that no graphics library in this process maps GPU memory at the same address";
+    VmmUnseen "vmm_unseen": "the shim has not seen this VMM memory mapped for any GPU in this process",
+        "Have the program call hipMemSetAccess before it registers. If it does, preload the shim from the process's start, \
+         and do not load ROCm with RTLD_DEEPBIND";
+    VmmTableFull "vmm_table_full": "the process has had more GPU mappings at once than the 1,048,576 that the shim records",
+        "Have the program map fewer, larger VMM handles";
     WouldMigrate "would_migrate":
         "this kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so amdgpu would move the buffer to system RAM",
         "Boot a kernel with both, or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim check` advises it";

@@ -51,7 +51,7 @@ pub(crate) const AVOID_ANY_VMM: &str = "Turn off what made it: PyTorch's expanda
     sleep-mode chunks (raise VLLM_ROCM_SLEEP_MEM_CHUNK_SIZE)";
 
 /// For a range over several ROCm VMM handles, one of which has this size.
-pub fn avoid_vmm(handle_size: Option<u64>, is_rocm_7: bool) -> &'static str {
+pub fn avoid_vmm(handle_size: u64, is_rocm_7: bool) -> &'static str {
     const MIB: u64 = 1 << 20;
     let text = |name| env::var(name).unwrap_or_default().to_ascii_lowercase().replace(' ', "");
     let vllm_chunk =
@@ -60,9 +60,9 @@ pub fn avoid_vmm(handle_size: Option<u64>, is_rocm_7: bool) -> &'static str {
         PYTORCH_VARIABLES.iter().find(|(name, _)| text(name).contains("expandable_segments:true"));
     if text("LD_PRELOAD").contains("torch_memory_saver") {
         "SGLang's memory saver made it: leave out --enable-memory-saver"
-    } else if handle_size == Some(vllm_chunk) {
+    } else if handle_size == vllm_chunk {
         "vLLM's sleep mode likely made it: set VLLM_ROCM_SLEEP_MEM_CHUNK_SIZE, in MB, above the allocation's size"
-    } else if handle_size == Some(32 * MIB) && is_rocm_7 {
+    } else if handle_size == 32 * MIB && is_rocm_7 {
         "hipMallocAsync likely made it: set DEBUG_HIP_MEM_POOL_VMHEAP=0"
     } else {
         pytorch.map_or(AVOID_ANY_VMM, |(_, cure)| cure)

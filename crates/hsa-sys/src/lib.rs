@@ -89,17 +89,6 @@ pub type ExportDmabuf = unsafe extern "C" fn(
     offset: *mut u64,
 ) -> Status;
 
-// Virtual memory management, in ROCm 6.0 and later. A handle is a struct of one 64-bit word.
-
-/// `hsa_amd_vmem_get_access`
+/// `hsa_amd_vmem_get_access`, in ROCm 6.0 and later.
 pub type VmemGetAccess =
     unsafe extern "C" fn(address: *mut c_void, permissions: *mut u32, agent: Agent) -> Status;
-
-/// `hsa_amd_vmem_retain_alloc_handle`
-pub type VmemRetainHandle = unsafe extern "C" fn(handle: *mut u64, address: *mut c_void) -> Status;
-
-/// `hsa_amd_vmem_handle_release`
-pub type VmemReleaseHandle = unsafe extern "C" fn(handle: u64) -> Status;
-
-/// `hsa_amd_vmem_export_shareable_handle`
-pub type VmemExportHandle = unsafe extern "C" fn(fd: *mut c_int, handle: u64, flags: u64) -> Status;

@@ -38,6 +38,37 @@ fn the_landmark_is_where_verbs_h_puts_it() {
 }
 
 #[test]
+fn amdgpus_requests_match_the_kernels_headers() {
+    use shim_tests::drivers::drm_abi::*;
+    let numbers = [
+        ("(DRM_IOCTL_GEM_CLOSE & 0xffff)", GEM_CLOSE.into()),
+        ("(DRM_IOCTL_AMDGPU_GEM_VA & 0xffff)", GEM_VA.into()),
+        ("(AMDKFD_IOC_ACQUIRE_VM & 0xffff)", KFD_ACQUIRE_VM.into()),
+        ("DRM_IOCTL_VERSION", VERSION),
+        ("DRM_IOCTL_PRIME_HANDLE_TO_FD", PRIME_HANDLE_TO_FD),
+        ("AMDGPU_VA_OP_MAP", VA_OP_MAP),
+        ("AMDGPU_VA_OP_UNMAP", VA_OP_UNMAP),
+        ("AMDGPU_VA_OP_CLEAR", VA_OP_CLEAR),
+        ("AMDGPU_VA_OP_REPLACE", VA_OP_REPLACE),
+        ("AMDGPU_VM_PAGE_PRT", VM_PAGE_PRT),
+    ];
+    let layouts = [
+        ("offsetof(struct drm_amdgpu_gem_va, operation)", offset_of!(GemVa, operation)),
+        ("offsetof(struct drm_amdgpu_gem_va, flags)", offset_of!(GemVa, flags)),
+        ("offsetof(struct drm_amdgpu_gem_va, va_address)", offset_of!(GemVa, address)),
+        ("offsetof(struct drm_amdgpu_gem_va, offset_in_bo)", offset_of!(GemVa, offset)),
+        ("offsetof(struct drm_amdgpu_gem_va, map_size)", offset_of!(GemVa, size)),
+        ("offsetof(struct drm_prime_handle, fd)", offset_of!(PrimeHandle, fd)),
+        ("offsetof(struct drm_version, name)", offset_of!(Version, name)),
+        ("sizeof(struct drm_version)", size_of::<Version>()),
+    ];
+    let claims = (numbers.into_iter().map(|(name, value)| (name, value as usize)).chain(layouts))
+        .map(|(name, value)| format!("{name} == {value}"));
+    let headers = ["stddef.h", "drm/amdgpu_drm.h", "linux/kfd_ioctl.h"];
+    shim_tests::assert_headers_agree(&shim_tests::emulator("include"), &headers, claims);
+}
+
+#[test]
 fn cuda_constants_match_cudarc() {
     use cudarc::driver::sys::{
         CUdevice_attribute::*, CUmemRangeHandleType::*, CUmemorytype::*, CUpointer_attribute::*,

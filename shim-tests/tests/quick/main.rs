@@ -14,6 +14,7 @@ mod grace;
 mod hangs;
 mod harness;
 mod loader;
+mod mapping_table;
 mod neighbours;
 mod other_ioctls;
 mod placement;

@@ -25,15 +25,11 @@ fn hsa_sys_matches_the_headers() {
         ("hsa_agent_get_info", "hsa_agent_t, hsa_agent_info_t, void *"),
         ("hsa_amd_portable_export_dmabuf", "const void *, size_t, int *, uint64_t *"),
         ("hsa_amd_vmem_get_access", "void *, hsa_access_permission_t *, hsa_agent_t"),
-        ("hsa_amd_vmem_retain_alloc_handle", "hsa_amd_vmem_alloc_handle_t *, void *"),
-        ("hsa_amd_vmem_handle_release", "hsa_amd_vmem_alloc_handle_t"),
-        ("hsa_amd_vmem_export_shareable_handle", "int *, hsa_amd_vmem_alloc_handle_t, uint64_t"),
     ];
     let sizes = [
         ("hsa_amd_pointer_info_t", size_of::<PointerInfo>()),
         ("hsa_agent_t", size_of::<Agent>()),
         ("hsa_status_t", 4),
-        ("hsa_amd_vmem_alloc_handle_t", 8),
     ];
     let claims = (HEADER_CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}")))
         .chain(offsets.map(|(field, offset)| {

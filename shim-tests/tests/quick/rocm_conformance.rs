@@ -326,7 +326,7 @@ fn what_the_kernel_is_told_as_vmm_memory_comes_and_goes() {
             hsa.unmap(start, BLOCK);
             let at_the_unmap = spied_requests(start);
             if profile == ROCM_6_0 {
-                // The first GPU loses its access, because the call does not name it.
+                // The earlier access is taken away, because the call does not name that GPU.
                 assert_eq!(second_gpu, ["map 0 2", "unmap 0 2"]);
                 assert_eq!(at_the_unmap, ["unmap 0 2"]);
             } else {

@@ -6,9 +6,9 @@ use shim_tests::hsa::{self, Hsa};
 use shim_tests::*;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
-const BLOCK: usize = 2 * MIB;
-const MISS: (&str, u32) = ("look-up of a live mapping", 0x1003);
+pub const BLOCK: usize = 2 * MIB;
 
 /// Has the GPU write a marker at each end of the range, and reads both through the NIC.
 #[track_caller]
@@ -21,7 +21,7 @@ fn assert_region_reaches(nic: &Nic, region: &Region, range: Range<usize>) {
 }
 
 #[track_caller]
-fn assert_served(nic: &Nic, range: Range<usize>) {
+pub fn assert_served(nic: &Nic, range: Range<usize>) {
     let region = register_at(nic, range.start, range.len(), ALL_RIGHTS);
     assert_region_reaches(
         nic,
@@ -104,6 +104,42 @@ fn an_imported_handle_is_served() {
 }
 
 #[test]
+fn an_imported_handle_is_served_though_rocr_of_2026_will_not_export_it() {
+    Launch::default().rocm(ROCM_2026).env("MOCK_ROCR_IMPORT_FIX", "1").scenario(|| {
+        let hsa = Hsa::start();
+        let imported = hsa.import(hsa.vram_handle(BLOCK));
+        let start = hsa.half_mapped(imported);
+        assert!(hsa::export_handle(imported).is_err());
+        assert_served(&first_nic(), start + PAGE + 8..start + BLOCK);
+    });
+}
+
+#[test]
+fn a_mapping_is_served_once_any_gpu_has_access_and_whatever_becomes_of_its_handle() {
+    on_profiles(&Profile::ALL, |nic| {
+        let hsa = Hsa::start();
+        let (start, handle) = (hsa.reserve(BLOCK, 0), hsa.vram_handle(BLOCK));
+        hsa.map_without_access(start, BLOCK, handle);
+        assert_refused(register_at(nic, start, PAGE, 1), EFAULT, "vmm_unseen");
+
+        // ROCr 6.0.2 cannot move access from one GPU to another: it ends by unmapping the memory.
+        let other_gpu = usize::from(Profile::current() > ROCM_6_0);
+        hsa.set_access(start, BLOCK, other_gpu, hsa::READ_ONLY).unwrap();
+        let earlier = register_at(nic, start + PAGE, PAGE, ALL_RIGHTS).unwrap();
+        hsa.set_access(start, BLOCK, 0, hsa::READ_AND_WRITE).unwrap();
+        assert_region_reaches(nic, &earlier, start + PAGE..start + 2 * PAGE);
+        assert_eq!(hsa::release_all_references(handle), 1);
+        assert_served(nic, start + 8..start + BLOCK);
+
+        drop(earlier);
+        hsa.unmap(start, BLOCK);
+        assert!(register_at(nic, start, PAGE, 1).is_err());
+        hsa.map(start, BLOCK, hsa.vram_handle(BLOCK));
+        assert_served(nic, start..start + BLOCK);
+    });
+}
+
+#[test]
 fn a_range_that_leaves_its_mapping_is_refused_and_never_registered_plainly() {
     on_profiles(&Profile::ALL, |nic| {
         let (first, second) = partly_mapped_and_whole(&Hsa::start());
@@ -161,32 +197,20 @@ fn the_cure_names_what_made_the_handles() {
         .scenario(|| refused_with(BLOCK, "SGLang's memory saver made it"));
 }
 
+/// ROCr's look-up of a handle takes no lock, and can return another mapping's.
 #[test]
-fn a_look_up_that_misses_never_leads_to_the_handle_below() {
-    for profile in [ROCM_6_3, ROCM_6_4, ROCM_7_2] {
-        Launch::default().mock_rocm(profile).scenario(|| {
-            let (nic, (_, second)) = (first_nic(), partly_mapped_and_whole(&Hsa::start()));
-            HSA.fail(MISS.0, MISS.1, 1);
-            assert_served(&nic, second + PAGE..second + 2 * PAGE);
-            HSA.fail(MISS.0, MISS.1, u64::MAX);
-            assert_refused(register_at(&nic, second, PAGE, 1), EFAULT, "vmm_unsettled");
-        });
-    }
-}
-
-/// One that stayed retained would keep its VRAM after the program had freed it.
-#[test]
-fn every_handle_that_is_looked_up_is_released_whatever_the_export_does() {
+fn rocr_is_not_asked_for_a_handle_and_a_failed_export_is_survived() {
     for profile in [ROCM_6_3, ROCM_7_2] {
         Launch::default().traced().mock_rocm(profile).scenario(|| {
             let (nic, (_, second)) = (first_nic(), partly_mapped_and_whole(&Hsa::start()));
-            assert_served(&nic, second..second + PAGE);
-            // A failure, and a success that gives no descriptor.
-            for status in [0x1000, 0] {
-                HSA.fail("hsa_amd_vmem_export_shareable_handle", status, 1);
-                assert_refused(register_at(&nic, second, PAGE, 1), EFAULT, "export_failed");
+            for (errno, times, cause) in
+                [(libc::ENOMEM, 1, "export_failed"), (libc::EMFILE, 2, "no_file_descriptors")]
+            {
+                HSA.fail("PRIME_HANDLE_TO_FD", errno as u32, times);
+                assert_refused(register_at(&nic, second, PAGE, 1), EFAULT, cause);
             }
-            assert_eq!(HSA.calls("hsa_amd_vmem_handle_release"), HSA.calls(MISS.0));
+            assert_served(&nic, second..second + PAGE);
+            assert_eq!(HSA.calls("hsa_amd_vmem_retain_alloc_handle"), 0);
         });
     }
 }
@@ -215,41 +239,56 @@ fn threads_that_register_one_handle_leave_its_reference_count_as_it_was() {
     }
 }
 
+/// Runs `work` while one thread does `disturb` again and again, and others keep every core busy.
+fn on_busy_cores<T>(disturb: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
+    let is_done = AtomicBool::new(false);
+    let repeat = |step: &(dyn Fn() + Sync)| {
+        while !is_done.load(SeqCst) {
+            step();
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| repeat(&disturb));
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| repeat(&std::hint::spin_loop));
+        }
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        is_done.store(true, SeqCst);
+        result.unwrap()
+    })
+}
+
 #[test]
-fn the_right_bytes_or_a_refusal_while_another_thread_maps_and_unmaps() {
-    for profile in Profile::ALL {
-        Launch::default().rocm(profile).scenario(|| {
-            let (nic, hsa, is_done) = (first_nic(), Hsa::start(), AtomicBool::new(false));
-            let (below, (_, second), above) =
-                (hsa.reserve(BLOCK, 0), partly_mapped_and_whole(&hsa), hsa.reserve(BLOCK, 0));
-            let (marker, handles) =
-                (endpoint::check::unique_bytes(16), [(); 8].map(|()| hsa.vram_handle(BLOCK)));
-            hsa::write_as_the_gpu(second, &marker);
-            let places =
-                [below, above].map(|start| [0, 1, 2, 3].map(|page| start + page * PAGE)).concat();
-            let answers: Vec<_> = std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    while !is_done.load(SeqCst) {
-                        places
-                            .iter()
-                            .zip(handles)
-                            .for_each(|(&place, handle)| hsa.map(place, PAGE, handle));
-                        places.iter().for_each(|&place| hsa.unmap(place, PAGE));
-                    }
-                });
-                let attempts =
-                    (0..2000 * effort()).map(|_| register_at(&nic, second, 16, ALL_RIGHTS));
-                let answers = attempts
-                    .flatten()
-                    .map(|region| read_through(&nic, &region, second, 16))
-                    .collect();
-                is_done.store(true, SeqCst);
-                answers
-            });
-            assert!(
-                answers.len() as u64 >= 1990 * effort()
-                    && answers.iter().all(|bytes| *bytes == marker)
-            );
+fn the_right_bytes_and_no_refusal_while_another_thread_maps_and_unmaps() {
+    let launch = Launch::default().within(Duration::from_secs(120 + 2 * effort()));
+    launch.scenario(|| {
+        let (nic, hsa) = (first_nic(), Hsa::start());
+        // The mock has only 16 GiB of addresses.
+        let length = if on_real_rocm() { 16 * GIB } else { 8 * GIB };
+        let reservation = hsa.reserve(length + 8 * BLOCK, 0);
+        let (start, end) = (reservation + 4 * BLOCK, reservation + 4 * BLOCK + length);
+        hsa.map(start, length, hsa.vram_handle(length));
+        let marker = endpoint::check::unique_bytes(16);
+        hsa::write_as_the_gpu(end - BLOCK, &marker);
+
+        // Each is long enough for the region, so a wrong handle gives wrong bytes and no error.
+        let neighbours =
+            [reservation, end].map(|first| [0, 1, 2, 3].map(|n| first + n * BLOCK)).concat();
+        let handles: Vec<_> = neighbours.iter().map(|_| hsa.vram_handle(length)).collect();
+        let map_and_unmap = || {
+            neighbours
+                .iter()
+                .zip(&handles)
+                .for_each(|(&place, &handle)| hsa.map(place, BLOCK, handle));
+            neighbours.iter().for_each(|&place| hsa.unmap(place, BLOCK));
+        };
+        on_busy_cores(map_and_unmap, || {
+            for attempt in 0..2000 * effort() {
+                let region = register_at(&nic, end - BLOCK, BLOCK, ALL_RIGHTS)
+                    .unwrap_or_else(|errno| panic!("registration {attempt} failed: {errno}"));
+                let bytes = read_through(&nic, &region, end - BLOCK, marker.len());
+                assert_eq!(bytes, marker, "registration {attempt} reaches other bytes");
+            }
         });
-    }
+    });
 }

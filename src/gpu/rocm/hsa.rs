@@ -12,23 +12,15 @@ pub struct Hsa {
     pointer_info: GetPointerInfo,
     agent_info: GetAgentInfo,
     export: Option<ExportDmabuf>,
-    pub vmm: Option<VmmFunctions>,
+    vmm_access: Option<VmemGetAccess>,
     /// In ROCm 6.0 to 6.3 a VMM reservation is host memory, which is not what the GPU sees there.
     pub reserves_host_pages: bool,
     pub is_rocm_7: bool,
 }
 
-#[derive(Clone, Copy)]
-pub struct VmmFunctions {
-    get_access: VmemGetAccess,
-    retain: VmemRetainHandle,
-    release: VmemReleaseHandle,
-    export: VmemExportHandle,
-}
-
 impl Hsa {
     pub fn resolve(object: &Object) -> Option<Self> {
-        let vmm = VmmFunctions::resolve(object);
+        let vmm_access = object.function("hsa_amd_vmem_get_access");
         // The runtime gives no version until it has started, so a function of each release stands for it.
         let is_rocm_6_4 = object.function("hsa_amd_signal_wait_all").is_some();
         let is_rocm_7 = object.function("hsa_amd_portable_export_dmabuf_v2").is_some();
@@ -38,8 +30,8 @@ impl Hsa {
                 pointer_info: object.function("hsa_amd_pointer_info")?.cast(),
                 agent_info: object.function("hsa_agent_get_info")?.cast(),
                 export: object.function("hsa_amd_portable_export_dmabuf").map(|found| found.cast()),
-                vmm,
-                reserves_host_pages: vmm.is_some() && !is_rocm_6_4 && !is_rocm_7,
+                vmm_access: vmm_access.map(|found| found.cast()),
+                reserves_host_pages: vmm_access.is_some() && !is_rocm_6_4 && !is_rocm_7,
                 is_rocm_7,
             }
         })
@@ -89,6 +81,16 @@ impl Hsa {
         Some(format!("{domain:04x}:{bus:02x}:{:02x}.{}", function / 8, function % 8))
     }
 
+    /// Whether the address is mapped VMM memory, whether or not a GPU has access to it.
+    pub fn is_mapped(&self, address: usize) -> bool {
+        let Some(get_access) = self.vmm_access else { return false };
+        // ROCr takes a mapping's end for inside, so the question is about an odd byte of the page.
+        // It looks at the agent only if it finds a mapping.
+        // SAFETY: the address is only looked up, and the null agent is rejected.
+        let status = unsafe { get_access((address | 1) as _, &mut 0, Agent::default()) };
+        status == HSA_STATUS_ERROR_INVALID_AGENT
+    }
+
     pub fn can_export(&self) -> bool {
         self.export.is_some()
     }
@@ -109,70 +111,5 @@ impl Hsa {
             _ => Cause::ExportFailed,
         };
         Err(cause.because(Evidence::Status { call: "hsa_amd_portable_export_dmabuf", status }))
-    }
-}
-
-impl VmmFunctions {
-    fn resolve(object: &Object) -> Option<Self> {
-        // SAFETY: each type is the one that the HSA headers give that function.
-        Some(unsafe {
-            Self {
-                get_access: object.function("hsa_amd_vmem_get_access")?.cast(),
-                retain: object.function("hsa_amd_vmem_retain_alloc_handle")?.cast(),
-                release: object.function("hsa_amd_vmem_handle_release")?.cast(),
-                export: object.function("hsa_amd_vmem_export_shareable_handle")?.cast(),
-            }
-        })
-    }
-
-    /// This takes the lock under which mappings change, and so waits for a change that is under way.
-    pub fn is_mapped(&self, page: usize) -> bool {
-        // The runtime takes a mapping's end for inside, and looks at the agent only if it finds one.
-        // SAFETY: the address is only looked up, and the null agent is rejected.
-        unsafe {
-            (self.get_access)((page + 1) as _, &mut 0, Agent::default())
-                == HSA_STATUS_ERROR_INVALID_AGENT
-        }
-    }
-
-    /// The handle whose mapping starts exactly here. This takes no lock, and can miss one while
-    /// another thread maps or unmaps.
-    pub fn handle_at(&self, start: usize) -> Option<VmmHandle> {
-        let mut handle = 0;
-        // SAFETY: `handle` is a valid place, and the address is only looked up.
-        let status = unsafe { (self.retain)(&mut handle, start as _) };
-        (status == HSA_STATUS_SUCCESS).then(|| VmmHandle { functions: *self, handle, start })
-    }
-}
-
-/// Physical memory, retained until this is dropped.
-pub struct VmmHandle {
-    functions: VmmFunctions,
-    handle: u64,
-    /// Where its first byte is mapped.
-    pub start: usize,
-}
-
-impl VmmHandle {
-    /// The dma-buf is all of it, however little is mapped.
-    pub fn export(&self) -> Result<OwnedFd, Refusal> {
-        let mut fd = -1;
-        // SAFETY: the handle is retained. `fd` is a valid place, and on success ours to close.
-        unsafe {
-            match (self.functions.export)(&mut fd, self.handle, 0) {
-                HSA_STATUS_SUCCESS if fd >= 0 => Ok(OwnedFd::from_raw_fd(fd)),
-                status => Err(Cause::ExportFailed.because(Evidence::Status {
-                    call: "hsa_amd_vmem_export_shareable_handle",
-                    status,
-                })),
-            }
-        }
-    }
-}
-
-impl Drop for VmmHandle {
-    fn drop(&mut self) {
-        // SAFETY: this undoes the retain that made it.
-        unsafe { (self.functions.release)(self.handle) };
     }
 }

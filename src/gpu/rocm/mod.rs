@@ -1,10 +1,15 @@
 //! AMD GPUs, through HSA. HIP is never used: any call to it initialises it and disturbs its last
 //! error, and its export drops the offset.
 
+mod drm_abi;
 mod hsa;
+mod mappings;
+mod render_node;
+mod requests;
 mod vmm;
 
-pub use vmm::forget_parent;
+pub use mappings::forget_parent;
+pub use requests::AmdgpuRequest;
 
 use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits};
 use diagnosis::mapping::Mapping;

@@ -2,7 +2,8 @@
 
 use super::abi::*;
 use super::message::Message;
-use crate::next_ioctl::next_ioctl;
+use crate::gpu::FileStatus;
+use crate::next_ioctl;
 use crate::policy::{Nic, Request, Window};
 use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::c_int;
@@ -15,10 +16,7 @@ const UVERBS_MINORS: std::ops::Range<u32> = 192..224;
 /// Sends the verbs ioctl whose header is at this address.
 pub fn send(fd: c_int, address: u64) -> Result<c_int, Errno> {
     // SAFETY: the kernel checks every address, and writes only where the message asks it to.
-    match unsafe { next_ioctl()(fd, VERBS_IOCTL.into(), address) } {
-        -1 => Err(Errno::last()),
-        result => Ok(result),
-    }
+    unsafe { next_ioctl::call(fd, VERBS_IOCTL.into(), address) }
 }
 
 #[derive(Clone, Copy)]
@@ -35,12 +33,8 @@ pub struct Uverbs {
 impl Uverbs {
     /// `None` if the descriptor is some other file.
     pub fn behind(fd: c_int, message: &Message, pd: Option<u64>) -> Option<Self> {
-        // SAFETY: the struct is plain integers, and fstat rejects a bad descriptor.
-        let status = unsafe {
-            let mut status: libc::stat = std::mem::zeroed();
-            (libc::fstat(fd, &mut status) == 0).then_some(status)?
-        };
-        let number = (libc::major(status.st_rdev), libc::minor(status.st_rdev));
+        let number = FileStatus::of(fd)?.character_device?;
+        let number = (libc::major(number), libc::minor(number));
         let device = Self {
             fd,
             number,
@@ -49,9 +43,7 @@ impl Uverbs {
             is_for_devx: message.header.object == OBJECT_UMEM,
         };
         let has_fixed_number = number.0 == UVERBS_MAJOR && UVERBS_MINORS.contains(&number.1);
-        let is_character_device = status.st_mode & libc::S_IFMT == libc::S_IFCHR;
-        (is_character_device && (has_fixed_number || device.name_in_sysfs().is_some()))
-            .then_some(device)
+        (has_fixed_number || device.name_in_sysfs().is_some()).then_some(device)
     }
 
     fn name_in_sysfs(&self) -> Option<String> {

@@ -35,6 +35,11 @@ pub fn replaces_vmm_access() -> bool {
     mock_rocm_profile == 60
 }
 
+/// Until September 2026, that year's `hsa_amd_pointer_info` crashed on imported VMM memory.
+pub fn crashes_on_imported_vmm() -> bool {
+    is_2026() && setting("MOCK_ROCR_IMPORT_FIX").is_none()
+}
+
 pub fn shares_by_dmabuf() -> bool {
     match setting("HSA_ENABLE_IPC_MODE_LEGACY") {
         Some(legacy) => legacy == "0" && mock_rocm_profile >= 63,

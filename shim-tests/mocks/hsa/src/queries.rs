@@ -56,8 +56,11 @@ impl Runtime {
                 ..info(5, base, length, 0)
             };
         };
-        if handle.is_imported && profile::is_2026() {
+        if handle.is_imported && profile::crashes_on_imported_vmm() {
             crash("asked about imported VMM");
+        }
+        if handle.is_imported && profile::is_2026() {
+            return info(6, address, mapped.length, 0);
         }
         info(
             6,

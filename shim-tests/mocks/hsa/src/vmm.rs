@@ -166,9 +166,7 @@ entry_points! {
 
     fn hsa_amd_vmem_retain_alloc_handle(handle: &mut u64, start: usize) {
         let found = open()?.mapped.get(&start).ok_or(INVALID_ALLOCATION)?.handle;
-        // The real one takes no lock, and so can miss a mapping while another thread makes one.
-        mock_support::faults::enter("look-up of a live mapping")?;
-        // Nor is its count safe from another thread's retain or release.
+        // The real one takes no lock, so its count is not safe from another thread's retain or release.
         let references = open()?.handle(found)?.references;
         std::thread::yield_now();
         open()?.handle(found)?.references = references + 1;
