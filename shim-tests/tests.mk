@@ -46,7 +46,7 @@ test-debug: quick-fixtures
 # $(call on_real_rocm,NAME) runs the ROCm tests on the runtime in .cache/rocm-NAME.
 define on_real_rocm
 @echo "== The real ROCr $$(cat .cache/rocm-$(1)/installed), on the emulated amdgpu"
-TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: mapping_table:: transfers:: refusals:: repair:: properties::
+TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: mapping_table:: stale_ transfers:: refusals:: repair:: properties::
 endef
 
 PROVIDER_CLIENTS := $(patsubst %,target/mocks/clients/%/linked,$(NIXL) amd-mori-1.2.0 amd-mori-1.2.2)

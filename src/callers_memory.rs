@@ -14,6 +14,8 @@ const SMALLEST_PAGE: usize = 4096;
 pub unsafe trait Bytes: Copy + Default {}
 // SAFETY: it is an integer.
 unsafe impl Bytes for u32 {}
+// SAFETY: it is an integer.
+unsafe impl Bytes for usize {}
 
 pub fn read_into<T: Bytes>(address: u64, values: &mut [T]) -> Option<()> {
     let length = size_of_val(values);

@@ -19,6 +19,21 @@ static void *(*register_dmabuf)(void *, long, size_t, void *, int, int);
 static int (*real_ioctl)(int, unsigned long, ...), (*shim_ioctl)(int, unsigned long, ...);
 static char *preloads[2];
 
+static double nanoseconds(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
+static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
+
+static void print_median(double *times, int count)
+{
+	qsort(times, count, sizeof *times, ascending);
+	printf("%.1f ", times[count / 2]);
+}
+
 static void host_direct(void) { CHECK(real_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void host_by_shim(void) { CHECK(shim_verb(pd, address, LENGTH, address, RIGHTS)); }
 static void look_up_direct(void) { CHECK(real_look_up(verbs, "null_pd", "libibverbs.so.1")); }
@@ -46,6 +61,37 @@ static void *gpu_region(void)
 
 static void gpu_by_shim(void) { deregister(gpu_region()); }
 
+// The real and the hooked ioctl cannot be swapped within one process, so report.py runs this one
+// with and without the shim. Regions on other mappings stay live meanwhile, and so are watched.
+static void time_mapping(int regions)
+{
+	enum { HANDLE = 2 << 20, ROUNDS = 1001 };
+	const int on_first_gpu[8] = { 1, 0, 1, 0 }, read_and_write[3] = { 1, 0, 3 };
+	void *cuda = load(CUDA);
+	char *start;
+	uint64_t handle;
+	double times[2][ROUNDS];
+
+	CHECK(!CALL(int, cuda, "cuMemAddressReserve", &start, 2L * HANDLE, 0L, 0L, 0L));
+	CHECK(!CALL(int, cuda, "cuMemCreate", &handle, (long)HANDLE, on_first_gpu, 0L));
+	int (*map)() = symbol(cuda, "cuMemMap"), (*set_access)() = symbol(cuda, "cuMemSetAccess");
+	int (*unmap)() = symbol(cuda, "cuMemUnmap");
+	CHECK(!map(start, (long)HANDLE, 0L, handle, 0L) && !set_access(start, (long)HANDLE, read_and_write, 1L));
+	for (address = start; regions > 0; regions--)
+		gpu_region();
+
+	for (int round = 0; round < ROUNDS; round++) {
+		double began = nanoseconds();
+		CHECK(!map(start + HANDLE, (long)HANDLE, 0L, handle, 0L));
+		CHECK(!set_access(start + HANDLE, (long)HANDLE, read_and_write, 1L));
+		double mapped = nanoseconds();
+		CHECK(!unmap(start + HANDLE, (long)HANDLE));
+		times[0][round] = mapped - began, times[1][round] = nanoseconds() - mapped;
+	}
+	for (int step = 0; step < 2; step++)
+		print_median(times[step], ROUNDS);
+}
+
 static void start_true(char *preload)
 {
 	pid_t child;
@@ -59,15 +105,11 @@ static void start_with_shim(void) { start_true(preloads[1]); }
 
 static double time_batch(void (*work)(void), int count)
 {
-	struct timespec start, end;
-	clock_gettime(CLOCK_MONOTONIC, &start);
+	double began = nanoseconds();
 	for (int done = 0; done < count; done++)
 		work();
-	clock_gettime(CLOCK_MONOTONIC, &end);
-	return ((end.tv_sec - start.tv_sec) * 1e9 + end.tv_nsec - start.tv_nsec) / count;
+	return (nanoseconds() - began) / count;
 }
-
-static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
 
 static void compare(void (*baseline)(void), void (*with_shim)(void), int count)
 {
@@ -76,10 +118,8 @@ static void compare(void (*baseline)(void), void (*with_shim)(void), int count)
 		times[0][batch] = time_batch(baseline, count);
 		times[1][batch] = time_batch(with_shim, count);
 	}
-	for (int side = 0; side < 2; side++) {
-		qsort(times[side], BATCHES, sizeof(double), ascending);
-		printf("%.1f ", times[side][BATCHES / 2]);
-	}
+	for (int side = 0; side < 2; side++)
+		print_median(times[side], BATCHES);
 }
 
 static char *start_cuda(void)
@@ -116,6 +156,10 @@ int main(int count, char **arguments)
 		for (int index = 3; index < count; index++)
 			load(arguments[index]);
 		compare(gpu_by_hand, gpu_by_shim, 200);
+	} else if (!strcmp(what, "map")) {
+		start_cuda();
+		*(int *)symbol(verbs, "null_refuses_plain") = 1;
+		time_mapping(atoi(arguments[2]));
 	} else if (!strcmp(what, "ioctl")) {
 		real_ioctl = symbol(load("libc.so.6"), what);
 		shim_ioctl = symbol(RTLD_DEFAULT, what);

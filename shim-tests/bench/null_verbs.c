@@ -31,9 +31,10 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
 {
+	static uint32_t handles;
 	struct ibv_mr *region = malloc(sizeof *region);
 
-	*region = (struct ibv_mr){ .context = pd->context };
+	*region = (struct ibv_mr){ .context = pd->context, .handle = handles++ };
 	return region;
 }
 

@@ -33,11 +33,15 @@ class Nic:
         device = c_void_p(self.verbs.ibv_get_device_list(None)[0])
         self.pd = c_void_p(self.verbs.ibv_alloc_pd(c_void_p(self.verbs.ibv_open_device(device))))
 
+    def register(self, address: int, length: int) -> c_void_p:
+        region = c_void_p(self.reg_mr(self.pd, c_void_p(address), c_size_t(length), 7))
+        assert region, f"registration failed for {length} bytes at {address:#x}"
+        return region
+
     def check(self, tensor: torch.Tensor, start: int, end: int) -> None:
         view = tensor[start:end]
         address, length = view.data_ptr(), view.nbytes
-        region = c_void_p(self.reg_mr(self.pd, c_void_p(address), c_size_t(length), 7))
-        assert region, f"registration failed for {length} bytes at {address:#x}"
+        region = self.register(address, length)
         facts = self.verbs.mock_region(region)
         assert (facts.is_real_dmabuf, facts.iova, facts.length) == (1, address, length)
         # The dma-buf ends with the last page of the view or the tensor, which fixes the offset.

@@ -14,11 +14,15 @@ COMMAND = KIT / "dmabuf-shim"
 ALLOCATORS = ["", "expandable_segments:True", "backend:cudaMallocAsync"]
 
 
-def register_tensors(shim, allocator):
+def run_script(shim, allocator, script, *arguments, **settings):
     libraries = f"{KIT}/verbs:{os.environ['TEST_REAL_CUDA']}"
-    variables = {**os.environ, "LD_LIBRARY_PATH": libraries, "PYTORCH_CUDA_ALLOC_CONF": allocator}
-    command = [*shim, sys.executable, HERE / "register_tensors.py"]
+    variables = {**os.environ, "LD_LIBRARY_PATH": libraries, "PYTORCH_CUDA_ALLOC_CONF": allocator, **settings}
+    command = [*shim, sys.executable, HERE / script, *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+
+def register_tensors(shim, allocator):
+    return run_script(shim, allocator, "register_tensors.py")
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
@@ -31,6 +35,27 @@ def test_every_tensor_is_rewritten_and_the_vram_comes_back(allocator, tmp_path):
 
 def test_the_same_program_fails_without_the_shim():
     assert "registration failed" in register_tensors([], "").stderr
+
+
+@pytest.mark.parametrize(
+    ("allocator", "region", "setting", "alarms", "wakes"),
+    [
+        ("expandable_segments:True", "keep", "warn", 1, True),
+        ("expandable_segments:True", "keep", "fail", 1, False),
+        ("expandable_segments:True", "deregister", "fail", 0, True),
+        ("", "keep", "fail", 0, True),
+    ],
+)
+def test_empty_cache_makes_a_region_stale_only_on_expandable_segments(
+    allocator, region, setting, alarms, wakes, tmp_path
+):
+    shim = [COMMAND, "run", "--trace", tmp_path / "trace", "--"]
+    finished = run_script(shim, allocator, "shrink_and_grow.py", region, DMABUF_SHIM_STALE=setting)
+    before, after = finished.stderr.split("asleep\n")
+    assert "stale" not in before and after.count("stale region: 200 MiB") == alarms, finished.stderr
+    assert (finished.returncode == 0) == wakes, finished.stderr
+    report = subprocess.run([COMMAND, "report", "--json", tmp_path / "trace"], capture_output=True)
+    assert (json.loads(report.stdout)["total"]["failed"], report.returncode) == (alarms, alarms)
 
 
 def test_pytorch_computes_as_usual_under_both_libraries():

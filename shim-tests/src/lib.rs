@@ -10,6 +10,7 @@ pub mod hsa;
 mod launch;
 mod rocm_stacks;
 mod scenario;
+pub mod vmm;
 mod witness;
 
 pub use built::*;

@@ -2,11 +2,11 @@
 //! any constructor, so all but the few that matter get some comparisons and a jump.
 
 use super::guard::{Depth, guarded};
-use crate::gpu::{self, AmdgpuRequest, RegionKey};
+use crate::gpu::{self, MappingChange};
 use crate::next_ioctl::{self, next_ioctl};
 use crate::nic::kernel::{self, CallersIoctl, Form, IoctlDoor, Meaning, abi, substitution};
-use crate::policy::{Outcome, Policy};
-use crate::report::Report;
+use crate::policy::{self, Outcome, Policy};
+use crate::report::{self, Report};
 use diagnosis::Errno;
 use std::ffi::{c_int, c_ulong};
 
@@ -17,7 +17,7 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: u64) ->
     if request as u32 == abi::VERBS_IOCTL {
         return verbs_ioctl(fd, argument);
     }
-    if AmdgpuRequest::has_number(request as u32) {
+    if MappingChange::has_number(request as u32) {
         // SAFETY: these are the program's own arguments.
         return unsafe { mapping_ioctl(fd, request, argument) };
     }
@@ -29,14 +29,14 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: u64) ->
 /// The arguments are valid for `ioctl`.
 #[inline(never)]
 unsafe fn mapping_ioctl(fd: c_int, request: c_ulong, argument: u64) -> c_int {
-    let Ok(Some(change)) = guarded(|_| Ok(AmdgpuRequest::parse(fd, request as u32, argument)))
+    let Ok(Some(change)) = guarded(|_| Ok(MappingChange::parse(fd, request as u32, argument)))
     else {
         // SAFETY: the caller vouches for the arguments.
         return unsafe { next_ioctl()(fd, request, argument) };
     };
     // SAFETY: the caller vouches for the arguments.
     let send = || unsafe { next_ioctl::call(fd, request, argument) };
-    guarded(|_| change.record(send)).unwrap_or(-1)
+    guarded(|_| report::finish_mapping(policy::change_mapping(&change, send))).unwrap_or(-1)
 }
 
 #[inline(never)]
@@ -74,13 +74,13 @@ fn serve(call: &CallersIoctl, meaning: Meaning) -> Result<(), Errno> {
                 &call.device,
                 &request,
                 window,
-                |offset| call.send_with_offset(method, offset),
+                |offset| {
+                    call.send_with_offset(method, offset).map(|handle| ((), call.key_of(handle)))
+                },
             ))
         }
         Meaning::Deregistration { handle } => {
-            call.send_as_it_is()?;
-            gpu::region_is_gone(RegionKey { device: call.device.fd, handle });
-            Ok(())
+            gpu::deregister(call.key_of(handle), || call.send_as_it_is())
         }
     }
 }

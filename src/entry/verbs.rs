@@ -117,7 +117,12 @@ fn repair(
         return register_at(window.offset).map(NewRegion::into_raw);
     }
     let report = Report::begin(call.hook.name, &request, &domain);
-    let outcome = Policy::of_this_process().repair(&domain, &request, window, register_at);
+    let with_key = |offset| {
+        let region = register_at(offset)?;
+        let key = region.key();
+        Ok((region, key))
+    };
+    let outcome = Policy::of_this_process().repair(&domain, &request, window, with_key);
     report.finish(outcome).map(NewRegion::into_raw)
 }
 
@@ -126,11 +131,11 @@ fn repair(
 unsafe fn deregister(call: Call<c_int>, region: *mut Mr) -> Result<c_int, Errno> {
     // SAFETY: the caller vouches for the region, which keeps its context alive.
     let (library, key) = unsafe { (Libibverbs::owner_of((*region).context), region_key(region)) };
-    let status = call.pass_on(library).ok_or(MISSING)?;
-    if status == 0 && call.depth == Depth::Outermost {
-        gpu::region_is_gone(key);
+    let pass_on = || zero_or_errno(call.pass_on(library).ok_or(MISSING)?);
+    match call.depth {
+        Depth::Outermost => gpu::deregister(key, pass_on),
+        Depth::Nested => pass_on(),
     }
-    zero_or_errno(status)
 }
 
 /// # Safety

@@ -6,14 +6,14 @@ use super::{DeviceMemory, Range, RegionKey, Window};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Errno, Refusal};
 use std::fs::File;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 
 pub struct Dmabuf(Rationed<Descriptor>);
 
 impl Dmabuf {
     pub fn window(&self) -> Window {
         match &self.0.value {
-            Descriptor::Own(export) => Window { fd: export.fd.as_raw_fd(), offset: export.offset },
+            Descriptor::Own(export) => export.window(),
             Descriptor::Shared(window, _) => *window,
         }
     }

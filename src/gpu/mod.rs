@@ -5,21 +5,23 @@ mod cuda;
 mod dmabuf;
 mod file;
 mod kept;
+mod mapping_change;
 mod rocm;
 mod runtimes;
 mod shared;
+mod vmm_regions;
 
 pub use budget::spend;
 pub use dmabuf::export;
 pub use file::FileStatus;
-pub use rocm::AmdgpuRequest;
+pub use mapping_change::{Doubt, MappingChange, StaleRegion};
 pub use runtimes::LoadedRuntimes;
-pub use shared::{device_is_closed, region_is_gone};
+pub use vmm_regions::{VmmRegion, watch};
 
 use crate::loader::Object;
 use diagnosis::mapping::Mapping;
-use diagnosis::{Cause, Refusal};
-use std::os::fd::{OwnedFd, RawFd};
+use diagnosis::{Cause, Errno, Refusal};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 static LIBRARIES: [RuntimeLibrary; 2] = [rocm::LIBRARY, cuda::LIBRARY];
 
@@ -45,6 +47,8 @@ trait Runtime: Send + Sync {
         false
     }
     fn classify(&self, address: usize) -> Classification;
+    /// The VMM memory at `range`, if a program's own dma-buf is that memory as far as can be told.
+    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>>;
 }
 
 /// All of them together.
@@ -52,6 +56,7 @@ pub trait Runtimes {
     fn classify(&self, address: usize) -> Classification;
     /// Asks only the runtimes that have such memory, which most processes do not load.
     fn find_what_fools_plain_registration(&self, address: usize) -> Option<Box<dyn DeviceMemory>>;
+    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>>;
 }
 
 pub struct Export {
@@ -60,8 +65,14 @@ pub struct Export {
     pub offset: u64,
 }
 
+impl Export {
+    fn window(&self) -> Window {
+        Window { fd: self.fd.as_raw_fd(), offset: self.offset }
+    }
+}
+
 /// A region as the kernel knows it, and so the same by whichever route it is deregistered.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RegionKey {
     /// The descriptor of its NIC's context.
     pub device: RawFd,
@@ -119,9 +130,32 @@ pub trait DeviceMemory {
     fn export(&self, range: &Range, mapping: Mapping) -> Result<Export, Refusal>;
 }
 
+/// Drops what is kept for a region, if `call` succeeds in deregistering it.
+pub fn deregister<T>(
+    region: RegionKey,
+    call: impl FnOnce() -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    // This comes first because the kernel may give the handle to another thread's region at once.
+    let watched = vmm_regions::stop_watching(region);
+    let result = call();
+    if result.is_ok() {
+        shared::region_is_gone(region);
+    } else if let Some(watched) = watched {
+        watch(watched);
+    }
+    result
+}
+
+/// Closing a context takes its regions with it.
+pub fn device_is_closed(device: RawFd) {
+    shared::device_is_closed(device);
+    vmm_regions::device_is_closed(device);
+}
+
 /// For a forked child.
 pub fn forget_parent() {
     budget::forget_parent();
     rocm::forget_parent();
     shared::forget_parent();
+    vmm_regions::forget_parent();
 }

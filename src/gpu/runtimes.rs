@@ -4,7 +4,9 @@
 //! not may be there only to be probed and unloaded, so it is touched only during a search, while
 //! the loader's list holds still.
 
-use super::{Classification, DeviceMemory, LIBRARIES, Runtime, RuntimeLibrary, Runtimes};
+use super::{
+    Classification, DeviceMemory, LIBRARIES, Range, Runtime, RuntimeLibrary, Runtimes, Window,
+};
 use crate::loader::{self, ListEnd, Object};
 use crate::{output, settings};
 use diagnosis::settings::Level;
@@ -40,40 +42,49 @@ impl Audience {
     }
 }
 
+/// What each runtime is asked in turn, until one claims the memory.
+type Question<'a> = &'a dyn Fn(&dyn Runtime) -> Classification;
+
 pub struct LoadedRuntimes;
 
 impl Runtimes for LoadedRuntimes {
     fn classify(&self, address: usize) -> Classification {
-        ask_and_search(Audience::All, address, true)
+        ask_and_search(Audience::All, &|runtime| runtime.classify(address), true)
     }
 
     fn find_what_fools_plain_registration(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
-        ask_in_passing(Audience::ThoseThatFoolPlainRegistration, address)
-            .filter(|memory| memory.traits().fools_plain_registration)
+        ask_in_passing(Audience::ThoseThatFoolPlainRegistration, &|runtime| {
+            runtime.classify(address)
+        })
+        .filter(|memory| memory.traits().fools_plain_registration)
+    }
+
+    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>> {
+        ask_in_passing(Audience::All, &|runtime| Ok(runtime.find_vmm_behind(range, window)))
     }
 }
 
 impl LoadedRuntimes {
     /// For memory that has registered plainly.
     pub fn classify_registered(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
-        ask_in_passing(Audience::All, address)
+        ask_in_passing(Audience::All, &|runtime| runtime.classify(address))
     }
 }
 
 /// For a call that may need nothing of us. Once a runtime has claimed some memory, this no longer
 /// looks for others, and so takes no lock.
-fn ask_in_passing(audience: Audience, address: usize) -> Option<Box<dyn DeviceMemory>> {
-    ask_and_search(audience, address, !HAS_MET_GPU_MEMORY.load(SeqCst)).ok()?
+fn ask_in_passing(audience: Audience, question: Question) -> Option<Box<dyn DeviceMemory>> {
+    ask_and_search(audience, question, !HAS_MET_GPU_MEMORY.load(SeqCst)).ok()?
 }
 
 fn started() -> impl Iterator<Item = &'static Started> {
     iter::successors(FIRST_STARTED.get(), |entry| entry.next.get())
 }
 
-fn ask_and_search(audience: Audience, address: usize, may_search: bool) -> Classification {
+fn ask_and_search(audience: Audience, question: Question, may_search: bool) -> Classification {
     let known = started().count();
     let is_asked = |entry: &&Started| audience.includes(&*entry.runtime);
-    let answer = ask(started().take(known).filter(is_asked), address);
+    let answer = ask(started().take(known).filter(is_asked), question);
     if matches!(answer, Ok(Some(_))) || !may_search {
         return answer;
     }
@@ -81,17 +92,17 @@ fn ask_and_search(audience: Audience, address: usize, may_search: bool) -> Class
         search(audience);
     }
     // Another thread's search may have added these.
-    match ask(started().skip(known).filter(is_asked), address) {
+    match ask(started().skip(known).filter(is_asked), question) {
         Ok(None) => answer,
         later_answer => later_answer,
     }
 }
 
 /// One runtime's failure counts only if no other claims the memory.
-fn ask(entries: impl Iterator<Item = &'static Started>, address: usize) -> Classification {
+fn ask(entries: impl Iterator<Item = &'static Started>, question: Question) -> Classification {
     let mut answer = Ok(None);
     for entry in entries.filter(|entry| entry.is_loaded()) {
-        match entry.runtime.classify(address) {
+        match question(&*entry.runtime) {
             Ok(None) => {}
             Ok(claimed) => {
                 HAS_MET_GPU_MEMORY.store(true, SeqCst);

@@ -9,6 +9,7 @@ mod register;
 mod repair;
 mod rewrite;
 mod rights;
+mod stale;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub use crate::gpu::Window;
 pub use explain::forget_parent;
 pub use rewrite::Rewrite;
 pub use rights::Access;
+pub use stale::{MappingOutcome, change_mapping};
 
 use crate::gpu::{self, DeviceMemory, Range, RegionKey, Runtimes};
 use crate::settings;

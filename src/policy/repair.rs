@@ -4,8 +4,9 @@
 //! reaches the wrong bytes.
 
 use super::rewrite::may_be_mistranslated;
+use super::stale::Registered;
 use super::{Gpu, Nic, Outcome, Policy, Request, Rewrite, Window, explain};
-use crate::gpu::{self, FileStatus};
+use crate::gpu::{self, FileStatus, RegionKey};
 use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
 use diagnosis::{Cause, Errno, Refusal};
@@ -24,17 +25,17 @@ enum OffsetIs {
 }
 
 impl Policy<'_> {
-    /// `register_at` makes the program's call, with this offset.
+    /// `register_at` makes the program's call, with this offset, and also gives the new region's key.
     pub fn repair<R>(
         &self,
         nic: &dyn Nic,
         request: &Request,
         theirs: Window,
-        register_at: impl FnOnce(u64) -> Result<R, Errno>,
+        register_at: impl FnOnce(u64) -> Result<(R, RegionKey), Errno>,
     ) -> Outcome<R> {
         // Programs probe for the verb with descriptor -1.
         if self.settings.mode == Mode::Off || theirs.fd < 0 {
-            return Outcome::PassedThrough(register_at(theirs.offset));
+            return Outcome::PassedThrough(register_at(theirs.offset).map(|(region, _)| region));
         }
         let verdict = self.judge_offset(nic, request, theirs);
         let offset = match verdict {
@@ -51,7 +52,16 @@ impl Policy<'_> {
             }
             _ => theirs.offset,
         };
-        match (register_at(offset), verdict) {
+        let result = register_at(offset).map(|(region, key)| {
+            self.watch_programs_own(&Registered {
+                key,
+                nic,
+                request,
+                window: Window { offset, ..theirs },
+            });
+            region
+        });
+        match (result, verdict) {
             (Ok(region), OffsetIs::Trusted) => Outcome::PassedThrough(Ok(region)),
             (Ok(region), OffsetIs::Unproven { memory, refusal }) => {
                 Outcome::Unproven { region, memory, refusal }

@@ -2,6 +2,7 @@
 
 use super::mapping::Plan;
 use super::placement::{self, Watch};
+use super::stale::Registered;
 use super::{Door, Nic, Rejection, Request, explain};
 use crate::gpu::{self, DeviceMemory};
 use diagnosis::pci::Place;
@@ -37,7 +38,9 @@ pub fn rewrite<D: Door>(
                 Rejection::Errno(errno) => explain::dmabuf_failure(door.nic(), request, errno),
                 Rejection::Explained(refusal) => refusal,
             })?;
-            dmabuf.hand_over_to(door.key_of(&region));
+            let key = door.key_of(&region);
+            Registered { key, nic: door.nic(), request, window }.watch_if_on_vmm(memory, settings);
+            dmabuf.hand_over_to(key);
             Ok((region, window.offset))
         })?;
 
@@ -46,7 +49,6 @@ pub fn rewrite<D: Door>(
         Watch::end(watch, memory, request.length),
         may_not_arrive,
         may_be_mistranslated(door.nic(), request),
-        memory.traits().is_vmm.then_some(Warning::DeregisterBeforeUnmapping),
     ];
     Ok(Rewrite { region, offset, warnings: warnings.into_iter().flatten().collect() })
 }

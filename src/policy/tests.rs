@@ -89,6 +89,10 @@ impl Runtimes for Script {
     fn find_what_fools_plain_registration(&self, address: usize) -> Option<Gpu> {
         (address == DISGUISED).then(|| Box::new(ScriptedGpu { address }) as Gpu)
     }
+
+    fn find_vmm_behind(&self, _: &Range, _: Window) -> Option<Gpu> {
+        None
+    }
 }
 
 impl Nic for Script {
@@ -134,7 +138,7 @@ impl Door for Script {
     }
 
     fn key_of(&self, (): &()) -> RegionKey {
-        RegionKey { device: -1, handle: 0 }
+        RegionKey::default()
     }
 }
 
@@ -238,7 +242,10 @@ fn repair_changes_only_offset_0_of_the_memorys_own_dmabuf() {
             Policy { settings: &settings, runtimes: &script },
             Window { fd: file.as_raw_fd(), offset },
         );
-        policy.repair(&script, &at(VRAM), theirs, Ok).into_result().unwrap()
+        policy
+            .repair(&script, &at(VRAM), theirs, |offset| Ok((offset, RegionKey::default())))
+            .into_result()
+            .unwrap()
     };
     assert_eq!(
         [offset_used(&own, 0), offset_used(&own, 0x1000), offset_used(&other, 0)],

@@ -1,7 +1,10 @@
 //! Tells what became of a call, in the log and in the trace.
 
 mod log;
+mod stale;
 mod trace;
+
+pub use stale::finish_mapping;
 
 use crate::gpu::{DeviceMemory, LoadedRuntimes};
 use crate::policy::{Nic, Outcome, Request};

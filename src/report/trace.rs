@@ -4,12 +4,11 @@ use super::{Report, log};
 use crate::gpu::DeviceMemory;
 use crate::policy::Outcome;
 use crate::{output, settings};
-use diagnosis::trace::{Destination, Ending, Record, Route, VERSION, expand};
+use diagnosis::trace::{Destination, Ending, Record, Route, expand};
 use diagnosis::{Errno, Refusal};
 use std::fs::File;
 use std::io;
 use std::os::{fd::AsRawFd, unix::fs::OpenOptionsExt};
-use std::time::UNIX_EPOCH;
 
 /// The part of a line that depends on the outcome.
 struct Line<'a> {
@@ -75,8 +74,6 @@ pub fn append<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dy
         return;
     };
     let record = Record {
-        version: VERSION,
-        pid: std::process::id(),
         entry: report.entry.into(),
         nic: report.nic.name(),
         gpu: memory.map(DeviceMemory::gpu),
@@ -88,10 +85,13 @@ pub fn append<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dy
         cause: refusal.map(|refusal| refusal.cause.code().into()),
         errno: errno.map(|errno| errno.0),
         micros: start.elapsed().as_micros() as u64,
-        host: Some(diagnosis::host_name()),
-        time: UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as u64),
+        ..Record::of_this_moment()
     };
-    if let Err(error) = write(destination, &record) {
+    write_or_complain(destination, &record);
+}
+
+pub fn write_or_complain(destination: &Destination, record: &Record) {
+    if let Err(error) = write(destination, record) {
         log::trace_failure(destination, &error);
     }
 }

@@ -20,6 +20,14 @@ pub enum Level {
     Debug,
 }
 
+/// What happens when memory is mapped anew under a live region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stale {
+    Warn,
+    Fail,
+    Off,
+}
+
 // The first of each list is the default.
 const MODES: &[(&str, Mode)] =
     &[("auto", Mode::Auto), ("always", Mode::Always), ("off", Mode::Off)];
@@ -27,6 +35,8 @@ const LEVELS: &[(&str, Level)] =
     &[("warn", Level::Warn), ("off", Level::Off), ("info", Level::Info), ("debug", Level::Debug)];
 const MAPPINGS: &[(&str, Option<Mapping>)] =
     &[("auto", None), ("pcie", Some(Mapping::Pcie)), ("default", Some(Mapping::Default))];
+const ON_STALE: &[(&str, Stale)] =
+    &[("warn", Stale::Warn), ("fail", Stale::Fail), ("off", Stale::Off)];
 const USUALLY_ON: &[(&str, bool)] = &[("on", true), ("off", false)];
 const USUALLY_OFF: &[(&str, bool)] = &[("off", false), ("on", true)];
 
@@ -36,6 +46,7 @@ pub struct Settings {
     pub log: Level,
     pub trace: Option<Destination>,
     pub repair: bool,
+    pub stale: Stale,
     pub allow_migration: bool,
     /// `None` chooses for each GPU and NIC.
     pub cuda_mapping: Option<Mapping>,
@@ -61,6 +72,7 @@ impl Settings {
             log: reader.choice("DMABUF_SHIM_LOG", LEVELS),
             trace: reader.trace("DMABUF_SHIM_TRACE"),
             repair: reader.choice("DMABUF_SHIM_REPAIR", USUALLY_ON),
+            stale: reader.choice("DMABUF_SHIM_STALE", ON_STALE),
             allow_migration: reader.choice("DMABUF_SHIM_ALLOW_MIGRATION", USUALLY_OFF),
             cuda_mapping: reader.choice("DMABUF_SHIM_CUDA_MAPPING", MAPPINGS),
         };

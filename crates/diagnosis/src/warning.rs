@@ -10,11 +10,10 @@ pub enum Warning {
     SeemsToHaveMoved,
     LargeBehindIommu,
     DefaultMappingUnderSwitch,
-    DeregisterBeforeUnmapping,
 }
 
 impl Warning {
-    pub const COUNT: usize = Self::DeregisterBeforeUnmapping as usize + 1;
+    pub const COUNT: usize = Self::DefaultMappingUnderSwitch as usize + 1;
 }
 
 impl fmt::Display for Warning {
@@ -45,10 +44,6 @@ impl fmt::Display for Warning {
                 f,
                 "this NIC is under the GPU's PCIe switch, but the driver refused the PCIe mapping, which \
                  needs driver 570. With the default one, bytes may never arrive. {SETTLE}"
-            ),
-            Self::DeregisterBeforeUnmapping => f.write_str(
-                "this is VMM memory, so a region must be deregistered before its memory is unmapped, as sleep \
-                 mode and memory savers do. Otherwise the VRAM stays taken, and the NIC goes on reaching the old bytes.",
             ),
         }
     }

@@ -44,6 +44,20 @@ fn version_1_is_summed_up_by_process_nic_gpu_and_cause() {
 }
 
 #[test]
+fn a_stale_region_is_a_failure_and_no_registration_time() {
+    let mut stale: Value = serde_json::from_str(&line(0)).unwrap();
+    (stale["outcome"], stale["cause"], stale["micros"]) =
+        ("failed".into(), "stale_region".into(), 0.into());
+    let (sound, with_stale) =
+        (report(line(0), 0), report(format!("{}{stale}\n{stale}\n", line(0)), 1));
+    assert_eq!(with_stale["by_cause"], json!({"stale_region": counts(0, 0, 0, 2)}));
+    assert_eq!(
+        (&with_stale["total"], &with_stale["micros"]),
+        (&counts(1, 0, 0, 2), &sound["micros"])
+    );
+}
+
+#[test]
 fn it_reads_what_the_library_writes_from_several_files() {
     let launch = node(Vendor::Cuda).env("DMABUF_SHIM_TRACE", "written");
     let program = launch.compile("register", "register", &[]);

@@ -3,3 +3,5 @@
 #[path = "../quick/cuda_conformance.rs"]
 mod cuda_conformance;
 mod real_driver;
+#[path = "../quick/stale_regions.rs"]
+mod stale_regions;

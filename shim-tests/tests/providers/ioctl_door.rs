@@ -122,6 +122,46 @@ fn a_dropped_offset_is_restored() {
 }
 
 #[test]
+fn regions_that_reach_only_the_ioctl_hook_are_watched_until_they_go() {
+    const BLOCK: usize = 2 * MIB;
+    for (build, verb) in [(Debian12, "ibv_reg_dmabuf_mr"), (CondaForge65, "ibv_reg_mr_ex")] {
+        for vendor in Vendor::ALL {
+            build.launch("mlx5_0").scenario(|| {
+                let (nic, memory) = (first_nic(), vmm::Reservation::new(vendor, BLOCK));
+                memory.map(0, BLOCK).unwrap();
+                let register_both_ways = || {
+                    let (dmabuf, range) = (memory.export(BLOCK), (memory.start, BLOCK));
+                    let own = call_with_dmabuf(
+                        &nic,
+                        verb,
+                        Binding::Dlsym,
+                        (dmabuf.as_raw_fd(), 0),
+                        range,
+                    );
+                    [own, Region::plain(&nic, Binding::Dlsym, memory.start, MIB, RIGHTS)]
+                        .map(Result::unwrap)
+                };
+                for region in register_both_ways() {
+                    deregister(Binding::Dlsym, region);
+                }
+                memory.remap(0, BLOCK).unwrap();
+                assert_logged(&["registered"]);
+
+                let _live = register_both_ways();
+                memory.remap(0, BLOCK).unwrap();
+                assert_logged(&["registered", "stale region: 1 MiB", "stale region: 2 MiB"]);
+            });
+        }
+    }
+}
+
+fn deregister(binding: Binding, region: Region) {
+    // SAFETY: the type is the verb's own.
+    let verb = unsafe { binding.find::<extern "C" fn(&ibv_mr) -> i32>(c"ibv_dereg_mr", c"") };
+    assert_eq!(verb.unwrap()(std::mem::ManuallyDrop::new(region).mr()), 0);
+}
+
+#[test]
 fn a_shared_export_goes_by_whichever_route_its_regions_do() {
     Debian12.launch("mlx5_0,bnxt_re0").scenario(|| {
         let gpu = Vendor::Cuda.open(0).unwrap();
@@ -137,13 +177,10 @@ fn a_shared_export_goes_by_whichever_route_its_regions_do() {
                 .each_ref()
                 .map(|nic| Region::plain(nic, made_by, cache.address(), 64 * MIB, RIGHTS).unwrap());
             assert_eq!(exports(Vendor::Cuda) - exports_before, 1);
-            for region in regions.map(std::mem::ManuallyDrop::new) {
+            for region in regions {
                 assert_eq!(open_dmabufs(), 1);
                 assert_reaches(region.mr().lkey, &cache, 0..64 * MIB);
-                // SAFETY: the type is the verb's own, and the region is not used or dropped again.
-                let deregister =
-                    unsafe { ended_by.find::<extern "C" fn(&ibv_mr) -> i32>(c"ibv_dereg_mr", c"") };
-                assert_eq!(deregister.unwrap()(region.mr()), 0);
+                deregister(ended_by, region);
             }
             assert_eq!(open_dmabufs(), 0);
         }

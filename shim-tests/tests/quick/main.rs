@@ -27,4 +27,6 @@ mod rocm_conformance;
 mod rocm_vmm;
 mod settings;
 mod sharing;
+mod stale_on_mocks;
+mod stale_regions;
 mod transfers;

@@ -141,7 +141,7 @@ fn the_same_requests_to_other_devices_change_nothing_and_get_their_own_answers()
         let [bad, unknown] = [libc::EBADF, libc::ENOTTY].map(|errno| Err(Errno(errno)));
         assert_eq!(answers.collect::<Vec<_>>(), [bad, unknown, unknown, Ok(()), Ok(())]);
         assert_served(&nic, start..start + BLOCK);
-        assert_logged(&["registered", "deregistered before its memory is unmapped"]);
+        assert_logged(&["registered"]);
     });
 }
 

@@ -12,7 +12,7 @@ pub const BLOCK: usize = 2 * MIB;
 
 /// Has the GPU write a marker at each end of the range, and reads both through the NIC.
 #[track_caller]
-fn assert_region_reaches(nic: &Nic, region: &Region, range: Range<usize>) {
+pub fn assert_region_reaches(nic: &Nic, region: &Region, range: Range<usize>) {
     for address in [range.start, range.end - 16] {
         let marker = endpoint::check::unique_bytes(16);
         hsa::write_as_the_gpu(address, &marker);
@@ -51,7 +51,7 @@ fn a_range_within_one_mapping_gets_its_own_bytes() {
         ] {
             assert_served(nic, range);
         }
-        assert_logged(&["registered", "deregistered before its memory is unmapped"]);
+        assert_logged(&["registered"]);
         if Profile::current() < ROCM_7_2 {
             // The owner that these give is a CPU.
             assert_traced(serde_json::json!({"gpu": "rocm:unknown"}));

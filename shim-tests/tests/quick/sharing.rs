@@ -123,7 +123,7 @@ fn so_does_one_vmm_handle_that_is_remapped_in_the_middle() {
         unsafe { gpu.write(start + 30 * MIB, b"the new bytes") }.unwrap();
         let region = register_at(&nics[1], start, LARGE, ALL_RIGHTS).unwrap();
         assert_eq!(read_through(&nics[1], &region, start + 30 * MIB, 13), b"the new bytes");
-        assert_logged(&["registered", "deregistered before its memory is unmapped"]);
+        assert_logged(&["registered", "stale region: 64 MiB"]);
     });
 }
 

@@ -3,8 +3,9 @@
 mod abi;
 mod driver;
 mod spans;
+pub mod uvm;
 
-use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits};
+use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits, Window};
 use abi::*;
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Evidence, Refusal};
@@ -44,6 +45,11 @@ impl Runtime for Driver {
             context: context as Context,
             is_pool,
         })))
+    }
+
+    /// Each export is a new dma-buf that says nothing of its memory, so the address must do.
+    fn find_vmm_behind(&self, range: &Range, _: Window) -> Option<Box<dyn DeviceMemory>> {
+        self.classify(range.start).ok()?.filter(|memory| memory.traits().is_vmm)
     }
 }
 

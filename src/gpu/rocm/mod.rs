@@ -11,7 +11,7 @@ mod vmm;
 pub use mappings::forget_parent;
 pub use requests::AmdgpuRequest;
 
-use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits};
+use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits, Window};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Refusal};
 use hsa::Hsa;
@@ -80,6 +80,14 @@ impl Runtime for Hsa {
         let Some(info) = self.pointer_info(address)? else { return Ok(None) };
         let Some(kind) = self.kind_of(address, &info)? else { return Ok(None) };
         Ok(Some(Box::new(RocmMemory { hsa: *self, owner: info.agent_owner, kind })))
+    }
+
+    /// The owner stays unknown, because asking for it crashes some builds on imported memory.
+    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>> {
+        let is_behind = self.is_mapped(range.start) && vmm::may_be_behind(range, window);
+        is_behind.then(|| {
+            Box::new(RocmMemory { hsa: *self, owner: Agent::default(), kind: Kind::Vmm }) as _
+        })
     }
 }
 

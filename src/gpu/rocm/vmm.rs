@@ -2,13 +2,25 @@
 
 use super::hsa::Hsa;
 use super::mappings::{self, Table};
-use crate::gpu::{Export, FileStatus, Range};
+use crate::gpu::{Export, FileStatus, Range, Window};
 use diagnosis::{Cause, Evidence, Refusal, cures};
-use std::os::fd::AsRawFd;
 
 pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
     let export = mappings::with_table(|table| export_recorded(table, range))?;
     export.ok_or_else(|| explain_absence(hsa, range))
+}
+
+/// False if the table shows that a program's own dma-buf is not what is mapped at the range.
+pub fn may_be_behind(range: &Range, theirs: Window) -> bool {
+    match mappings::with_table(|table| export_recorded(table, range)) {
+        Ok(Some(ours)) => place_of(ours.window()) == place_of(theirs),
+        Ok(None) | Err(_) => true,
+    }
+}
+
+/// Two windows with the same place lead to the same bytes.
+fn place_of(window: Window) -> (Option<(u64, u64)>, u64) {
+    (FileStatus::of(window.fd).map(|file| file.identity), window.offset)
 }
 
 /// `None` if no single mapping holds the range.
@@ -16,18 +28,15 @@ pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
 /// Each GPU's mapping is exported in turn, and all must lead to the same bytes. A graphics library
 /// sends the same requests as ROCr, for addresses of its own choosing.
 fn export_recorded(table: &Table, range: &Range) -> Result<Option<Export>, Refusal> {
-    let place_of = |export: &Export| {
-        (FileStatus::of(export.fd.as_raw_fd()).map(|file| file.identity), export.offset)
-    };
     let mut latest: Option<Export> = None;
     for (node, mapping) in table.at(range.start).filter(|(_, mapping)| range.end <= mapping.end) {
         // The earlier descriptor is closed here, so that a registration never needs two.
-        let earlier_place = latest.take().map(|earlier| place_of(&earlier));
+        let earlier_place = latest.take().map(|earlier| place_of(earlier.window()));
         let fd = node
             .export(mapping.handle)
             .map_err(|errno| Cause::ExportFailed.because(Evidence::Errno(errno)))?;
         let export = Export { fd, offset: mapping.offset + (range.start - mapping.start) as u64 };
-        if earlier_place.is_some_and(|place| place != place_of(&export)) {
+        if earlier_place.is_some_and(|place| place != place_of(export.window())) {
             return Err(Cause::VmmUnsettled.into());
         }
         latest = Some(export);

@@ -48,12 +48,18 @@ impl CallersIoctl {
         send(self.device.fd, self.address).map(drop)
     }
 
-    /// For a program's own dma-buf registration.
-    pub fn send_with_offset(&self, method: &DmabufMethod, offset: u64) -> Result<(), Errno> {
-        if self.message.value(method.offset) == Some(offset) {
-            return self.send_as_it_is();
+    pub fn key_of(&self, handle: u32) -> RegionKey {
+        RegionKey { device: self.device.fd, handle }
+    }
+
+    /// Makes a program's own dma-buf registration with this offset. Returns the new handle.
+    pub fn send_with_offset(&self, method: &DmabufMethod, offset: u64) -> Result<u32, Errno> {
+        if self.message.value(method.offset) != Some(offset) {
+            return self.send_instead(self.message.with(method.offset, 8, offset), method.handle);
         }
-        self.send_instead(self.message.with(method.offset, 8, offset), method.handle).map(drop)
+        self.send_as_it_is()?;
+        let answered = Message::read(self.address, self.message.header).ok_or(BAD_ADDRESS)?;
+        Ok(answered.value(method.handle).unwrap_or_default() as u32)
     }
 
     /// Sends a changed copy, and gives the caller what the kernel answered there. Returns the new handle.
@@ -190,6 +196,6 @@ impl Door for IoctlDoor<'_> {
     }
 
     fn key_of(&self, region: &Self::Region) -> RegionKey {
-        RegionKey { device: self.call.device.fd, handle: region.unwrap_or_default() }
+        self.call.key_of(region.unwrap_or_default())
     }
 }

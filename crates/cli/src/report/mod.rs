@@ -16,12 +16,12 @@ use summary::Summary;
   dmabuf-shim run --trace traces/%h.jsonl -- ./my-program
   dmabuf-shim report traces
 
-Exits 1 if a registration failed, or if nothing was rewritten.")]
+Exits 1 if a registration failed or a region went stale, or if nothing was rewritten.")]
 pub struct Options {
     /// Files written through DMABUF_SHIM_TRACE, or folders of them; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// Exit 1 only if a registration failed. A node whose peer memory works rewrites nothing
+    /// Exit 1 only if a registration failed or a region went stale. A node whose peer memory works rewrites nothing
     #[arg(long)]
     failures_only: bool,
     /// Print JSON

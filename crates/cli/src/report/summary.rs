@@ -1,5 +1,6 @@
 //! Sums up trace records, in memory that does not grow with their number.
 
+use diagnosis::Cause;
 use diagnosis::trace::{Ending, Record, Route};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -94,12 +95,16 @@ impl Summary {
         if self.by_host.len() >= MOST_GROUPS && !self.by_host.contains_key(host) {
             host = OTHERS;
         }
+        // A region that goes stale is a failure, but no call of the program's has been timed.
+        let is_timed = record.cause.as_deref() != Some(Cause::StaleRegion.code());
         let of_host = self.by_host.entry(host.into()).or_default();
         for (counts, times) in
             [(&mut self.total, &mut self.times), (&mut of_host.0, &mut of_host.1)]
         {
             counts.add(record);
-            times.add(record.micros);
+            if is_timed {
+                times.add(record.micros);
+            }
         }
         self.by_process.add(host, &record.pid.to_string(), record);
         self.by_nic.add(host, &record.nic, record);

@@ -5,10 +5,11 @@ mod destination;
 pub use destination::{Destination, expand};
 
 use serde::{Deserialize, Serialize};
+use std::time::UNIX_EPOCH;
 
 pub const VERSION: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
     pub pid: u32,
@@ -30,22 +31,35 @@ pub struct Record {
     pub time: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Route {
+    #[default]
     Plain,
     Dmabuf,
     Repair,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ending {
+    #[default]
     Ok,
     Failed,
 }
 
 impl Record {
+    /// A record that says only who writes it, and when.
+    pub fn of_this_moment() -> Self {
+        Self {
+            version: VERSION,
+            pid: std::process::id(),
+            host: Some(crate::host_name()),
+            time: UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as u64),
+            ..Self::default()
+        }
+    }
+
     pub fn to_line(&self) -> serde_json::Result<Vec<u8>> {
         let mut line = serde_json::to_vec(self)?;
         line.push(b'\n');
