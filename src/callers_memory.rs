@@ -6,8 +6,7 @@
 use diagnosis::Errno;
 use std::{ptr, slice};
 
-/// An access no longer than this touches only the pages of its first and last byte.
-const SMALLEST_PAGE: usize = 4096;
+const SMALLEST_PAGE: u64 = 4096;
 
 /// # Safety
 /// The type has no padding, and any bytes are a valid value.
@@ -41,18 +40,19 @@ pub fn write<T: Bytes>(address: u64, values: &[T]) -> Option<()> {
 
 fn check_pages(address: u64, length: usize, is_allowed: fn(u64) -> bool) -> Option<()> {
     let last = address.checked_add(length.checked_sub(1)? as u64)?;
+    let mut pages = address / SMALLEST_PAGE..=last / SMALLEST_PAGE;
     // A futex is an aligned word of four bytes.
-    (length <= SMALLEST_PAGE && is_allowed(address & !3) && is_allowed(last & !3)).then_some(())
+    pages.all(|page| is_allowed(address.max(page * SMALLEST_PAGE) & !3)).then_some(())
 }
 
-/// A wait that ends at once makes the kernel read the word.
+/// A request to move no waiters makes the kernel read the word, to compare it.
 fn is_readable(word: u64) -> bool {
-    const UNLIKELY_VALUE: u32 = 0xa5c3_96e1;
-    let wait = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
-    let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let requeue = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    let no_waiters = 0u32;
     // SAFETY: the kernel checks the address, and only reads it.
-    let result = unsafe { libc::syscall(libc::SYS_futex, word, wait, UNLIKELY_VALUE, &no_time) };
-    result == 0 || matches!(Errno::last().0, libc::EAGAIN | libc::ETIMEDOUT | libc::EINTR)
+    let result =
+        unsafe { libc::syscall(libc::SYS_futex, word, requeue, 0, 0usize, &no_waiters, 0) };
+    result == 0 || Errno::last() == Errno(libc::EAGAIN)
 }
 
 /// An atomic addition of 0 makes the kernel write the word, and leaves it as it was.

@@ -77,7 +77,7 @@ static void time_mapping(int regions)
 	int (*map)() = symbol(cuda, "cuMemMap"), (*set_access)() = symbol(cuda, "cuMemSetAccess");
 	int (*unmap)() = symbol(cuda, "cuMemUnmap");
 	CHECK(!map(start, (long)HANDLE, 0L, handle, 0L) && !set_access(start, (long)HANDLE, read_and_write, 1L));
-	for (address = start; regions > 0; regions--)
+	for (address = start; regions > 0; regions--, address += HANDLE / 1024)
 		gpu_region();
 
 	for (int round = 0; round < ROUNDS; round++) {

@@ -1,6 +1,8 @@
 //! What a file descriptor refers to. It may be the program's, and so may be invalid.
 
+use once_cell::race::OnceNonZeroUsize;
 use std::ffi::CStr;
+use std::num::NonZeroUsize;
 use std::os::fd::RawFd;
 
 #[derive(Clone, Copy)]
@@ -35,10 +37,21 @@ impl FileStatus {
     }
 }
 
-/// Whether the descriptor is open on the device at `path`, whose number differs between hosts.
-pub fn is_open_on(fd: RawFd, path: &CStr) -> bool {
-    let Some(device) = FileStatus::of(fd).and_then(|file| file.character_device) else {
-        return false;
-    };
-    FileStatus::at(path).is_some_and(|node| node.character_device == Some(device))
+/// A character device whose number differs between hosts, and so is found from its path.
+pub struct DeviceNode {
+    path: &'static CStr,
+    number: OnceNonZeroUsize,
+}
+
+impl DeviceNode {
+    pub const fn at(path: &'static CStr) -> Self {
+        Self { path, number: OnceNonZeroUsize::new() }
+    }
+
+    pub fn is_behind(&self, fd: RawFd) -> bool {
+        let number_of =
+            |file: Option<FileStatus>| NonZeroUsize::new(file?.character_device? as usize);
+        let Some(theirs) = number_of(FileStatus::of(fd)) else { return false };
+        self.number.get_or_try_init(|| number_of(FileStatus::at(self.path)).ok_or(())) == Ok(theirs)
+    }
 }

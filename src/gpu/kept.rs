@@ -4,6 +4,7 @@
 //! They are listed in plain words, which a forked child can read whatever locks its parent held.
 
 use super::FileStatus;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
 
@@ -43,11 +44,6 @@ pub fn close_all() {
 
 pub struct KeptFd(&'static Slot);
 
-/// The shim keeps at most a quarter of the descriptors that the process may have.
-fn allowance() -> usize {
-    (open_file_limit() / 4).min(MOST_KEPT)
-}
-
 fn open_file_limit() -> usize {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the answer.
@@ -55,29 +51,33 @@ fn open_file_limit() -> usize {
     limit.rlim_cur.min(RawFd::MAX as u64) as usize
 }
 
-fn vacant_slot() -> Option<&'static Slot> {
-    SLOTS[..allowance()].iter().find(|slot| slot.inode.load(SeqCst) == VACANT)
+fn vacant_slot(slots: &'static [Slot]) -> Option<&'static Slot> {
+    slots.iter().find(|slot| slot.inode.load(SeqCst) == VACANT)
 }
 
-/// Whether more than half the allowance is free. The kernel gives out low numbers first, so
-/// looking at the highest ones is enough.
-fn program_has_room() -> bool {
-    let (limit, count) = (open_file_limit(), allowance());
+/// Whether more than half of these descriptor numbers are free, judged by a sample of them.
+fn are_mostly_free(numbers: Range<usize>) -> bool {
+    const SAMPLE_SIZE: usize = 32;
+    let step = numbers.len().div_ceil(SAMPLE_SIZE).max(1);
     let probe = |fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 };
-    let mut highest: Vec<_> = (limit.saturating_sub(count)..limit).map(probe).collect();
+    let mut probes: Vec<_> = numbers.step_by(step).map(probe).collect();
     // SAFETY: the list has the stated length, and the call neither waits nor changes any file.
-    unsafe { libc::poll(highest.as_mut_ptr(), highest.len() as libc::nfds_t, 0) };
-    highest.iter().filter(|probe| probe.revents == libc::POLLNVAL).count() > count / 2
+    unsafe { libc::poll(probes.as_mut_ptr(), probes.len() as libc::nfds_t, 0) };
+    probes.iter().filter(|probe| probe.revents == libc::POLLNVAL).count() > probes.len() / 2
 }
 
 impl KeptFd {
+    /// The shim keeps at most a quarter of the descriptors that the process may have, and leaves
+    /// the program half as many free. The kernel gives out low numbers first, so the high ones tell.
     pub fn has_room() -> bool {
-        vacant_slot().is_some() && program_has_room()
+        let limit = open_file_limit();
+        let allowance = (limit / 4).min(MOST_KEPT);
+        vacant_slot(&SLOTS[..allowance]).is_some() && are_mostly_free(limit - allowance..limit)
     }
 
     /// Callers take turns. The descriptor comes back if no slot is vacant.
     pub fn keep(fd: OwnedFd) -> Result<Self, OwnedFd> {
-        let (Some(slot), Some(file)) = (vacant_slot(), FileStatus::of(fd.as_raw_fd())) else {
+        let (Some(slot), Some(file)) = (vacant_slot(&SLOTS), FileStatus::of(fd.as_raw_fd())) else {
             return Err(fd);
         };
         slot.fd.store(fd.into_raw_fd(), SeqCst);

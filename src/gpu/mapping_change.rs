@@ -35,12 +35,10 @@ impl MappingChange {
     }
 
     /// `None` if the request is for another driver, or does not concern the shim. Finding that out
-    /// takes no lock and allocates nothing.
+    /// is safe in a signal handler.
     pub fn parse(fd: RawFd, request: u32, argument: u64) -> Option<Self> {
         match request {
-            uvm::CREATE_RANGE if vmm_regions::has_ever_watched() => {
-                uvm::created_range(fd, argument).map(Self::Uvm)
-            }
+            uvm::CREATE_RANGE => uvm::range_under_a_region(fd, argument).map(Self::Uvm),
             _ => AmdgpuRequest::parse(fd, request, argument).map(Self::Amdgpu),
         }
     }

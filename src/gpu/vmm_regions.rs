@@ -41,6 +41,13 @@ impl Regions {
         self.by_address.remove(&(region.range.start, region.range.end, key));
         Some(region)
     }
+
+    fn keys_overlapping(&self, range: &Range) -> impl Iterator<Item = &RegionKey> {
+        let lowest_start = range.start.saturating_add(1).saturating_sub(self.longest);
+        let from_lowest = self.by_address.range((lowest_start, 0, RegionKey::default())..);
+        let candidates = from_lowest.take_while(|(start, ..)| *start < range.end);
+        candidates.filter(|(_, end, _)| *end > range.start).map(|(.., key)| key)
+    }
 }
 
 pub fn watch(region: VmmRegion) {
@@ -76,14 +83,14 @@ pub fn has_ever_watched() -> bool {
     REGIONS.if_used().is_some()
 }
 
+pub fn any_overlaps(range: &Range) -> bool {
+    REGIONS.get().with(|regions| regions.keys_overlapping(range).next().is_some())
+}
+
 pub fn overlapping(range: &Range) -> Vec<VmmRegion> {
     let Some(regions) = REGIONS.if_used() else { return Vec::new() };
     regions.with(|regions| {
-        let lowest = (range.start.saturating_sub(regions.longest), 0, RegionKey::default());
-        let candidates =
-            regions.by_address.range(lowest..).take_while(|(start, ..)| *start < range.end);
-        let overlapping = candidates.filter(|(_, end, _)| *end > range.start);
-        overlapping.map(|(.., key)| regions.by_key[key].clone()).collect()
+        regions.keys_overlapping(range).map(|key| regions.by_key[key].clone()).collect()
     })
 }
 

@@ -4,12 +4,15 @@ use super::drm_abi::*;
 use super::mappings::{self, GpuMapping, Table};
 use super::render_node::RenderNode;
 use crate::callers_memory::{self, Bytes};
-use crate::gpu::{Range, file};
+use crate::gpu::Range;
+use crate::gpu::file::DeviceNode;
 use diagnosis::Errno;
 use std::os::fd::RawFd;
 
 // SAFETY: it is integers, each at a multiple of its size.
 unsafe impl Bytes for GemVa {}
+
+static KFD: DeviceNode = DeviceNode::at(c"/dev/kfd");
 
 pub enum AmdgpuRequest {
     Map(RenderNode, GpuMapping),
@@ -35,9 +38,7 @@ impl AmdgpuRequest {
             GEM_CLOSE if mappings::is_in_use() => {
                 Some(Self::CloseHandle(RenderNode::behind(fd)?, callers_memory::read(argument)?))
             }
-            KFD_ACQUIRE_VM if mappings::is_in_use() => {
-                file::is_open_on(fd, c"/dev/kfd").then_some(Self::Restart)
-            }
+            KFD_ACQUIRE_VM if mappings::is_in_use() => KFD.is_behind(fd).then_some(Self::Restart),
             _ => None,
         }
     }
