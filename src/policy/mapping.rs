@@ -42,8 +42,9 @@ impl Plan {
             Self::Only(mapping) => return Ok((attempt(mapping)?, None)),
             Self::PcieFirst { gpu, nic, position } => (gpu, nic, position),
         };
+        let is_a_guess = (position == NicPosition::Unknown).then_some(Warning::NicPositionUnknown);
         let refusal = match attempt(Mapping::Pcie) {
-            Ok(done) => return Ok((done, None)),
+            Ok(done) => return Ok((done, is_a_guess)),
             Err(refusal) => refusal,
         };
         let is_mappings_fault = match refusal.cause {
@@ -56,7 +57,6 @@ impl Plan {
         if !is_mappings_fault {
             return Err(refusal);
         }
-        let is_suspect = position == NicPosition::UnderItsSwitch;
-        Ok((attempt(Mapping::Default)?, is_suspect.then_some(Warning::DefaultMappingUnderSwitch)))
+        Ok((attempt(Mapping::Default)?, is_a_guess.or(Some(Warning::DefaultMappingUnderSwitch))))
     }
 }

@@ -21,17 +21,18 @@ pub enum NicPosition {
 
 impl NicPosition {
     pub fn of(nic: &Place, gpu: &Place) -> Self {
-        if nic.chain.is_empty() || gpu.chain.is_empty() {
+        // A real device is always under a bridge. A flat bus is a hypervisor's, and hides the topology.
+        if nic.bridges().is_empty() || gpu.bridges().is_empty() {
             Self::Unknown
-        } else if nic.bridges().first().is_some_and(|bridge| gpu.bridges().contains(bridge)) {
+        } else if nic.shares_a_bridge(gpu) {
             Self::UnderItsSwitch
         } else {
             Self::ThroughTheCpu
         }
     }
 
-    /// The driver refuses the PCIe mapping where it is wrong, but not the default one. So the
-    /// first is the safe guess.
+    /// The PCIe mapping is the safer guess. The driver never refuses a wrong default mapping, but it
+    /// refuses a wrong PCIe one unless the host has no IOMMU or its topology check is overridden.
     pub fn first_choice(self) -> Mapping {
         if self == Self::ThroughTheCpu { Mapping::Default } else { Mapping::Pcie }
     }

@@ -40,7 +40,11 @@ impl Place {
     fn behind(link: &str) -> Self {
         let target = fs::read_link(link).unwrap_or_default();
         let parts = target.iter().map(|part| part.to_string_lossy().into_owned());
-        Self { chain: parts.filter(|part| part.contains(':')).collect() }
+        let mut chain: Vec<_> = parts.filter(|part| part.contains(':')).collect();
+        // Hyper-V puts ACPI devices above the root complex, and their names have a colon too.
+        let root = chain.iter().rposition(|part| part.starts_with("pci"));
+        chain.drain(..root.unwrap_or(0));
+        Self { chain }
     }
 
     pub fn read(&self, name: &str) -> Option<String> {
@@ -51,16 +55,21 @@ impl Place {
         self.read("iommu_group/type").is_some_and(|domain| domain.starts_with("DMA"))
     }
 
+    /// NVIDIA's driver compares the groups' pointers, so with no IOMMU any two devices match.
     pub fn shares_iommu_group(&self, other: &Self) -> bool {
-        let group = |place: &Self| {
-            Some(
-                fs::read_link(device_file(place.chain.last()?, "iommu_group"))
-                    .ok()?
-                    .file_name()?
-                    .to_owned(),
-            )
+        let (Some(ours), Some(theirs)) = (self.chain.last(), other.chain.last()) else {
+            return false;
         };
-        group(self).is_some_and(|ours| Some(ours) == group(other))
+        let group = |address| {
+            let link = fs::read_link(device_file(address, "iommu_group")).ok()?;
+            link.file_name().map(ToOwned::to_owned)
+        };
+        group(ours) == group(theirs)
+    }
+
+    /// Whether the two lie under one root port, so that their traffic need not cross the CPU.
+    pub fn shares_a_bridge(&self, other: &Self) -> bool {
+        shared_length(self.bridges(), other.bridges()) > 0
     }
 
     /// Larger is nearer: the bridges in common, and then the NUMA node.

@@ -9,6 +9,7 @@ pub enum Warning {
     PinningUnknown,
     SeemsToHaveMoved,
     LargeBehindIommu,
+    NicPositionUnknown,
     DefaultMappingUnderSwitch,
 }
 
@@ -40,10 +41,15 @@ impl fmt::Display for Warning {
                  with no error. Use a kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or \
                  register at most 4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296)."
             ),
+            Self::NicPositionUnknown => write!(
+                f,
+                "sysfs does not show whether this NIC is under the GPU's PCIe switch, so the dma-buf's mapping is \
+                 a guess, and with the wrong one bytes may never arrive. {SETTLE} DMABUF_SHIM_CUDA_MAPPING sets it."
+            ),
             Self::DefaultMappingUnderSwitch => write!(
                 f,
-                "this NIC is under the GPU's PCIe switch, but the driver refused the PCIe mapping, which \
-                 needs driver 570. With the default one, bytes may never arrive. {SETTLE}"
+                "this NIC is under the GPU's PCIe switch, but the driver refused the PCIe mapping, as it does before \
+                 570 or for a NIC outside the GPU's IOMMU group. With the default one, bytes may never arrive. {SETTLE}"
             ),
         }
     }

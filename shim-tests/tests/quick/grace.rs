@@ -16,6 +16,13 @@ const ON_ANOTHER_PORT: (&str, &str) = (
     "-> ../../devices/pci0000:00/0000:00:03.0/0000:00:02.0/infiniband/nic",
 );
 
+const GPUS_GROUP: (&str, &str) = (
+    "/sys/devices/pci0000:00/0000:00:01.0/0000:00:10.0/iommu_group",
+    "-> ../../../kernel/iommu_groups/7",
+);
+const NICS_GROUP: &str = "/sys/bus/pci/devices/0000:00:02.0/iommu_group";
+const UNKNOWN_POSITION: &str = "the dma-buf's mapping is a guess";
+
 /// `nic` says where the NIC really is, and `sysfs` what can be seen of that.
 fn grace(driver: &str, nic: &str, sysfs: &[(&str, &str)]) -> Launch {
     Launch::default().env("MOCK_GRACE", driver).env("MOCK_NICS", nic).host(sysfs.iter().copied())
@@ -45,11 +52,38 @@ fn each_nic_gets_the_mapping_that_reaches_the_gpu() {
         for (driver, setup) in ["570", "580", "580"].into_iter().zip(Setup::ALL) {
             grace(driver, nic, sysfs).set_up(setup).scenario(|| {
                 bytes_arrive(exports);
-                assert_logged(&["registered"]);
+                let warning = sysfs.is_empty().then_some(UNKNOWN_POSITION);
+                assert_logged(&Vec::from_iter(["registered"].into_iter().chain(warning)));
                 assert_trace_length(1);
             });
         }
     }
+}
+
+#[test]
+fn a_virtual_bus_hides_the_position_and_gets_a_warning() {
+    let hyper_v = "devices/LNXSYSTM:00/LNXSYBUS:00/ACPI0004:00/VMBUS:00";
+    let buses = [
+        ["devices/pci0000:00".to_owned(), "devices/pci0000:00".to_owned()],
+        [format!("{hyper_v}/a1/pci0000:00"), format!("{hyper_v}/b2/pci0001:00")],
+    ];
+    for [gpus_bus, nics_bus] in buses {
+        let gpu = format!("-> ../../../{gpus_bus}/0000:00:10.0");
+        let nic = format!("-> ../../{nics_bus}/0000:00:02.0/infiniband/nic");
+        grace("580", "nic:under_switch=1", &[(GPU.0, &gpu), (UNDER_SWITCH.0, &nic)]).scenario(
+            || {
+                bytes_arrive(1);
+                assert_logged(&["registered", UNKNOWN_POSITION]);
+            },
+        );
+    }
+}
+
+#[test]
+fn with_no_iommu_the_driver_accepts_a_wrong_guess_so_the_warning_is_all_there_is() {
+    let launch = || grace("580", "nic:no_iommu=1", &[]);
+    launch().scenario_fails(UNKNOWN_POSITION, || bytes_arrive(1));
+    launch().env("DMABUF_SHIM_CUDA_MAPPING", "default").scenario(|| bytes_arrive(1));
 }
 
 /// libfabric 12019
@@ -73,7 +107,8 @@ fn a_gibibyte_cache_with_64_kib_pages_under_the_switch() {
 #[test]
 fn data_direct_falls_back_to_the_default_mapping() {
     for driver in ["570", "580"] {
-        grace(driver, "nic", &[GPU, UNDER_SWITCH]).scenario(|| bytes_arrive(2));
+        let groups = [GPUS_GROUP, (NICS_GROUP, "-> ../../../kernel/iommu_groups/8")];
+        grace(driver, "nic", &[GPU, UNDER_SWITCH]).host(groups).scenario(|| bytes_arrive(2));
     }
 }
 
@@ -90,17 +125,15 @@ fn a_driver_that_lacks_the_pcie_mapping_gets_a_warning() {
 
 #[test]
 fn a_real_lack_of_room_does_not_lead_to_the_wrong_mapping() {
-    let groups = [
-        (
-            "/sys/devices/pci0000:00/0000:00:01.0/0000:00:10.0/iommu_group",
-            "-> ../../../kernel/iommu_groups/7",
-        ),
-        ("/sys/bus/pci/devices/0000:00:02.0/iommu_group", "-> ../../../kernel/iommu_groups/7"),
-    ];
-    grace("570", "nic:under_switch=1", &[GPU, UNDER_SWITCH]).host(groups).scenario(|| {
-        VERBS.fail("dmabuf", libc::ENOMEM as u32, 1);
-        is_refused("mapping_exhausted");
-    });
+    let one_group = [GPUS_GROUP, (NICS_GROUP, GPUS_GROUP.1)];
+    // The second host has no IOMMU, and so no groups.
+    for groups in [&one_group[..], &[]] {
+        let launch = grace("570", "nic:under_switch=1", &[GPU, UNDER_SWITCH]);
+        launch.host(groups.iter().copied()).scenario(|| {
+            VERBS.fail("dmabuf", libc::ENOMEM as u32, 1);
+            is_refused("mapping_exhausted");
+        });
+    }
 }
 
 #[test]

@@ -109,9 +109,12 @@ fn mapping(pair: &Pair, settings: &Settings) -> Check {
         (None, Mapping::Default) => "the default",
     };
     let detail = format!("{choice}; {} {place}", pair.nic);
-    match settings.cuda_mapping.is_some_and(|forced| forced != position.first_choice()) {
-        true => subject.is(Warning, detail, TRUST_CHECK),
-        false => subject.ok(detail),
+    match (position, settings.cuda_mapping) {
+        (NicPosition::Unknown, _) => subject.is(Unknown, detail, TRUST_CHECK),
+        (_, Some(forced)) if forced != position.first_choice() => {
+            subject.is(Warning, detail, TRUST_CHECK)
+        }
+        _ => subject.ok(detail),
     }
 }
 

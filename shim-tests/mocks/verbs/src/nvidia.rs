@@ -17,11 +17,12 @@ const ENOTSUPP: i32 = 524;
 pub fn route(nic: &Nic, file: &File, bytes: Vec<Extent>) -> Result<Vec<Extent>, i32> {
     let Some(release) = grace_driver() else { return Ok(bytes) };
     let is_under_switch = nic.quirk("under_switch").is_some();
-    if dmabuf::is_for_pcie(file) {
-        return require(is_under_switch, if release >= 580 { ENOTSUPP } else { libc::ENOMEM })
-            .map(|()| bytes);
+    let is_for_pcie = dmabuf::is_for_pcie(file);
+    // The driver's test is that the NIC is in the GPU's IOMMU group, which with no IOMMU any NIC passes.
+    if is_for_pcie && !is_under_switch && nic.quirk("no_iommu").is_none() {
+        return Err(if release >= 580 { ENOTSUPP } else { libc::ENOMEM });
     }
-    if !is_under_switch {
+    if is_for_pcie == is_under_switch {
         return Ok(bytes);
     }
     // It registers, and every transfer succeeds, but none gets to the GPU.
