@@ -7,7 +7,7 @@ use super::{Door, Nic, Rejection, Request, explain};
 use crate::gpu::{self, DeviceMemory};
 use diagnosis::pci::Place;
 use diagnosis::settings::Settings;
-use diagnosis::{Cause, Refusal, Warning, kernel, page_size};
+use diagnosis::{Cause, NicDriver, Refusal, Warning, kernel, page_size};
 
 pub struct Rewrite<R> {
     pub region: R,
@@ -57,6 +57,7 @@ pub fn may_be_mistranslated(nic: &dyn Nic, request: &Request) -> Option<Warning>
     const LARGEST_SAFE_REGION: usize = 4 << 30;
     let is_at_risk = request.length > LARGEST_SAFE_REGION
         && Place::of_nic(&nic.name()).iommu_translates()
+        && NicDriver::may_use_large_blocks(&nic.name())
         && !kernel::release().is_ok_and(|release| kernel::maps_large_blocks_rightly(&release));
     is_at_risk.then_some(Warning::LargeBehindIommu)
 }

@@ -42,10 +42,12 @@ pub fn release() -> io::Result<String> {
     Ok(first_line("/proc/sys/kernel/osrelease")?.unwrap_or_default())
 }
 
-/// Before this, the RDMA core computed wrong addresses for blocks of 4 GiB or more. Stable kernels
-/// got the fix too, at releases that their version does not show.
+/// Whether the RDMA core has commit 15fe76e23615, without which it computes wrong addresses for
+/// blocks of 4 GiB or more. Other stable series and distributions may have it too, unknown to us.
 pub fn maps_large_blocks_rightly(release: &str) -> bool {
-    Version::parse(release) >= Some(Version([7, 1, 0]))
+    Version::parse(release).is_some_and(|version| {
+        matches!(version.0, [6, 1, (176..)] | [6, 12, (94..)]) || version >= Version([7, 1, 0])
+    })
 }
 
 /// The two options without which amdgpu moves an exported buffer to system RAM. `None` is unknown.

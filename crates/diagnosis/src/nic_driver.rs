@@ -9,18 +9,40 @@ pub struct NicDriver {
     pub pins: bool,
     /// The release of rdma-core whose provider first had the dma-buf verb.
     pub first_rdma_core: u32,
+    /// Whether its pages are at most 1 GiB, so that the kernel never gives it a block of 4 GiB.
+    has_only_small_pages: bool,
 }
 
 static DRIVERS: [NicDriver; 6] = [
-    NicDriver { prefixes: &["mlx5"], pins: false, first_rdma_core: 34 },
-    NicDriver { prefixes: &["efa"], pins: true, first_rdma_core: 38 },
-    NicDriver { prefixes: &["irdma", "ice", "i40e", "idpf"], pins: true, first_rdma_core: 45 },
-    NicDriver { prefixes: &["bnxt"], pins: true, first_rdma_core: 48 },
-    NicDriver { prefixes: &["mana"], pins: true, first_rdma_core: 57 },
-    NicDriver { prefixes: &["ionic"], pins: true, first_rdma_core: 61 },
+    NicDriver {
+        prefixes: &["mlx5"],
+        pins: false,
+        first_rdma_core: 34,
+        has_only_small_pages: false,
+    },
+    NicDriver { prefixes: &["efa"], pins: true, first_rdma_core: 38, has_only_small_pages: false },
+    NicDriver {
+        prefixes: &["irdma", "ice", "i40e", "idpf"],
+        pins: true,
+        first_rdma_core: 45,
+        has_only_small_pages: true,
+    },
+    NicDriver { prefixes: &["bnxt"], pins: true, first_rdma_core: 48, has_only_small_pages: true },
+    NicDriver { prefixes: &["mana"], pins: true, first_rdma_core: 57, has_only_small_pages: true },
+    NicDriver {
+        prefixes: &["ionic"],
+        pins: true,
+        first_rdma_core: 61,
+        has_only_small_pages: false,
+    },
 ];
 
 impl NicDriver {
+    /// Whether the kernel might map this NIC's regions in blocks of 4 GiB, as it can for an unknown NIC.
+    pub fn may_use_large_blocks(nic: &str) -> bool {
+        Self::of(nic).is_none_or(|driver| !driver.has_only_small_pages)
+    }
+
     pub fn of(nic: &str) -> Option<&'static Self> {
         let link =
             fs::read_link(format!("/sys/class/infiniband/{nic}/device/driver")).unwrap_or_default();

@@ -38,7 +38,7 @@ impl fmt::Display for Warning {
             Self::LargeBehindIommu => write!(
                 f,
                 "behind a translating IOMMU, Linux before 7.1 can give a region above 4 GiB wrong addresses, \
-                 with no error. Use a kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or \
+                 with no error. Use a kernel with commit 15fe76e23615, such as 6.1.176 or 6.12.94, boot with {IOMMU_PASS_THROUGH}, or \
                  register at most 4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296)."
             ),
             Self::NicPositionUnknown => write!(

@@ -143,27 +143,35 @@ fn counters_that_show_a_move_give_a_warning_and_never_a_refusal() {
 #[test]
 fn a_region_above_4_gib_behind_a_translating_iommu_gets_one_warning() {
     let cases = [
-        ("6.12.0", "DMA-FQ", 4 * GIB + 1, true),
-        ("6.12.0", "DMA", 4 * GIB, false),
-        ("6.12.0", "identity", 5 * GIB, false),
-        ("7.1.0", "DMA", 5 * GIB, false),
+        ("6.12.93", "mlx5_0", "DMA-FQ", 4 * GIB + 1, true),
+        ("6.1.175", "newnic0", "DMA", 5 * GIB, true),
+        ("6.8.200", "efa_0", "DMA", 5 * GIB, true),
+        ("6.12.0", "mlx5_0", "DMA", 4 * GIB, false),
+        ("6.12.0", "mlx5_0", "identity", 5 * GIB, false),
+        ("6.12.0", "bnxt_re0", "DMA", 5 * GIB, false),
+        ("6.1.176", "mlx5_0", "DMA", 5 * GIB, false),
+        ("6.12.94+deb13-amd64", "mlx5_0", "DMA", 5 * GIB, false),
+        ("7.1.0", "mlx5_0", "DMA", 5 * GIB, false),
     ];
-    for (release, iommu, length, is_at_risk) in cases {
+    for (release, name, iommu, length, is_at_risk) in cases {
         let nic = [
             (
-                "/sys/class/infiniband/mock0",
-                "-> ../../devices/pci0000:00/0000:00:02.0/infiniband/mock0",
+                &*format!("/sys/class/infiniband/{name}"),
+                "-> ../../devices/pci0000:00/0000:00:02.0/infiniband/nic",
             ),
             ("/sys/bus/pci/devices/0000:00:02.0/iommu_group/type", iommu),
         ];
-        on_linux(release, &nic).env("DMABUF_SHIM_LOG", "info").scenario(|| {
-            let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-            let cache = buffer(&*gpu, length);
-            for _ in 0..2 {
-                register(&nic, &cache, 0..length);
-            }
-            let warnings = log().into_iter().filter(|line| line.contains("MC_MAX_MR_SIZE")).count();
-            assert_eq!(warnings, usize::from(is_at_risk));
-        });
+        on_linux(release, &nic).env("MOCK_NICS", name).env("DMABUF_SHIM_LOG", "info").scenario(
+            || {
+                let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+                let cache = buffer(&*gpu, length);
+                for _ in 0..2 {
+                    register(&nic, &cache, 0..length);
+                }
+                let warnings =
+                    log().into_iter().filter(|line| line.contains("MC_MAX_MR_SIZE")).count();
+                assert_eq!(warnings, usize::from(is_at_risk));
+            },
+        );
     }
 }

@@ -8,7 +8,7 @@ use diagnosis::cures::IOMMU_PASS_THROUGH;
 use diagnosis::mapping::{Mapping, NicPosition};
 use diagnosis::pci::{self, Place};
 use diagnosis::settings::Settings;
-use diagnosis::{Size, kernel};
+use diagnosis::{NicDriver, Size, kernel};
 use jobs::GpuFacts;
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ pub fn check(gpus: &[GpuFacts], pairs: &[Pair], settings: &Settings) -> Vec<Chec
     let mut checks = Vec::new();
     if !pairs.is_empty() {
         checks.extend([acs(&places), iommu(&places)]);
-        checks.extend(large_regions(&places));
+        checks.extend(large_regions(pairs));
     }
     // A coherent GPU's memory is not reached through its BAR.
     checks.extend(gpus.iter().filter(|gpu| !gpu.is_coherent).map(bar));
@@ -78,16 +78,21 @@ fn iommu(places: &[(Place, Place)]) -> Check {
     }
 }
 
-fn large_regions(places: &[(Place, Place)]) -> Option<Check> {
-    places.iter().find(|(_, nic)| nic.iommu_translates())?;
+fn large_regions(pairs: &[Pair]) -> Option<Check> {
+    let is_translated = |pair: &&Pair| Place::of_nic(&pair.nic).iommu_translates();
+    let mut translated = pairs.iter().filter(is_translated).peekable();
+    translated.peek()?;
     let (subject, release) = (about("regions above 4 GiB"), kernel::release().unwrap_or_default());
+    if !translated.any(|pair| NicDriver::may_use_large_blocks(&pair.nic)) {
+        return Some(subject.ok("these NICs use no page large enough to be mapped wrongly"));
+    }
     Some(match kernel::maps_large_blocks_rightly(&release) {
         true => subject.ok(format!("Linux {release} maps them rightly")),
         false => subject.is(
             Warning,
             format!("behind a translating IOMMU, Linux {release} can give them wrong addresses, with no error"),
             &format!(
-                "Use Linux 7.1 or a kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or register at most \
+                "Use Linux 7.1, 6.12.94, 6.1.176 or another kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or register at most \
                  4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296)"
             ),
         ),
