@@ -17,7 +17,7 @@ static const char *moved(const char *path, char *room)
 {
 	static const char *const replaced[] = {
 		"/sys/", "/boot/", "/lib/modules/", "/proc/sys/", "/proc/modules", "/proc/cmdline", "/proc/devices",
-		"/proc/kallsyms", "/proc/config.gz", "/proc/net/route",
+		"/proc/kallsyms", "/proc/cpuinfo", "/proc/config.gz", "/proc/net/route",
 		"/dev/infiniband", "/dev/kfd", "/dev/dri", "/dev/nvidia",
 	};
 	const char *root = getenv("MOCK_HOST_ROOT");

@@ -14,7 +14,6 @@ mod stale;
 mod tests;
 
 pub use crate::gpu::Window;
-pub use explain::forget_parent;
 pub use rewrite::Rewrite;
 pub use rights::Access;
 pub use stale::{MappingOutcome, change_mapping};
@@ -169,4 +168,10 @@ impl Policy<'_> {
     pub fn of_this_process() -> Self {
         Self { settings: settings::get(), runtimes: &gpu::LoadedRuntimes }
     }
+}
+
+/// Drops the state that a forked child must not inherit.
+pub fn forget_parent() {
+    explain::forget_parent();
+    placement::forget_parent();
 }

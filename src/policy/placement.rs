@@ -2,12 +2,14 @@
 
 use super::Nic;
 use crate::gpu::{self, DeviceMemory};
+use crate::per_process::PerProcess;
 use diagnosis::amdgpu::{self, Amdgpu, Forecast};
 use diagnosis::pci::Place;
 use diagnosis::settings::Settings;
-use diagnosis::{Cause, Refusal, Warning};
+use diagnosis::{Cause, Refusal, Warning, p2pdma};
 use once_cell::race::OnceBox;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// ROCm's kernel buffers are at least this large, and one moves whole.
 const SMALLEST_BUFFER: u64 = 2 << 20;
@@ -26,39 +28,71 @@ pub fn check(
     let amdgpu = AMDGPU.get_or_try_init(|| gpu::spend(read).map(|read| Box::new(read.value)))?;
     match amdgpu.forecast(|| nic.pins()) {
         Forecast::Stays => Ok(None),
+        _ if gpu::spend(|| Ok(is_in_system_ram(&possible_gpus(memory))))?.value => Ok(None),
         Forecast::Moves(cause) => Err(cause.into()),
         Forecast::Unknown(warning) => Ok(Some(warning)),
     }
 }
 
-static HAS_WATCHED: AtomicBool = AtomicBool::new(false);
-
-/// amdgpu's counter from before the process's first rewrite.
-pub struct Watch {
-    gpu: Place,
-    before: u64,
+fn possible_gpus(memory: &dyn DeviceMemory) -> Vec<Place> {
+    amdgpu::possible_gpus(memory.pci_address().as_deref())
 }
 
-impl Watch {
-    pub fn begin(memory: &dyn DeviceMemory) -> Option<Self> {
-        if !memory.traits().is_amdgpus || HAS_WATCHED.load(Relaxed) {
+fn is_in_system_ram(gpus: &[Place]) -> bool {
+    !gpus.is_empty() && gpus.iter().all(amdgpu::keeps_buffers_in_system_ram)
+}
+
+/// The names of a GPU and a NIC.
+type Pair = (String, String);
+
+static WATCHED_PAIRS: PerProcess<Mutex<BTreeSet<Pair>>> = PerProcess::new();
+
+fn watched_pairs() -> MutexGuard<'static, BTreeSet<Pair>> {
+    WATCHED_PAIRS.get().lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn forget_parent() {
+    WATCHED_PAIRS.forget();
+}
+
+/// A look at sysfs around the first rewrite for each GPU and NIC. Any one NIC can move a buffer.
+pub struct FirstRewrite {
+    pair: Pair,
+    gpus: Vec<Place>,
+    path_may_be_forbidden: bool,
+    system_ram_before: Option<u64>,
+}
+
+impl FirstRewrite {
+    pub fn begin(memory: &dyn DeviceMemory, nic: &dyn Nic, settings: &Settings) -> Option<Self> {
+        let pair = memory.traits().is_amdgpus.then(|| (memory.gpu(), nic.name()))?;
+        if watched_pairs().contains(&pair) {
             return None;
         }
-        let gpu = Place::of_gpu(memory.pci_address().as_deref());
-        Some(Self { before: system_ram_in_use(&gpu)?, gpu })
+        let look = || {
+            let (gpus, nic) = (possible_gpus(memory), Place::of_nic(&pair.1));
+            let path_may_be_forbidden = !settings.allow_migration
+                && !is_in_system_ram(&gpus)
+                && gpus.iter().any(|gpu| p2pdma::may_be_forbidden(gpu, &nic));
+            let system_ram_before = system_ram_in_use(&gpus);
+            Ok(Self { pair: pair.clone(), gpus, path_may_be_forbidden, system_ram_before })
+        };
+        Some(gpu::spend(look).ok()?.value)
     }
 
-    /// Other jobs move the counter too, so this is never a reason to refuse.
-    pub fn end(watch: Option<Self>, memory: &dyn DeviceMemory, length: usize) -> Option<Warning> {
-        if memory.traits().is_amdgpus {
-            HAS_WATCHED.store(true, Relaxed);
+    /// Other jobs move the counters too, so they are never a reason to refuse.
+    pub fn end(self, length: usize) -> Option<Warning> {
+        watched_pairs().insert(self.pair);
+        let after = gpu::spend(|| Ok(system_ram_in_use(&self.gpus))).ok()?.value;
+        let growth =
+            after.zip(self.system_ram_before).map(|(after, before)| after.saturating_sub(before));
+        if growth >= Some(SMALLEST_BUFFER.max(length as u64) / 2) {
+            return Some(Warning::SeemsToHaveMoved);
         }
-        let Self { gpu, before } = watch?;
-        let growth = system_ram_in_use(&gpu)?.saturating_sub(before);
-        (growth >= SMALLEST_BUFFER.max(length as u64) / 2).then_some(Warning::SeemsToHaveMoved)
+        self.path_may_be_forbidden.then_some(Warning::PathMayBeForbidden)
     }
 }
 
-fn system_ram_in_use(gpu: &Place) -> Option<u64> {
-    gpu::spend(|| Ok(amdgpu::system_ram_in_use(gpu))).ok()?.value
+fn system_ram_in_use(gpus: &[Place]) -> Option<u64> {
+    gpus.iter().map(amdgpu::system_ram_in_use).sum()
 }

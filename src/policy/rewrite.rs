@@ -1,7 +1,7 @@
 //! Registers GPU memory through its dma-buf, or says why not.
 
 use super::mapping::Plan;
-use super::placement::{self, Watch};
+use super::placement::{self, FirstRewrite};
 use super::stale::Registered;
 use super::{Door, Nic, Rejection, Request, explain};
 use crate::gpu::{self, DeviceMemory};
@@ -26,7 +26,7 @@ pub fn rewrite<D: Door>(
     memory.check_exportable()?;
     let may_move = placement::check(memory, door.nic(), settings)?;
 
-    let watch = Watch::begin(memory);
+    let first_rewrite = FirstRewrite::begin(memory, door.nic(), settings);
     let ((region, offset), may_not_arrive) =
         Plan::choose(memory, door.nic(), settings).run(|mapping| {
             let dmabuf = gpu::export(memory, &range, mapping, door.nic().descriptor())?;
@@ -46,7 +46,7 @@ pub fn rewrite<D: Door>(
 
     let warnings = [
         may_move,
-        Watch::end(watch, memory, request.length),
+        first_rewrite.and_then(|first| first.end(request.length)),
         may_not_arrive,
         may_be_mistranslated(door.nic(), request),
     ];

@@ -1,7 +1,7 @@
 //! Whether amdgpu leaves a buffer in VRAM when a NIC maps it. The rules are read from its source.
 
 use crate::kernel::{self, BuildOptions, Version};
-use crate::pci::Place;
+use crate::pci::{self, Place};
 use crate::{Cause, Warning};
 use std::io;
 
@@ -45,6 +45,7 @@ impl Amdgpu {
         (is_new || !self.release.contains(".el")).then_some(is_new)
     }
 
+    /// What the kernel's options and age imply for a discrete GPU.
     /// `nic_pins` gives `None` for a NIC that we do not know.
     pub fn forecast(&self, nic_pins: impl FnOnce() -> Option<bool>) -> Forecast {
         let options = [self.options.p2pdma, self.options.move_notify];
@@ -66,6 +67,30 @@ impl Amdgpu {
             (false, false) => Forecast::Unknown(Warning::PinningUnknown),
             (false, true) => Forecast::Stays,
         }
+    }
+}
+
+/// The GPU at this PCI address, or else every GPU that amdgpu drives. ROCr before 7.2 does not say
+/// which GPU holds VMM memory.
+pub fn possible_gpus(address: Option<&str>) -> Vec<Place> {
+    match address {
+        Some(_) => vec![Place::of_gpu(address)],
+        None => pci::addresses_in("/sys/bus/pci/drivers/amdgpu")
+            .map(|each| Place::of_gpu(Some(&each)))
+            .collect(),
+    }
+}
+
+/// Whether this is an APU whose buffers are in system RAM from the start, and so have nowhere to move.
+pub fn keeps_buffers_in_system_ram(gpu: &Place) -> bool {
+    const MI300A: (u32, u32) = (0x1002, 0x74a0);
+    const STRIX_HALO: (u32, u32) = (0x1002, 0x1586);
+    let size = |name| gpu.read(name)?.parse::<u64>().ok();
+    match gpu.id() {
+        Some(MI300A) => true,
+        // The firmware's carve-out is used only if it is as large as the GPU's share of system RAM.
+        Some(STRIX_HALO) => size("mem_info_vram_total") < size("mem_info_gtt_total"),
+        _ => false,
     }
 }
 

@@ -42,6 +42,12 @@ pub fn release() -> io::Result<String> {
     Ok(first_line("/proc/sys/kernel/osrelease")?.unwrap_or_default())
 }
 
+pub(crate) fn cpu_is_amds() -> bool {
+    let Ok(Some(cpus)) = open("/proc/cpuinfo") else { return false };
+    let mut first_cpu = cpus.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    first_cpu.any(|line| line.starts_with("vendor_id") && line.ends_with("AuthenticAMD"))
+}
+
 /// Whether the RDMA core has commit 15fe76e23615, without which it computes wrong addresses for
 /// blocks of 4 GiB or more. Other stable series and distributions may have it too, unknown to us.
 pub fn maps_large_blocks_rightly(release: &str) -> bool {

@@ -10,6 +10,7 @@ pub mod kernel;
 pub mod mapping;
 pub mod memlock;
 mod nic_driver;
+pub mod p2pdma;
 pub mod pci;
 pub mod settings;
 mod size;

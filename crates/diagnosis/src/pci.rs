@@ -16,6 +16,14 @@ fn device_file(address: &str, name: &str) -> String {
     format!("/sys/bus/pci/devices/{address}/{name}")
 }
 
+/// The PCI addresses among the names in a folder.
+pub(crate) fn addresses_in(folder: &str) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| name.contains(':'))
+}
+
 fn shared_length(ours: &[String], theirs: &[String]) -> usize {
     ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count()
 }
@@ -49,6 +57,21 @@ impl Place {
 
     pub fn read(&self, name: &str) -> Option<String> {
         Some(fs::read_to_string(device_file(self.chain.last()?, name)).ok()?.trim().into())
+    }
+
+    /// The vendor and device ids.
+    pub fn id(&self) -> Option<(u32, u32)> {
+        let number = |name| u32::from_str_radix(self.read(name)?.trim_start_matches("0x"), 16).ok();
+        Some((number("vendor")?, number("device")?))
+    }
+
+    /// The kernel knows a host bridge by the first device on its root bus.
+    pub fn host_bridge_id(&self) -> Option<(u32, u32)> {
+        let root_bus = self.chain.first()?.strip_prefix("pci")?;
+        let first = addresses_in("/sys/bus/pci/devices")
+            .filter(|address| address.starts_with(root_bus))
+            .min()?;
+        Self { chain: vec![first] }.id()
     }
 
     pub fn iommu_translates(&self) -> bool {

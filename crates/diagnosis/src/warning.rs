@@ -7,6 +7,7 @@ use std::fmt;
 pub enum Warning {
     KernelOptionsUnknown,
     PinningUnknown,
+    PathMayBeForbidden,
     SeemsToHaveMoved,
     LargeBehindIommu,
     NicPositionUnknown,
@@ -30,6 +31,12 @@ impl fmt::Display for Warning {
                 f,
                 "amdgpu may move it to system RAM: this NIC may pin it, and whether this amdgpu can pin \
                  in VRAM is unknown. {SETTLE}"
+            ),
+            Self::PathMayBeForbidden => write!(
+                f,
+                "amdgpu may move it to system RAM: the path to this NIC may cross a host bridge that the kernel does \
+                 not list for peer traffic, as in many VMs and on Arm. Use a NIC under the GPU's switch, with ACS \
+                 off. {SETTLE}"
             ),
             Self::SeemsToHaveMoved => write!(
                 f,

@@ -149,6 +149,20 @@ fn amdgpus_age_matters_to_a_nic_that_pins() {
 }
 
 #[test]
+fn an_apu_and_an_unlisted_host_bridge() {
+    let (vendor, device) = (format!("{GPU}/vendor"), format!("{GPU}/device"));
+    let mi300a =
+        node(Vendor::Rocm).host(NO_P2PDMA).host([(&*vendor, "0x1002"), (&*device, "0x74a0")]);
+    assert_finds(mi300a, "CONFIG_PCI_P2PDMA", "ok", "in system RAM already");
+    let in_a_vm = node(Vendor::Rocm).host([
+        ("/sys/bus/pci/devices/0000:00:00.0/vendor", "0x8086"),
+        ("/sys/bus/pci/devices/0000:00:00.0/device", "0x29c0"),
+        (BRIDGE_CONFIG, &with_acs("\x1d")),
+    ]);
+    assert_finds(in_a_vm, "host bridge", "warning", "rocm:0 to mock0");
+}
+
+#[test]
 fn the_mapping_that_grace_will_get() {
     let grace = || node(Vendor::Cuda).env("MOCK_GRACE", "580");
     assert_finds(

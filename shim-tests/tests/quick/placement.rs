@@ -125,6 +125,91 @@ fn placement_is_not_blamed_for_memory_that_cannot_be_exported_anyway() {
     launch(ROCM_7_0).scenario(|| is_refused(Hsa::start().interop_memory(), "imported"));
 }
 
+const GPU: &str = "/sys/devices/pci0000:00/0000:00:01.0/0000:00:10.0";
+
+/// The first mock GPU under a root port, with these files in its folder.
+fn with_gpu(launch: Launch, files: &[(&str, &str)]) -> Launch {
+    let link = GPU.replace("/sys", "-> ../../..");
+    let launch = launch.host([
+        (&*format!("{GPU}/vendor"), "0x1002\n"),
+        ("/sys/bus/pci/devices/0000:00:10.0", &link),
+        ("/sys/bus/pci/drivers/amdgpu/0000:00:10.0", ""),
+    ]);
+    files
+        .iter()
+        .fold(launch, |launch, (name, text)| launch.host([(&*format!("{GPU}/{name}"), *text)]))
+}
+
+#[test]
+fn an_apu_whose_buffers_are_in_system_ram_is_not_refused() {
+    let strix_halo = |carve_out| {
+        [("device", "0x1586"), ("mem_info_vram_total", carve_out), ("mem_info_gtt_total", "64")]
+    };
+    let cases: [(&[_], _); 4] = [
+        (&[("device", "0x74a0\n")], Quiet),
+        (&strix_halo("1"), Quiet),
+        (&strix_halo("96"), Refusal("would_migrate")),
+        (
+            &[("device", "0x74a1"), ("mem_info_vram_total", "1"), ("mem_info_gtt_total", "64")],
+            Refusal("would_migrate"),
+        ),
+    ];
+    let launch = |files| with_gpu(on_linux("6.16\n", &[("/boot/config-6.16", NO_P2PDMA)]), files);
+    for (files, expect) in cases {
+        holds(|| launch(files), expect);
+    }
+    // This runtime does not say which GPU holds VMM memory.
+    launch(cases[0].0).mock_rocm(ROCM_6_4).scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        register_and_check(&nic, &gpu.map_vmm(2 * MIB).unwrap(), 8..PAGE);
+    });
+}
+
+#[test]
+fn a_path_through_a_host_bridge_that_the_kernel_does_not_list_gets_a_warning() {
+    let (qemu, xeon, warning) = ("0x29c0", "0x09a2", Warning("may cross a host bridge"));
+    let (beside_the_gpu, on_another_port) = ("0000:00:01.0", "0000:00:03.0");
+    let acs = |control| format!("{}\x0d\0\x01\0\x1f\0{control}\0", "\0".repeat(0x100));
+    let cases = [
+        ("GenuineIntel", qemu, on_another_port, acs('\0'), warning),
+        ("GenuineIntel", qemu, beside_the_gpu, acs('\x1d'), warning),
+        // Only root can read this far.
+        ("GenuineIntel", qemu, beside_the_gpu, String::new(), warning),
+        ("GenuineIntel", qemu, beside_the_gpu, acs('\0'), Quiet),
+        ("GenuineIntel", xeon, on_another_port, acs('\0'), Quiet),
+        ("AuthenticAMD", qemu, on_another_port, acs('\0'), Quiet),
+    ];
+    for (cpu, host_bridge, port, config, expect) in cases {
+        let launch = || {
+            with_gpu(Launch::default(), &[]).host([
+                ("/proc/cpuinfo", &*format!("processor\t: 0\nvendor_id\t: {cpu}\n\n")),
+                ("/sys/bus/pci/devices/0000:00:00.0/vendor", "0x8086\n"),
+                ("/sys/bus/pci/devices/0000:00:00.0/device", host_bridge),
+                ("/sys/bus/pci/devices/0000:00:01.0/config", &config),
+                (
+                    "/sys/class/infiniband/mock0",
+                    &format!("-> ../../devices/pci0000:00/{port}/0000:00:02.0/infiniband/mock0"),
+                ),
+            ])
+        };
+        holds(launch, expect);
+    }
+}
+
+#[test]
+fn a_later_nic_that_moves_the_buffer_is_noticed() {
+    let launch = with_gpu(Launch::default().mock_rocm(ROCM_7_0), &[]);
+    launch.env("MOCK_NICS", "near,far:moves_buffers=1").scenario(|| {
+        let gpu = Vendor::Rocm.open(0).unwrap();
+        let (buffer, [near, far]) =
+            (buffer(&*gpu, 2 * MIB), ["near", "far"].map(|name| Nic::open(name).unwrap()));
+        let _first = register(&near, &buffer, 0..2 * MIB);
+        assert_logged(&["registered"]);
+        let _second = register(&far, &buffer, 0..2 * MIB);
+        assert_logged(&["registered", "on far: it seems to have moved"]);
+    });
+}
+
 #[test]
 fn counters_that_show_a_move_give_a_warning_and_never_a_refusal() {
     let gpu = [

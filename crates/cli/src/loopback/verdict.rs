@@ -5,7 +5,7 @@ use crate::attempt::{Placement, explain};
 use crate::pairs::Pair;
 use crate::screen::name_of;
 use diagnosis::NicDriver;
-use diagnosis::amdgpu::{Amdgpu, Forecast};
+use diagnosis::amdgpu::{self, Amdgpu, Forecast};
 use gpu_memory::Vendor;
 use jobs::{Attempt, Case, CaseResult};
 use serde::Serialize;
@@ -96,6 +96,7 @@ fn cure(kind: &str, pair: &Pair, plain: &Attempt, placement: Placement) -> Strin
     let mode = if plain.registered { " --mode always" } else { "" };
     let pins = || Some(NicDriver::of(&pair.nic)?.pins);
     let needs_consent = pair.gpu.id.vendor == Vendor::Rocm
+        && !amdgpu::keeps_buffers_in_system_ram(&pair.places().0)
         && Amdgpu::read().is_ok_and(|amdgpu| matches!(amdgpu.forecast(pins), Forecast::Moves(_)));
     let consent = match placement {
         _ if !needs_consent => "",

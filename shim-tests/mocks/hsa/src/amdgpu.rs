@@ -2,16 +2,7 @@
 
 use mock_support::dmabuf::Extent;
 use mock_support::vram::Vram;
-use mock_support::{gpu_count, pci_slot, setting};
-
-pub fn publish_usage(gpu: usize, vram: u64, system: u64) {
-    let Some(root) = setting("MOCK_HOST_ROOT") else { return };
-    let folder = format!("{root}/sys/bus/pci/devices/0000:00:{:02x}.0", pci_slot(gpu));
-    for (name, bytes) in [("mem_info_vram_used", vram), ("mem_info_gtt_used", system)] {
-        // A mock host need not have this GPU's folder.
-        let _ = std::fs::write(format!("{folder}/{name}"), format!("{bytes}\n"));
-    }
-}
+use mock_support::{gpu_count, publish_usage, setting};
 
 /// A NIC that does not pin lets the buffer come home whenever the GPU runs.
 pub fn before_the_gpu_runs(vram: &Vram) {

@@ -34,7 +34,7 @@ fn allocate_vram(gpu: usize, length: usize, pool: Pool, options: u32) -> Result<
     runtime
         .global_flags
         .insert(address, if is_uncached { KERNARG | FINE_GRAINED } else { pool.flags() });
-    amdgpu::publish_usage(gpu, runtime.vram.used(gpu), 0);
+    mock_support::publish_usage(gpu, runtime.vram.used(gpu), 0);
     Ok(address)
 }
 

@@ -35,6 +35,16 @@ pub fn pci_address(gpu: usize) -> String {
     format!("0000:00:{:02x}.{}", pci_slot(gpu), pci_function(gpu))
 }
 
+/// Sets amdgpu's counters for this GPU in the mock host's sysfs.
+pub fn publish_usage(gpu: usize, vram: u64, system: u64) {
+    let Some(root) = setting("MOCK_HOST_ROOT") else { return };
+    let folder = format!("{root}/sys/bus/pci/devices/0000:00:{:02x}.0", pci_slot(gpu));
+    for (name, bytes) in [("mem_info_vram_used", vram), ("mem_info_gtt_used", system)] {
+        // A mock host need not have this GPU's folder.
+        let _ = std::fs::write(format!("{folder}/{name}"), format!("{bytes}\n"));
+    }
+}
+
 pub fn page_size() -> usize {
     // SAFETY: sysconf has no precondition.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }

@@ -152,6 +152,9 @@ fn pin_dmabuf(nic: &Nic, fd: i32, mut facts: Facts) -> Result<Memory, i32> {
     require(end <= facts.dmabuf_length && facts.length > 0, EINVAL)?;
     nic.quirk("attach_errno").map_or(Ok(()), |errno| Err(errno as i32))?;
     require(nic.quirk("largest_mapping").is_none_or(|largest| facts.length <= largest), ENOMEM)?;
+    if nic.quirk("moves_buffers").is_some() {
+        mock_support::publish_usage(0, 0, facts.dmabuf_length);
+    }
     if let Some(milliseconds) = nic.quirk("mapping_ms") {
         std::thread::sleep(Duration::from_millis(milliseconds));
     }
