@@ -73,9 +73,10 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
-	// Allocators ask for these while dlsym is running.
+	// Allocators ask for these while dlsym is running. ROCr 6.3 backs a VMM reservation with as much
+	// host memory, which a GPU node has and this machine may not.
 	if (flags & MAP_ANONYMOUS)
-		return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
+		return (void *)syscall(SYS_mmap, address, length, protection, flags | MAP_NORESERVE, fd, offset);
 
 	dev_t device = device_behind(fd);
 	if (device)
