@@ -3,7 +3,7 @@
 # the host's own kernel, boot files and qemu are left alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-guest=$PWD/shim-tests/guest
+guest=$PWD/shim-tests/fixtures/guest
 cache=$PWD/.cache/vm
 PATH=$PATH:/usr/sbin:/sbin
 

@@ -29,7 +29,7 @@ lint: build-tools test-tools
 	.cache/checkers/bin/cargo-deny --locked --workspace check licenses
 	.cache/checkers/bin/actionlint .github/workflows/*.yml
 	$(TOOLS)/python -m kubernetes_validate --strict examples/deploy/*.yaml
-	shellcheck .ci/run shim-tests/guest/init $$(find examples scripts shim-tests -name '*.sh')
+	shellcheck .ci/run shim-tests/fixtures/guest/init $$(find examples scripts shim-tests -name '*.sh')
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/python -m mypy

@@ -23,9 +23,9 @@ export CARGO_ENCODED_RUSTFLAGS=-L$PWD/$out/mocks/verbs
 cargo build --locked --release -p dmabuf-shim -p dmabuf-shim-dlsym
 cargo build --locked -p mock-hsa -p mock-hip -p mock-cuda -p mock-cudart -p mock-verbs
 # Tests pretend to have 64 KiB pages, and real ones would leave no gaps between a library's segments.
-CC='aarch64-linux-gnu-gcc -Wl,-z,max-page-size=4096' python3 shim-tests/link_mocks.py "$out/$triple/debug" "$out/mocks"
+CC='aarch64-linux-gnu-gcc -Wl,-z,max-page-size=4096' python3 shim-tests/fixtures/mocks/link_mocks.py "$out/$triple/debug" "$out/mocks"
 ln -sf libibverbs.so.1 "$out/mocks/verbs/libibverbs.so"
-shim-tests/plant-offset-zero.sh "$out/mocks"
+shim-tests/fixtures/plant-offset-zero.sh "$out/mocks"
 
 # The two modules left out run this machine's own programs and libraries, which are x86-64. Two
 # tests need a child with one thread, and qemu adds one. The last forbids writing files, and qemu

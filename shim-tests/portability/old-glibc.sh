@@ -20,6 +20,6 @@ LD_PRELOAD=$TARGET_PRELOAD exec "$glibc/ld-2.28.so" --inhibit-cache --library-pa
 END
 chmod +x "$out/cc" "$out/run"
 
-CC=$out/cc MOCK_LIBS='-lunwind -lpthread -ldl' python3 shim-tests/link_mocks.py target/debug "$out/mocks"
+CC=$out/cc MOCK_LIBS='-lunwind -lpthread -ldl' python3 shim-tests/fixtures/mocks/link_mocks.py target/debug "$out/mocks"
 TEST_PRODUCT=target/portable/x86_64-unknown-linux-gnu/release TEST_MOCKS=$out/mocks TEST_CC=$PWD/$out/cc TEST_RUNNER=$PWD/$out/run \
     cargo test --locked --test quick -- loader:: hangs:: other_ioctls:: binaries:: threads_register_while --skip from_glibc_2_35

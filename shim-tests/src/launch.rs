@@ -180,9 +180,9 @@ impl Launch {
         self.path("dmabuf-shim")
     }
 
-    /// Compiles `shim-tests/c/SOURCE.c` into the scratch folder.
+    /// Compiles `shim-tests/fixtures/programs/SOURCE.c` into the scratch folder.
     pub fn compile(&self, source: &str, output: &str, options: &[&str]) -> PathBuf {
-        let (sources, output) = (top().join("shim-tests/c"), self.path(output));
+        let (sources, output) = (top().join("shim-tests/fixtures/programs"), self.path(output));
         let mut compiler = Command::new(env::var_os("TEST_CC").unwrap_or("cc".into()));
         compiler.current_dir(&sources).args([
             "-O0",

@@ -1,4 +1,4 @@
-//! Ways in which the shim could hang or abort its host. Each test is a small program in `shim-tests/c`.
+//! Ways in which the shim could hang or abort its host. Each test is a small program in `shim-tests/fixtures/programs`.
 
 use crate::loader::{Workshop, assert_rewrote, each_library_and_setup, passes, text};
 

@@ -1,5 +1,5 @@
 //! Ways in which other interposers have broken their hosts. Each test is a small program in
-//! `shim-tests/c`, run under both libraries in every setup.
+//! `shim-tests/fixtures/programs`, run under both libraries in every setup.
 
 use shim_tests::*;
 use std::path::PathBuf;

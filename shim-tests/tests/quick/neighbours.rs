@@ -71,7 +71,10 @@ fn a_seccomp_filter_that_kills_for_process_vm_readv_is_not_set_off() {
 #[test]
 fn clean_under_valgrind() {
     let workshop = Workshop::new();
-    let suppressions = format!("--suppressions={}", text(top().join("shim-tests/c/valgrind.supp")));
+    let suppressions = format!(
+        "--suppressions={}",
+        text(top().join("shim-tests/fixtures/programs/valgrind.supp"))
+    );
     let options = [
         "-q",
         "--error-exitcode=9",
