@@ -6,6 +6,7 @@ TEST := cargo test --locked
 # Mooncake 0.3.5 pins 2 GiB in each rank, and the scale test runs 16 ranks.
 CLIENT_VM := VM_MEMORY=8G scripts/vm.sh
 PYTEST := $(TOOLS)/python -m pytest -v --tb=short -p no:cacheprovider
+HARNESS_PYTHON := env PYTHONPATH=shim-tests/harness/python $(PYTHON310)
 KIT := target/gpu-kit
 # Prints where cargo has built the test program of this name.
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
@@ -14,7 +15,7 @@ test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnos
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
-	@scripts/vm.sh $(PYTHON310) shim-tests/clients/demo.py
+	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/clients/demo.py
 
 test: lint test-quick test-debug test-stacks test-vm test-clients test-packages test-old-glibc
 
@@ -118,4 +119,4 @@ bench-vm: build rig clients
 	$(CC) -O2 -shared -fPIC -D_GNU_SOURCE -o target/mocks/interposer/libminimal_interposer.so \
 		shim-tests/bench/minimal_interposer.c target/mocks/cuda/libcuda.so.1 -libverbs
 	scripts/vm.sh target/release/dmabuf-shim run -- target/debug/guest-costs
-	VM_TIMEOUT=3000 $(CLIENT_VM) $(PYTHON310) shim-tests/clients/bench_registration.py
+	VM_TIMEOUT=3000 $(CLIENT_VM) $(HARNESS_PYTHON) shim-tests/clients/bench_registration.py

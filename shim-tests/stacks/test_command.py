@@ -5,6 +5,8 @@ import subprocess
 
 from ranks import COMMAND
 
+pytest_plugins = ["real_rocm"]
+
 
 def test_loopback_gives_every_expected_row():
     finished = subprocess.run([COMMAND, "loopback", "--gpu", "rocm:0", "--json"], capture_output=True, text=True)

@@ -3,6 +3,8 @@
 from expectations import assert_a_planted_offset_is_caught, assert_fails_without_the_shim, assert_the_shim_cures
 from ranks import MOONCAKE
 
+pytest_plugins = ["real_rocm"]
+
 
 def test_it_fails_without_the_shim():
     assert_fails_without_the_shim(MOONCAKE, "Bad address")

@@ -5,6 +5,8 @@ import signal
 from expectations import assert_a_planted_offset_is_caught, assert_fails_without_the_shim, assert_the_shim_cures
 from ranks import MORI
 
+pytest_plugins = ["real_rocm"]
+
 
 def test_it_aborts_without_the_shim():
     ranks = assert_fails_without_the_shim(MORI, "Bad address")

@@ -4,6 +4,8 @@ import subprocess
 
 from ranks import TOP, with_shim
 
+pytest_plugins = ["real_rocm"]
+
 
 def transfer(*prefix):
     return subprocess.run([*prefix, TOP / "target/ucx_transfer"], capture_output=True, text=True, timeout=200)

@@ -1,4 +1,4 @@
-"""These tests run in the guest, on the real ROCm that VM_ROCM names."""
+"""A pytest plugin for tests that run in the guest, on the real ROCm that VM_ROCM names."""
 
 import pytest
 from ranks import REAL_ROCM

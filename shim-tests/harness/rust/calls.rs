@@ -4,7 +4,7 @@ use crate::{Binding, Errno, Nic, Region};
 use ibverbs_sys::{ibv_mr, ibv_pd};
 
 #[allow(dead_code)]
-#[path = "../../src/nic/verbs/abi.rs"]
+#[path = "../../../src/nic/verbs/abi.rs"]
 pub mod library_abi;
 pub use library_abi::MrInitAttr;
 

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 #[allow(dead_code)]
-#[path = "../../src/gpu/rocm/drm_abi.rs"]
+#[path = "../../../src/gpu/rocm/drm_abi.rs"]
 pub mod drm_abi;
 use drm_abi::*;
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[3]
 COMMAND = TOP / "target/release/dmabuf-shim"
 PORTS = itertools.count(18500)
 OPEN_FILES = 1024
