@@ -37,4 +37,4 @@ $(TOOLS)/installed: scripts/tools.txt
 	$(TOOLS)/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
 
-include shim-tests/fixtures/fixtures.mk shim-tests/tests.mk
+include shim-tests/fixtures/fixtures.mk shim-tests/suites/suites.mk

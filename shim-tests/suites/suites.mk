@@ -15,7 +15,7 @@ test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnos
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
-	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/clients/demo.py
+	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
 
 test: lint test-quick test-debug test-stacks test-vm test-clients test-packages test-old-glibc
 
@@ -56,7 +56,7 @@ test-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/mocks/clients/
 	$(call on_real_rocm,6.0.2)
 	$(call on_real_rocm,6.3.3)
 	TEST_ROCM=6.3.3 $(TEST) --test providers
-	VM_ROCM=6.3.3 scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mooncake.py shim-tests/stacks/test_command.py
+	VM_ROCM=6.3.3 scripts/vm.sh $(PYTEST) shim-tests/suites/stacks/test_mooncake.py shim-tests/suites/stacks/test_command.py
 
 test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_transfer \
 		.cache/rocm-sid/installed .cache/rocm-experimental/installed
@@ -64,25 +64,25 @@ test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_tra
 	$(call on_real_rocm,experimental)
 	@# `doctor` starts itself again, which it cannot do through that suite's loader. test-stacks runs it.
 	TEST_ROCM=experimental $(TEST) --test providers -- --skip doctor::
-	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/stacks/test_mori.py shim-tests/stacks/test_command.py
-	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/stacks/test_ucx.py
+	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_mori.py shim-tests/suites/stacks/test_command.py
+	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_ucx.py
 
 test-vm: build rig planted test-tools .cache/rdma-core-65/installed
 	scripts/vm.sh "$$($(call test_program,guest))" --test-threads 1
-	$(PYTEST) shim-tests/rig
+	$(PYTEST) shim-tests/suites/vm
 
 test-clients: build rig planted clients test-tools
-	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/clients
+	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/suites/clients
 
 test-packages: dist-native build rig test-tools
-	$(PYTEST) --numprocesses 2 shim-tests/packages
+	$(PYTEST) --numprocesses 2 shim-tests/suites/packages
 
 test-old-glibc: dist-native mocks .cache/glibc-2.28/installed
-	shim-tests/portability/old-glibc.sh
+	shim-tests/suites/old-glibc/run.sh
 
 test-aarch64: dist test-tools
-	shim-tests/portability/aarch64.sh
-	$(PYTEST) shim-tests/portability
+	shim-tests/suites/aarch64/run.sh
+	$(PYTEST) shim-tests/suites/aarch64
 
 # A million property cases, 10,000 forks among registering threads in each set-up, and a million VMM
 # registrations on each of two real runtimes.
@@ -92,22 +92,22 @@ test-soak: build mocks planted stacks .cache/rocm-experimental/installed
 	TEST_EFFORT=500 TEST_ROCM=experimental $(TEST) --test quick -- while_another_thread_maps
 
 mutants: mocks planted test-tools
-	shim-tests/mutants.sh
+	shim-tests/suites/mutants/run.sh
 
 # Everything that a GPU machine needs, so that it can do without a compiler.
 gpu-kit: build mocks
 	mkdir -p $(KIT)/null
 	cp -r target/mocks/verbs target/mocks/libioctl_spy.so $(addprefix target/release/,dmabuf-shim dmabuf-shim-loopback *.so) $(KIT)
 	strip -o $(KIT)/gpu "$$($(call test_program,gpu))"
-	$(CC) -O2 -D_GNU_SOURCE -o $(KIT)/cost shim-tests/bench/cost.c -ldl
-	$(CC) -O2 -shared -fPIC -Wl,--default-symver,-soname,libibverbs.so.1 -o $(KIT)/null/libibverbs.so.1 shim-tests/bench/null_verbs.c
+	$(CC) -O2 -D_GNU_SOURCE -o $(KIT)/cost shim-tests/suites/bench/cost.c -ldl
+	$(CC) -O2 -shared -fPIC -Wl,--default-symver,-soname,libibverbs.so.1 -o $(KIT)/null/libibverbs.so.1 shim-tests/suites/bench/null_verbs.c
 	$(CC) -shared -o $(KIT)/libempty.so -x c /dev/null
 
 test-gpu: gpu-kit
-	shim-tests/gpu/run.sh
+	shim-tests/suites/gpu/run.sh
 
 bench: gpu-kit
-	python3 shim-tests/bench/report.py
+	python3 shim-tests/suites/bench/report.py
 	@$(MAKE) --no-print-directory bench-vmm bench-vm
 
 bench-vmm: quick-fixtures stacks
@@ -117,6 +117,6 @@ bench-vm: build rig clients
 	cargo build --locked -p shim-tests --bin guest-costs
 	mkdir -p target/mocks/interposer
 	$(CC) -O2 -shared -fPIC -D_GNU_SOURCE -o target/mocks/interposer/libminimal_interposer.so \
-		shim-tests/bench/minimal_interposer.c target/mocks/cuda/libcuda.so.1 -libverbs
+		shim-tests/suites/bench/minimal_interposer.c target/mocks/cuda/libcuda.so.1 -libverbs
 	scripts/vm.sh target/release/dmabuf-shim run -- target/debug/guest-costs
-	VM_TIMEOUT=3000 $(CLIENT_VM) $(HARNESS_PYTHON) shim-tests/clients/bench_registration.py
+	VM_TIMEOUT=3000 $(CLIENT_VM) $(HARNESS_PYTHON) shim-tests/suites/bench/bench_registration.py

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs the loader tests on the packaged libraries under glibc 2.28, where dlvsym lives in libdl.
 set -euo pipefail
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/../../.."
 out=target/old-glibc
 mkdir -p "$out"
 ln -sfn ../../.cache "$out/cache"

@@ -3,8 +3,8 @@
 mod fleet;
 mod ioctl_door;
 mod kernel;
-#[path = "../quick/repair.rs"]
+#[path = "../quick/library/repair.rs"]
 mod repair;
-#[path = "../quick/transfers.rs"]
+#[path = "../quick/library/transfers.rs"]
 mod transfers;
 mod two_nodes;

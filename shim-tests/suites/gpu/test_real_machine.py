@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).resolve().parent
-KIT = HERE.parents[1] / "target/gpu-kit"
+KIT = HERE.parents[2] / "target/gpu-kit"
 COMMAND = KIT / "dmabuf-shim"
 ALLOCATORS = ["", "expandable_segments:True", "backend:cudaMallocAsync"]
 

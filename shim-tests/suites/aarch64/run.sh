@@ -1,7 +1,7 @@
 #!/bin/bash
 # Builds the libraries for aarch64, and runs the quick tests under qemu-user.
 set -euo pipefail
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/../../.."
 triple=aarch64-unknown-linux-gnu
 out=target/aarch64
 mkdir -p "$out"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[3]
 DIST = TOP / "dist"
 SHIPPED = {"dmabuf-shim", "dmabuf-shim-loopback", "libdmabuf_shim.so", "libdmabuf_shim_dlsym.so"}
 NO_RUST = {**os.environ, "PATH": "/usr/bin:/bin"}

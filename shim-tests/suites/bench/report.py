@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[3]
 KIT = TOP / "target/gpu-kit"
 SHIM, DLSYM_SHIM = KIT / "libdmabuf_shim.so", KIT / "libdmabuf_shim_dlsym.so"
 HAS_GPU = Path("/dev/nvidiactl").exists()

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-VM = Path(__file__).resolve().parents[2] / "scripts/vm.sh"
+VM = Path(__file__).resolve().parents[3] / "scripts/vm.sh"
 
 
 def test_arguments_output_status_and_the_writable_folder(tmp_path):

@@ -2,7 +2,7 @@
 # Runs cargo-mutants on the policy, flag and offset code. .cargo/mutants.toml names the files, and
 # explains each mutant that no test can kill.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../../.."
 if [[ ! -x .cache/mutants/bin/cargo-mutants ]]; then
     echo "Installing cargo-mutants from crates.io into .cache/mutants" >&2
     cargo install --quiet --locked --root .cache/mutants cargo-mutants

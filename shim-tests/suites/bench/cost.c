@@ -1,6 +1,6 @@
 // Times one thing with and without the shim, in alternating batches in one process, and prints the
 // two medians in nanoseconds. report.py runs it under the right preload.
-#include "../fixtures/programs/common.h"
+#include "../../fixtures/programs/common.h"
 #include <spawn.h>
 #include <sys/ioctl.h>
 #include <time.h>

@@ -9,7 +9,7 @@ use shim_tests::*;
 use std::os::fd::AsRawFd;
 
 #[allow(dead_code)]
-#[path = "../../../src/nic/kernel/abi.rs"]
+#[path = "../../../../src/nic/kernel/abi.rs"]
 mod kernel_abi;
 
 const ON_DEMAND: u32 = 64;

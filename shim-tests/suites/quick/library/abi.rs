@@ -1,7 +1,7 @@
 //! The library's own declarations, against those made from the real headers.
 
 #[allow(dead_code)]
-#[path = "../../../src/gpu/cuda/abi.rs"]
+#[path = "../../../../src/gpu/cuda/abi.rs"]
 mod cuda;
 
 use shim_tests::calls::library_abi as library;
