@@ -8,7 +8,7 @@ pub mod drivers;
 mod headers;
 pub mod hsa;
 mod launch;
-mod rocm_stacks;
+mod rocm_release;
 mod scenario;
 pub mod vmm;
 mod witness;
@@ -17,7 +17,7 @@ pub use built::*;
 pub use bytes::*;
 pub use headers::*;
 pub use launch::*;
-pub use rocm_stacks::*;
+pub use rocm_release::*;
 pub use scenario::*;
 pub use witness::*;
 

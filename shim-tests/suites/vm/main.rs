@@ -1,7 +1,7 @@
 //! The tests that run in the VM: real soft-RoCE, libibverbs and dma-bufs, with mock GPUs.
 
 mod fleet;
-mod ioctl_door;
+mod ioctl_hook;
 mod kernel;
 #[path = "../quick/library/repair.rs"]
 mod repair;

@@ -1,7 +1,7 @@
 //! mlx5's DEVX memory, which holds GPU-resident queues. No real kernel has taken this rewrite, and
 //! no data moves here.
 
-use crate::stacks::{RdmaCore, RdmaCore::*, assert_reaches, told};
+use crate::rdma_core::{RdmaCore, RdmaCore::*, assert_reaches, told};
 use libloading::Library;
 use serde_json::json;
 use shim_tests::*;

@@ -1,6 +1,6 @@
 //! What `doctor` makes of the real libibverbs and its providers.
 
-use crate::stacks::RdmaCore::{self, CondaForge65, Debian12};
+use crate::rdma_core::RdmaCore::{self, CondaForge65, Debian12};
 use shim_tests::*;
 
 #[track_caller]

@@ -3,7 +3,7 @@
 
 mod devx;
 mod doctor;
-mod ioctl_door;
+mod ioctl_hook;
 mod quirks;
+mod rdma_core;
 mod regions;
-mod stacks;

@@ -1,7 +1,7 @@
 //! What real drivers are reported to do, planted under their real providers.
 
+use crate::rdma_core::{RdmaCore::*, assert_reaches};
 use crate::regions::RIGHTS;
-use crate::stacks::{RdmaCore::*, assert_reaches};
 use libc::{EFAULT, EINVAL, EOPNOTSUPP};
 use shim_tests::*;
 

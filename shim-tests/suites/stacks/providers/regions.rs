@@ -1,6 +1,6 @@
 //! Each provider of each build, with every verb that it has.
 
-use crate::stacks::{RdmaCore, RdmaCore::*, assert_reaches, told};
+use crate::rdma_core::{RdmaCore, RdmaCore::*, assert_reaches, told};
 use shim_tests::calls::{MrInitAttr, VERBS_BY_ADDRESS, call, library_abi};
 use shim_tests::*;
 use std::mem::offset_of;

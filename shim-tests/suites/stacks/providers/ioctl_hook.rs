@@ -1,7 +1,7 @@
 //! Calls that go round the shim's exports, and providers that are too old for dma-buf.
 
+use crate::rdma_core::{RdmaCore::*, assert_reaches, told};
 use crate::regions::RIGHTS;
-use crate::stacks::{RdmaCore::*, assert_reaches, told};
 use ibverbs_sys::ibv_mr;
 use serde_json::json;
 use shim_tests::calls::{call, call_with_dmabuf};
