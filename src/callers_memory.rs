@@ -10,13 +10,13 @@ const SMALLEST_PAGE: u64 = 4096;
 
 /// # Safety
 /// The type has no padding, and any bytes are a valid value.
-pub unsafe trait Bytes: Copy + Default {}
+pub unsafe trait PlainData: Copy + Default {}
 // SAFETY: it is an integer.
-unsafe impl Bytes for u32 {}
+unsafe impl PlainData for u32 {}
 // SAFETY: it is an integer.
-unsafe impl Bytes for usize {}
+unsafe impl PlainData for usize {}
 
-pub fn read_into<T: Bytes>(address: u64, values: &mut [T]) -> Option<()> {
+pub fn read_into<T: PlainData>(address: u64, values: &mut [T]) -> Option<()> {
     let length = size_of_val(values);
     check_pages(address, length, is_readable)?;
     // SAFETY: the caller's pages are readable, and any bytes are a valid `T`.
@@ -24,13 +24,13 @@ pub fn read_into<T: Bytes>(address: u64, values: &mut [T]) -> Option<()> {
     Some(())
 }
 
-pub fn read<T: Bytes>(address: u64) -> Option<T> {
+pub fn read<T: PlainData>(address: u64) -> Option<T> {
     let mut value = T::default();
     read_into(address, slice::from_mut(&mut value)).map(|()| value)
 }
 
 /// The address must be one at which the caller has asked the kernel to write.
-pub fn write<T: Bytes>(address: u64, values: &[T]) -> Option<()> {
+pub fn write<T: PlainData>(address: u64, values: &[T]) -> Option<()> {
     let length = size_of_val(values);
     check_pages(address, length, is_writable)?;
     // SAFETY: the caller's pages are writable, and it expects an answer there.

@@ -4,7 +4,9 @@
 use super::guard::{Depth, guarded};
 use crate::gpu::{self, MappingChange};
 use crate::next_ioctl::{self, next_ioctl};
-use crate::nic::kernel::{self, CallersIoctl, Form, IoctlDoor, Meaning, abi, substitution};
+use crate::nic::kernel::{
+    self, CallersIoctl, Encoding, IoctlRegistrar, Operation, abi, substitution,
+};
 use crate::policy::{self, Outcome, Policy};
 use crate::report::{self, Report};
 use diagnosis::Errno;
@@ -46,40 +48,42 @@ fn verbs_ioctl(fd: c_int, argument: u64) -> c_int {
         // The verbs door is serving this call, and one call has one outcome.
         Depth::Nested => substitution::send_nested(fd, argument),
         Depth::Outermost => match CallersIoctl::parse(fd, argument) {
-            Some((call, meaning)) => serve(&call, meaning).map(|()| 0),
+            Some((call, operation)) => serve(&call, operation).map(|()| 0),
             None => kernel::send(fd, argument),
         },
     });
     result.unwrap_or(-1)
 }
 
-fn serve(call: &CallersIoctl, meaning: Meaning) -> Result<(), Errno> {
-    match meaning {
-        Meaning::ByAddress(form, request) => {
-            let entry = if form == Form::DevxUmem { "ioctl_devx_umem" } else { "ioctl" };
+fn serve(call: &CallersIoctl, operation: Operation) -> Result<(), Errno> {
+    match operation {
+        Operation::ByAddress(encoding, request) => {
+            let entry = if encoding == Encoding::DevxUmem { "ioctl_devx_umem" } else { "ioctl" };
             let report = Report::begin(entry, &request, &call.device);
-            match Policy::of_this_process().register(&IoctlDoor { call, form, request }, &request) {
+            match Policy::of_this_process()
+                .register(&IoctlRegistrar { call, encoding, request }, &request)
+            {
                 // This kernel lacks the method, and libibverbs will ask again with the old command.
                 Outcome::HostFailed { errno, .. } | Outcome::Refused { errno, .. }
-                    if form == Form::Method && errno.0 == libc::EPROTONOSUPPORT =>
+                    if encoding == Encoding::Method && errno.0 == libc::EPROTONOSUPPORT =>
                 {
                     Err(errno)
                 }
                 outcome => report.finish(outcome).map(drop),
             }
         }
-        Meaning::OwnDmabuf(method, request, window) => {
+        Operation::OwnDmabuf(method, request, location) => {
             let report = Report::begin("ioctl", &request, &call.device);
             report.finish(Policy::of_this_process().repair(
                 &call.device,
                 &request,
-                window,
+                location,
                 |offset| {
                     call.send_with_offset(method, offset).map(|handle| ((), call.key_of(handle)))
                 },
             ))
         }
-        Meaning::Deregistration { handle } => {
+        Operation::Deregistration { handle } => {
             gpu::deregister(call.key_of(handle), || call.send_as_it_is())
         }
     }

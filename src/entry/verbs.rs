@@ -4,8 +4,8 @@ use super::guard::Depth;
 use super::hook::{Call, Hook, hooks};
 use crate::gpu;
 use crate::nic::verbs::abi::{Context, Mr, MrInitAttr};
-use crate::nic::verbs::{Domain, Libibverbs, MISSING, NewRegion, Pd, VerbsDoor, region_key};
-use crate::policy::{Access, Door, Policy, Request, Window};
+use crate::nic::verbs::{Domain, Libibverbs, MISSING, NewRegion, Pd, VerbsRegistrar, region_key};
+use crate::policy::{Access, DmabufLocation, Policy, Registrar, Request};
 use crate::report::Report;
 use diagnosis::Errno;
 use std::ffi::c_int;
@@ -25,7 +25,7 @@ hooks! {
         |call| register_ex(call, pd, unsafe { MrInitAttr::read(attributes) });
 
     "IBVERBS_1.12" fn ibv_reg_dmabuf_mr(pd: Pd, offset: u64, length: usize, iova: u64, fd: c_int, access: Access) -> *mut Mr =
-        |call| register_dmabuf(call, pd, Request::at_iova(iova, length, access), Window { fd, offset });
+        |call| register_dmabuf(call, pd, Request::at_iova(iova, length, access), DmabufLocation { fd, offset });
 
     "IBVERBS_1.1" fn ibv_dereg_mr(region: *mut Mr) -> c_int =
         // SAFETY: the program passes a live region.
@@ -49,12 +49,13 @@ fn register(
     dma_handle: Option<usize>,
 ) -> Result<*mut Mr, Errno> {
     let domain = Domain::of(pd);
-    let door = VerbsDoor { domain, request, dma_handle, as_called: &|| as_called(&call, domain) };
+    let registrar =
+        VerbsRegistrar { domain, request, dma_handle, as_called: &|| as_called(&call, domain) };
     if call.depth == Depth::Nested {
-        return door.plain(request.access).map(NewRegion::into_raw);
+        return registrar.plain(request.access).map(NewRegion::into_raw);
     }
     let report = Report::begin(call.hook.name, &request, &domain);
-    let outcome = Policy::of_this_process().register(&door, &request);
+    let outcome = Policy::of_this_process().register(&registrar, &request);
     report.finish(outcome).map(NewRegion::into_raw)
 }
 
@@ -84,9 +85,9 @@ fn register_ex_dmabuf(
     let domain = Domain::of(pd);
     let verb = call.next(domain.library).ok_or(MISSING)?;
     let request = Request::at_iova(attributes.iova, attributes.length, Access(attributes.access));
-    let window = Window { fd: attributes.fd, offset: attributes.fd_offset };
+    let location = DmabufLocation { fd: attributes.fd, offset: attributes.fd_offset };
     // SAFETY: that function is an `ibv_reg_mr_ex`.
-    repair(&call, domain, request, window, |fd_offset| unsafe {
+    repair(&call, domain, request, location, |fd_offset| unsafe {
         domain.call_ex_verb(verb, MrInitAttr { fd_offset, ..attributes })
     })
 }
@@ -95,13 +96,13 @@ fn register_dmabuf(
     call: Registration,
     pd: Pd,
     request: Request,
-    window: Window,
+    location: DmabufLocation,
 ) -> Result<*mut Mr, Errno> {
     let domain = Domain::of(pd);
     let verb = call.next(domain.library).ok_or(MISSING)?;
     // SAFETY: that function is an `ibv_reg_dmabuf_mr`.
-    repair(&call, domain, request, window, |offset| unsafe {
-        domain.call_dmabuf_verb(verb, &request, Window { offset, ..window })
+    repair(&call, domain, request, location, |offset| unsafe {
+        domain.call_dmabuf_verb(verb, &request, DmabufLocation { offset, ..location })
     })
 }
 
@@ -110,11 +111,11 @@ fn repair(
     call: &Registration,
     domain: Domain,
     request: Request,
-    window: Window,
+    location: DmabufLocation,
     register_at: impl FnOnce(u64) -> Result<NewRegion, Errno>,
 ) -> Result<*mut Mr, Errno> {
     if call.depth == Depth::Nested {
-        return register_at(window.offset).map(NewRegion::into_raw);
+        return register_at(location.offset).map(NewRegion::into_raw);
     }
     let report = Report::begin(call.hook.name, &request, &domain);
     let with_key = |offset| {
@@ -122,7 +123,7 @@ fn repair(
         let key = region.key();
         Ok((region, key))
     };
-    let outcome = Policy::of_this_process().repair(&domain, &request, window, with_key);
+    let outcome = Policy::of_this_process().repair(&domain, &request, location, with_key);
     report.finish(outcome).map(NewRegion::into_raw)
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWrit
 
 const MOST_AT_ONCE: u64 = 32;
 /// Waiters are spread over this many bells, so that a turn does not wake them all.
-const BELLS: usize = 32;
+const WAKEUP_GROUPS: usize = 32;
 
 static BUDGET: PerProcess<Budget> = PerProcess::new();
 
@@ -21,9 +21,9 @@ pub fn forget_parent() {
 #[derive(Default)]
 struct Budget {
     tickets: Mutex<Tickets>,
-    bells: [Condvar; BELLS],
+    wakeups: [Condvar; WAKEUP_GROUPS],
     /// Shared by all who hold a descriptor. One who finds none left takes it alone.
-    company: RwLock<()>,
+    in_flight: RwLock<()>,
 }
 
 /// Tickets are served in order, while fewer than `MOST_AT_ONCE` are out.
@@ -41,7 +41,7 @@ impl Turn {
         let ours = tickets.issued;
         tickets.issued += 1;
         let is_too_early = |tickets: &mut Tickets| ours >= tickets.returned + MOST_AT_ONCE;
-        drop(budget.bells[ours as usize % BELLS].wait_while(tickets, is_too_early));
+        drop(budget.wakeups[ours as usize % WAKEUP_GROUPS].wait_while(tickets, is_too_early));
         Self(budget)
     }
 }
@@ -56,42 +56,42 @@ impl Drop for Turn {
         let next = tickets.returned + MOST_AT_ONCE;
         tickets.returned += 1;
         if next < tickets.issued {
-            self.0.bells[next as usize % BELLS].notify_all();
+            self.0.wakeups[next as usize % WAKEUP_GROUPS].notify_all();
         }
     }
 }
 
 #[expect(dead_code, reason = "the guards are only held")]
-enum Company {
+enum InFlightGuard {
     Shared(RwLockReadGuard<'static, ()>),
     Alone(RwLockWriteGuard<'static, ()>),
 }
 
-struct Ration {
-    _company: Company,
+struct Permit {
+    _in_flight: InFlightGuard,
     _turn: Turn,
 }
 
 /// Something that holds a descriptor. The fields drop in order, so it is closed first.
-pub struct Rationed<T> {
+pub struct WithPermit<T> {
     pub value: T,
-    _ration: Ration,
+    _permit: Permit,
 }
 
 /// Waits its turn, and calls `open`. If descriptors have run out, it tries once more when no other
 /// registration holds one, and none is kept for sharing.
-pub fn spend<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<Rationed<T>, Refusal> {
+pub fn with_permit<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<WithPermit<T>, Refusal> {
     let budget = BUDGET.get();
     let turn = Turn::wait_for(budget);
-    let with_others = budget.company.read().unwrap_or_else(PoisonError::into_inner);
-    let (value, company) = match open() {
+    let with_others = budget.in_flight.read().unwrap_or_else(PoisonError::into_inner);
+    let (value, in_flight) = match open() {
         Err(refusal) if refusal.cause == Cause::NoFileDescriptors => {
             drop(with_others);
-            let alone = budget.company.write().unwrap_or_else(PoisonError::into_inner);
+            let alone = budget.in_flight.write().unwrap_or_else(PoisonError::into_inner);
             shared::give_up_all();
-            (open()?, Company::Alone(alone))
+            (open()?, InFlightGuard::Alone(alone))
         }
-        result => (result?, Company::Shared(with_others)),
+        result => (result?, InFlightGuard::Shared(with_others)),
     };
-    Ok(Rationed { value, _ration: Ration { _company: company, _turn: turn } })
+    Ok(WithPermit { value, _permit: Permit { _in_flight: in_flight, _turn: turn } })
 }

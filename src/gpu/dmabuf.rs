@@ -1,20 +1,20 @@
 //! Gets the dma-buf for one registration.
 
-use super::budget::{self, Rationed};
+use super::budget::{self, WithPermit};
 use super::shared::{self, Descriptor, ExportKey};
-use super::{DeviceMemory, Range, RegionKey, Window};
+use super::{DeviceMemory, DmabufLocation, Range, RegionKey};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Errno, Refusal};
 use std::fs::File;
 use std::os::fd::RawFd;
 
-pub struct Dmabuf(Rationed<Descriptor>);
+pub struct Dmabuf(WithPermit<Descriptor>);
 
 impl Dmabuf {
-    pub fn window(&self) -> Window {
+    pub fn location(&self) -> DmabufLocation {
         match &self.0.value {
-            Descriptor::Own(export) => export.window(),
-            Descriptor::Shared(window, _) => *window,
+            Descriptor::Own(export) => export.location(),
+            Descriptor::Shared(location, _) => *location,
         }
     }
 
@@ -39,17 +39,17 @@ pub fn export(
     };
     let open_or_share = || {
         if range.len() >= shared::SMALLEST_SHARED
-            && let Some(contents) = memory.contents(range)
+            && let Some(memory_id) = memory.memory_id(range)
         {
             return shared::find_or(
-                ExportKey { range: range.clone(), mapping, contents },
+                ExportKey { range: range.clone(), mapping, memory_id },
                 nic,
                 open,
             );
         }
         open().map(Descriptor::Own)
     };
-    budget::spend(open_or_share).map(Dmabuf)
+    budget::with_permit(open_or_share).map(Dmabuf)
 }
 
 /// No runtime has a status for it. They leave the driver's errno, but none promises to.

@@ -11,7 +11,7 @@ mod runtimes;
 mod shared;
 mod vmm_regions;
 
-pub use budget::spend;
+pub use budget::with_permit;
 pub use dmabuf::export;
 pub use file::FileStatus;
 pub use mapping_change::{Doubt, MappingChange, StaleRegion};
@@ -42,21 +42,29 @@ struct RuntimeLibrary {
 trait Runtime: Send + Sync {
     /// One that the program has not started owns nothing.
     fn has_started(&self) -> bool;
-    /// Whether any of its memory can have [`Traits::fools_plain_registration`].
-    fn can_fool_plain_registration(&self) -> bool {
+    /// Whether any of its memory can have [`Properties::has_host_alias`].
+    fn can_have_host_aliases(&self) -> bool {
         false
     }
     fn classify(&self, address: usize) -> Classification;
     /// The VMM memory at `range`, if a program's own dma-buf is that memory as far as can be told.
-    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>>;
+    fn find_vmm_behind(
+        &self,
+        range: &Range,
+        location: DmabufLocation,
+    ) -> Option<Box<dyn DeviceMemory>>;
 }
 
 /// All of them together.
 pub trait Runtimes {
     fn classify(&self, address: usize) -> Classification;
     /// Asks only the runtimes that have such memory, which most processes do not load.
-    fn find_what_fools_plain_registration(&self, address: usize) -> Option<Box<dyn DeviceMemory>>;
-    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>>;
+    fn find_memory_with_host_alias(&self, address: usize) -> Option<Box<dyn DeviceMemory>>;
+    fn find_vmm_behind(
+        &self,
+        range: &Range,
+        location: DmabufLocation,
+    ) -> Option<Box<dyn DeviceMemory>>;
 }
 
 pub struct Export {
@@ -66,8 +74,8 @@ pub struct Export {
 }
 
 impl Export {
-    fn window(&self) -> Window {
-        Window { fd: self.fd.as_raw_fd(), offset: self.offset }
+    fn location(&self) -> DmabufLocation {
+        DmabufLocation { fd: self.fd.as_raw_fd(), offset: self.offset }
     }
 }
 
@@ -81,23 +89,23 @@ pub struct RegionKey {
 
 /// A place in a dma-buf. The descriptor is borrowed, and may be invalid if it is the program's.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
+pub struct DmabufLocation {
     pub fd: RawFd,
     pub offset: u64,
 }
 
-impl Window {
+impl DmabufLocation {
     /// A NIC that takes dma-bufs answers this one with EBADF.
     pub const PROBE: Self = Self { fd: -1, offset: 0 };
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Traits {
+pub struct Properties {
     pub vendor: &'static str,
     /// The program can unmap it, and map other memory at the same address.
     pub is_vmm: bool,
     /// Its addresses are also host pages, which the GPU never sees.
-    pub fools_plain_registration: bool,
+    pub has_host_alias: bool,
     /// Every export of a buffer is the same dma-buf, so that a program can drop the offset.
     pub exports_whole_buffers: bool,
     /// That driver may move it to system RAM when a NIC maps it.
@@ -105,7 +113,7 @@ pub struct Traits {
 }
 
 pub trait DeviceMemory {
-    fn traits(&self) -> Traits;
+    fn properties(&self) -> Properties;
 
     /// The GPU's name in traces.
     fn gpu(&self) -> String;
@@ -122,7 +130,7 @@ pub trait DeviceMemory {
 
     /// A number that changes if any of the range is freed or remapped. Only a vendor that gives
     /// one has its exports shared.
-    fn contents(&self, _range: &Range) -> Option<u64> {
+    fn memory_id(&self, _range: &Range) -> Option<u64> {
         None
     }
 

@@ -5,7 +5,8 @@
 //! the loader's list holds still.
 
 use super::{
-    Classification, DeviceMemory, LIBRARIES, Range, Runtime, RuntimeLibrary, Runtimes, Window,
+    Classification, DeviceMemory, DmabufLocation, LIBRARIES, Range, Runtime, RuntimeLibrary,
+    Runtimes,
 };
 use crate::loader::{self, ListEnd, Object};
 use crate::{output, settings};
@@ -14,31 +15,31 @@ use once_cell::race::OnceBox;
 use std::iter;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-struct Started {
+struct StartedRuntime {
     library: &'static RuntimeLibrary,
-    anchor: usize,
+    dynamic_section: usize,
     runtime: Box<dyn Runtime>,
-    next: OnceBox<Started>,
+    next: OnceBox<StartedRuntime>,
 }
 
 /// This list only grows. An entry comes back to life if its library is loaded at the same place.
-static FIRST_STARTED: OnceBox<Started> = OnceBox::new();
+static FIRST_STARTED: OnceBox<StartedRuntime> = OnceBox::new();
 static SEARCHED_UP_TO: ListEnd = ListEnd::new();
 /// For each audience, whether the last search left a runtime that is not known to have started.
-static ONE_IS_IDLE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
-static HAS_MET_GPU_MEMORY: AtomicBool = AtomicBool::new(false);
+static HAS_UNSTARTED_RUNTIME: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
+static HAS_SEEN_GPU_MEMORY: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
-enum Audience {
+enum RuntimeFilter {
     All,
-    ThoseThatFoolPlainRegistration,
+    WithHostAliases,
 }
 
-impl Audience {
-    const EACH: [Self; 2] = [Self::All, Self::ThoseThatFoolPlainRegistration];
+impl RuntimeFilter {
+    const EACH: [Self; 2] = [Self::All, Self::WithHostAliases];
 
     fn includes(self, runtime: &dyn Runtime) -> bool {
-        matches!(self, Self::All) || runtime.can_fool_plain_registration()
+        matches!(self, Self::All) || runtime.can_have_host_aliases()
     }
 }
 
@@ -49,47 +50,51 @@ pub struct LoadedRuntimes;
 
 impl Runtimes for LoadedRuntimes {
     fn classify(&self, address: usize) -> Classification {
-        ask_and_search(Audience::All, &|runtime| runtime.classify(address), true)
+        ask_and_search(RuntimeFilter::All, &|runtime| runtime.classify(address), true)
     }
 
-    fn find_what_fools_plain_registration(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
-        ask_in_passing(Audience::ThoseThatFoolPlainRegistration, &|runtime| {
-            runtime.classify(address)
+    fn find_memory_with_host_alias(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
+        ask_without_locking(RuntimeFilter::WithHostAliases, &|runtime| runtime.classify(address))
+            .filter(|memory| memory.properties().has_host_alias)
+    }
+
+    fn find_vmm_behind(
+        &self,
+        range: &Range,
+        location: DmabufLocation,
+    ) -> Option<Box<dyn DeviceMemory>> {
+        ask_without_locking(RuntimeFilter::All, &|runtime| {
+            Ok(runtime.find_vmm_behind(range, location))
         })
-        .filter(|memory| memory.traits().fools_plain_registration)
-    }
-
-    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>> {
-        ask_in_passing(Audience::All, &|runtime| Ok(runtime.find_vmm_behind(range, window)))
     }
 }
 
 impl LoadedRuntimes {
     /// For memory that has registered plainly.
     pub fn classify_registered(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
-        ask_in_passing(Audience::All, &|runtime| runtime.classify(address))
+        ask_without_locking(RuntimeFilter::All, &|runtime| runtime.classify(address))
     }
 }
 
 /// For a call that may need nothing of us. Once a runtime has claimed some memory, this no longer
 /// looks for others, and so takes no lock.
-fn ask_in_passing(audience: Audience, question: Question) -> Option<Box<dyn DeviceMemory>> {
-    ask_and_search(audience, question, !HAS_MET_GPU_MEMORY.load(SeqCst)).ok()?
+fn ask_without_locking(filter: RuntimeFilter, question: Question) -> Option<Box<dyn DeviceMemory>> {
+    ask_and_search(filter, question, !HAS_SEEN_GPU_MEMORY.load(SeqCst)).ok()?
 }
 
-fn started() -> impl Iterator<Item = &'static Started> {
+fn started() -> impl Iterator<Item = &'static StartedRuntime> {
     iter::successors(FIRST_STARTED.get(), |entry| entry.next.get())
 }
 
-fn ask_and_search(audience: Audience, question: Question, may_search: bool) -> Classification {
+fn ask_and_search(filter: RuntimeFilter, question: Question, may_search: bool) -> Classification {
     let known = started().count();
-    let is_asked = |entry: &&Started| audience.includes(&*entry.runtime);
+    let is_asked = |entry: &&StartedRuntime| filter.includes(&*entry.runtime);
     let answer = ask(started().take(known).filter(is_asked), question);
     if matches!(answer, Ok(Some(_))) || !may_search {
         return answer;
     }
-    if ONE_IS_IDLE[audience as usize].load(SeqCst) || SEARCHED_UP_TO.has_moved() {
-        search(audience);
+    if HAS_UNSTARTED_RUNTIME[filter as usize].load(SeqCst) || SEARCHED_UP_TO.has_changed() {
+        search(filter);
     }
     // Another thread's search may have added these.
     match ask(started().skip(known).filter(is_asked), question) {
@@ -99,13 +104,16 @@ fn ask_and_search(audience: Audience, question: Question, may_search: bool) -> C
 }
 
 /// One runtime's failure counts only if no other claims the memory.
-fn ask(entries: impl Iterator<Item = &'static Started>, question: Question) -> Classification {
+fn ask(
+    entries: impl Iterator<Item = &'static StartedRuntime>,
+    question: Question,
+) -> Classification {
     let mut answer = Ok(None);
     for entry in entries.filter(|entry| entry.is_loaded()) {
         match question(&*entry.runtime) {
             Ok(None) => {}
             Ok(claimed) => {
-                HAS_MET_GPU_MEMORY.store(true, SeqCst);
+                HAS_SEEN_GPU_MEMORY.store(true, SeqCst);
                 return Ok(claimed);
             }
             failure => answer = failure,
@@ -114,13 +122,13 @@ fn ask(entries: impl Iterator<Item = &'static Started>, question: Question) -> C
     answer
 }
 
-impl Started {
+impl StartedRuntime {
     fn is(&self, object: &Object) -> bool {
-        object.anchor() == self.anchor && object.is_named(self.library.stem)
+        object.dynamic_section() == self.dynamic_section && object.is_named(self.library.stem)
     }
 
     fn is_loaded(&self) -> bool {
-        loader::with_object_at(self.anchor, |object| self.is(object)) == Some(true)
+        loader::with_object_at(self.dynamic_section, |object| self.is(object)) == Some(true)
     }
 
     fn append(self) {
@@ -134,10 +142,10 @@ impl Started {
 }
 
 #[cold]
-fn search(audience: Audience) {
+fn search(filter: RuntimeFilter) {
     let mut found = Vec::new();
     loader::with_objects(|objects| {
-        let (mut idle, mut last) = (Vec::new(), None);
+        let (mut unstarted, mut last) = (Vec::new(), None);
         for object in objects {
             last = Some(object);
             let Some(library) = LIBRARIES.iter().find(|library| object.is_named(library.stem))
@@ -148,17 +156,22 @@ fn search(audience: Audience) {
                 continue;
             }
             let Some(runtime) = (library.resolve)(object) else { continue };
-            found.extend(audience.includes(&*runtime).then(|| object.path().to_owned()));
-            if audience.includes(&*runtime) && object.is_relocated() && runtime.has_started() {
-                Started { library, anchor: object.anchor(), runtime, next: OnceBox::new() }
-                    .append();
+            found.extend(filter.includes(&*runtime).then(|| object.path().to_owned()));
+            if filter.includes(&*runtime) && object.is_relocated() && runtime.has_started() {
+                StartedRuntime {
+                    library,
+                    dynamic_section: object.dynamic_section(),
+                    runtime,
+                    next: OnceBox::new(),
+                }
+                .append();
             } else {
-                idle.push(runtime);
+                unstarted.push(runtime);
             }
         }
-        for audience in Audience::EACH {
-            ONE_IS_IDLE[audience as usize]
-                .store(idle.iter().any(|runtime| audience.includes(&**runtime)), SeqCst);
+        for filter in RuntimeFilter::EACH {
+            HAS_UNSTARTED_RUNTIME[filter as usize]
+                .store(unstarted.iter().any(|runtime| filter.includes(&**runtime)), SeqCst);
         }
         SEARCHED_UP_TO.set(last);
     });

@@ -5,7 +5,7 @@
 //! one of its regions is registered.
 
 use super::kept::KeptFd;
-use super::{Export, Range, RegionKey, Window};
+use super::{DmabufLocation, Export, Range, RegionKey};
 use crate::per_process::PerProcess;
 use diagnosis::Refusal;
 use diagnosis::mapping::Mapping;
@@ -27,7 +27,7 @@ pub struct ExportKey {
     pub range: Range,
     pub mapping: Mapping,
     /// This number tells the memory from any other that has had these addresses.
-    pub contents: u64,
+    pub memory_id: u64,
 }
 
 /// The descriptor is closed when its last user drops it. A region has its own reference in the kernel.
@@ -44,7 +44,7 @@ struct Holder {
 
 pub enum Descriptor {
     Own(Export),
-    Shared(Window, Arc<SharedExport>),
+    Shared(DmabufLocation, Arc<SharedExport>),
 }
 
 fn lock<T>(list: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -52,7 +52,7 @@ fn lock<T>(list: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn lend(export: Arc<SharedExport>) -> Option<Descriptor> {
-    Some(Descriptor::Shared(Window { fd: export.fd.get()?, offset: export.offset }, export))
+    Some(Descriptor::Shared(DmabufLocation { fd: export.fd.get()?, offset: export.offset }, export))
 }
 
 /// Lends the kept export for `key`, or makes one with `open`. `nic` is its context's descriptor.
@@ -72,12 +72,12 @@ pub fn find_or(
     }
 
     let Export { fd, offset } = open()?;
-    let window = Window { fd: fd.as_raw_fd(), offset };
+    let location = DmabufLocation { fd: fd.as_raw_fd(), offset };
     match KeptFd::keep(fd) {
         Ok(fd) => {
             let export = Arc::new(SharedExport { key, fd, offset });
             exports.push(Arc::downgrade(&export));
-            Ok(Descriptor::Shared(window, export))
+            Ok(Descriptor::Shared(location, export))
         }
         Err(fd) => Ok(Descriptor::Own(Export { fd, offset })),
     }

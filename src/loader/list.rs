@@ -84,7 +84,7 @@ pub fn with_object_at<T>(address: usize, read: impl FnOnce(&Object) -> T) -> Opt
         // Libraries can land in the gap between the loader's own segments, so take the innermost.
         return with_objects(|objects| {
             let around = objects.filter(|object| object.holds(address));
-            around.min_by_key(|object| object.anchor()).map(read)
+            around.min_by_key(|object| object.dynamic_section()).map(read)
         });
     };
     let mut found = Found([0; _], ptr::null(), [0; _]);
@@ -113,26 +113,29 @@ fn dl_find_object() -> Option<Function> {
 
 /// Where the list ended. The loader adds objects there, so this shows whether it has added any.
 pub struct ListEnd {
-    anchor: AtomicUsize,
+    dynamic_section: AtomicUsize,
     /// This differs if the last object was unloaded, and loaded again after another.
     previous: AtomicUsize,
 }
 
 impl ListEnd {
     pub const fn new() -> Self {
-        Self { anchor: AtomicUsize::new(0), previous: AtomicUsize::new(0) }
+        Self { dynamic_section: AtomicUsize::new(0), previous: AtomicUsize::new(0) }
     }
 
     pub fn set(&self, last: Option<&Object>) {
         self.previous.store(last.map_or(0, |last| last.previous.addr()), SeqCst);
-        self.anchor.store(last.map_or(0, Object::anchor), SeqCst);
+        self.dynamic_section.store(last.map_or(0, Object::dynamic_section), SeqCst);
     }
 
-    pub fn has_moved(&self) -> bool {
-        let (anchor, previous) = (self.anchor.load(SeqCst), self.previous.load(SeqCst));
+    pub fn has_changed(&self) -> bool {
+        let (dynamic_section, previous) =
+            (self.dynamic_section.load(SeqCst), self.previous.load(SeqCst));
         let is_still_last = |object: &Object| {
-            object.anchor() == anchor && object.previous.addr() == previous && object.next.is_null()
+            object.dynamic_section() == dynamic_section
+                && object.previous.addr() == previous
+                && object.next.is_null()
         };
-        with_object_at(anchor, is_still_last) != Some(true)
+        with_object_at(dynamic_section, is_still_last) != Some(true)
     }
 }

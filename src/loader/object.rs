@@ -16,13 +16,13 @@ pub struct Object {
 
 impl Object {
     /// An address inside the object, past all of its code.
-    pub fn anchor(&self) -> usize {
+    pub fn dynamic_section(&self) -> usize {
         self.dynamic as usize
     }
 
     /// Whether the address lies between its start and its anchor.
     pub fn holds(&self, address: usize) -> bool {
-        (self.base..=self.anchor()).contains(&address)
+        (self.base..=self.dynamic_section()).contains(&address)
     }
 
     /// Whether the file is `stem.so…`, or `stem-hash.so…` as wheels rename it.
@@ -51,7 +51,7 @@ impl Object {
 
     /// A fork can catch another thread halfway through unloading it, and the child keeps that half.
     pub fn is_mapped(&self) -> bool {
-        let page = self.anchor() - self.anchor() % page_size();
+        let page = self.dynamic_section() - self.dynamic_section() % page_size();
         // SAFETY: mincore only looks the page up, and writes one byte about it.
         unsafe { libc::mincore(page as _, 1, &mut 0) == 0 }
     }

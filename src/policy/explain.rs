@@ -2,14 +2,14 @@
 
 use super::{Nic, Request};
 use crate::per_process::PerProcess;
-use diagnosis::host_range::{self, Finding};
-use diagnosis::{Cause, Errno, Evidence, Failed, Refusal};
+use diagnosis::host_range::{self, RangeProblem};
+use diagnosis::{Cause, Errno, Evidence, FailedRegistration, Refusal};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-fn facts(nic: &dyn Nic, request: &Request, errno: Errno) -> Failed {
-    let limits = if Failed::needs_limits(errno) { nic.limits() } else { None };
-    Failed {
+fn facts(nic: &dyn Nic, request: &Request, errno: Errno) -> FailedRegistration {
+    let limits = if FailedRegistration::needs_limits(errno) { nic.limits() } else { None };
+    FailedRegistration {
         errno,
         length: request.length as u64,
         asks_for_atomics: request.access.has_atomics(),
@@ -33,61 +33,61 @@ pub fn host_failure(nic: &dyn Nic, request: &Request, errno: Errno) -> Refusal {
             .because(Evidence::Seen { errno, seen: "remote write and atomics need local write" });
     }
     facts(nic, request, errno).as_host(|| match request.range() {
-        Ok(_) => {
-            EXAMINER.get().lock().unwrap_or_else(PoisonError::into_inner).examine(request, errno)
-        }
+        Ok(_) => PROC_MAPS_READER
+            .get()
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .examine(request, errno),
         Err(cause) => Some(cause.because(Evidence::Errno(errno))),
     })
 }
 
-static EXAMINER: PerProcess<Mutex<Examiner>> = PerProcess::new();
+static PROC_MAPS_READER: PerProcess<Mutex<ProcMapsReader>> = PerProcess::new();
 
 pub fn forget_parent() {
-    EXAMINER.forget();
+    PROC_MAPS_READER.forget();
 }
 
 /// Reading the process's mappings is slow, and a client may fail thousands of times. So after the
 /// first few it takes at most a small share of the time, and the last finding serves in between.
 #[derive(Default)]
-struct Examiner {
-    examinations: u32,
-    rests_until: Option<Instant>,
-    last: Option<(Errno, bool, Finding)>,
+struct ProcMapsReader {
+    reads: u32,
+    paused_until: Option<Instant>,
+    last: Option<(Errno, bool, RangeProblem)>,
 }
 
-impl Examiner {
-    const FREE_EXAMINATIONS: u32 = 8;
-    const REST_PER_WORK: u32 = 50;
-    const SHORTEST_REST: Duration = Duration::from_millis(100);
+impl ProcMapsReader {
+    const UNLIMITED_READS: u32 = 8;
+    const PAUSE_PER_READ_TIME: u32 = 50;
+    const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
     fn examine(&mut self, request: &Request, errno: Errno) -> Option<Refusal> {
         let (range, writes, start) =
             (request.range().ok()?, request.access.writes(), Instant::now());
-        if self.examinations < Self::FREE_EXAMINATIONS
-            || self.rests_until.is_none_or(|end| start >= end)
-        {
+        if self.reads < Self::UNLIMITED_READS || self.paused_until.is_none_or(|end| start >= end) {
             self.last =
-                host_range::examine(&range, writes, errno).map(|finding| (errno, writes, finding));
-            self.examinations = self.examinations.saturating_add(1);
-            self.rests_until =
-                Some(start + Self::SHORTEST_REST.max(start.elapsed() * Self::REST_PER_WORK));
+                host_range::examine(&range, writes, errno).map(|problem| (errno, writes, problem));
+            self.reads = self.reads.saturating_add(1);
+            self.paused_until =
+                Some(start + Self::SHORTEST_PAUSE.max(start.elapsed() * Self::PAUSE_PER_READ_TIME));
         }
-        let (last_errno, last_writes, Finding { refusal, holds_for }) = self.last.as_ref()?;
+        let (last_errno, last_writes, RangeProblem { refusal, holds_for }) = self.last.as_ref()?;
         let overlaps = holds_for.start < range.end && range.start < holds_for.end;
         ((*last_errno, *last_writes) == (errno, writes) && overlaps).then_some(*refusal)
     }
 }
 
 #[test]
-fn a_resting_examiner_reuses_a_finding_only_for_the_same_failure_in_the_same_place() {
+fn a_paused_reader_reuses_its_answer_only_for_the_same_failure_in_the_same_place() {
     let (errno, refusal) = (Errno(libc::EFAULT), Cause::ReadOnly.into());
-    let mut examiner = Examiner {
-        examinations: Examiner::FREE_EXAMINATIONS,
-        rests_until: Some(Instant::now() + Duration::from_secs(3600)),
-        last: Some((errno, true, Finding { refusal, holds_for: 100..200 })),
+    let mut reader = ProcMapsReader {
+        reads: ProcMapsReader::UNLIMITED_READS,
+        paused_until: Some(Instant::now() + Duration::from_secs(3600)),
+        last: Some((errno, true, RangeProblem { refusal, holds_for: 100..200 })),
     };
     let mut examine = |address, access, errno| {
-        examiner.examine(
+        reader.examine(
             &Request { address, length: 10, iova: 0, access: super::Access(access) },
             errno,
         )
@@ -99,7 +99,7 @@ fn a_resting_examiner_reuses_a_finding_only_for_the_same_failure_in_the_same_pla
 
 #[test]
 fn a_forked_child_does_not_share_its_parents_lock() {
-    let parents = EXAMINER.get();
+    let parents = PROC_MAPS_READER.get();
     forget_parent();
-    assert!(!std::ptr::eq(parents, EXAMINER.get()));
+    assert!(!std::ptr::eq(parents, PROC_MAPS_READER.get()));
 }

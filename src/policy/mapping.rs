@@ -3,21 +3,21 @@
 use super::Nic;
 use crate::gpu::DeviceMemory;
 use diagnosis::mapping::{Mapping, NicPosition};
-use diagnosis::pci::Place;
+use diagnosis::pci::PciPath;
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Refusal, Warning};
 
-pub enum Plan {
+pub enum MappingPlan {
     Only(Mapping),
     /// PCIe, and the default if the driver will not have that.
     PcieFirst {
-        gpu: Place,
-        nic: Place,
+        gpu: PciPath,
+        nic: PciPath,
         position: NicPosition,
     },
 }
 
-impl Plan {
+impl MappingPlan {
     pub fn choose(memory: &dyn DeviceMemory, nic: &dyn Nic, settings: &Settings) -> Self {
         if let Some(mapping) = settings.cuda_mapping {
             return Self::Only(mapping);
@@ -26,7 +26,7 @@ impl Plan {
             return Self::Only(Mapping::Default);
         }
         let (gpu, nic) =
-            (Place::of_gpu(memory.pci_address().as_deref()), Place::of_nic(&nic.name()));
+            (PciPath::of_gpu(memory.pci_address().as_deref()), PciPath::of_nic(&nic.name()));
         let position = NicPosition::of(&nic, &gpu);
         match position.first_choice() {
             Mapping::Default => Self::Only(Mapping::Default),

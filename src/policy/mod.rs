@@ -13,7 +13,7 @@ mod stale;
 #[cfg(test)]
 mod tests;
 
-pub use crate::gpu::Window;
+pub use crate::gpu::DmabufLocation;
 pub use rewrite::Rewrite;
 pub use rights::Access;
 pub use stale::{MappingOutcome, change_mapping};
@@ -34,7 +34,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// To go with [`Window::PROBE`].
+    /// To go with [`DmabufLocation::PROBE`].
     pub const PROBE: Self = Self { address: 0, length: 4096, iova: 0, access: Access::LOCAL_WRITE };
 
     /// A program's own dma-buf registration has no address, but its iova is usually the pointer.
@@ -68,14 +68,14 @@ pub trait Nic {
 }
 
 /// A way to register the memory of one request.
-pub trait Door {
+pub trait Registrar {
     type Region;
 
     fn nic(&self) -> &dyn Nic;
     /// By its address, as the program asked.
     fn plain(&self, access: Access) -> Result<Self::Region, Errno>;
     fn check_dmabuf_support(&self) -> Result<(), Cause>;
-    fn dmabuf(&self, window: Window, access: Access) -> Result<Self::Region, Rejection>;
+    fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<Self::Region, Rejection>;
     /// For a region that `dmabuf` has made.
     fn key_of(&self, region: &Self::Region) -> RegionKey;
 }
@@ -86,7 +86,7 @@ pub enum Rejection {
     Explained(Refusal),
 }
 
-type Gpu = Box<dyn DeviceMemory>;
+type GpuMemory = Box<dyn DeviceMemory>;
 
 /// What became of a call. `R` is its door's region.
 pub enum Outcome<R> {
@@ -101,41 +101,41 @@ pub enum Outcome<R> {
     },
     Rewritten {
         rewrite: Rewrite<R>,
-        memory: Gpu,
+        memory: GpuMemory,
     },
     /// The rewrite was refused, and plain registration then accepted it.
     FellBack {
         region: R,
-        memory: Gpu,
+        memory: GpuMemory,
         refusal: Refusal,
     },
     /// It failed both ways. The errno is plain registration's.
     Refused {
         errno: Errno,
-        memory: Gpu,
+        memory: GpuMemory,
         refusal: Refusal,
     },
 
     /// The program's own dma-buf was registered at the right offset, not at the one that it gave.
     Repaired {
         rewrite: Rewrite<R>,
-        memory: Gpu,
+        memory: GpuMemory,
     },
     RepairFailed {
         errno: Errno,
-        memory: Gpu,
+        memory: GpuMemory,
         offset: Option<u64>,
         refusal: Refusal,
     },
     /// It was registered at the program's offset 0, which could not be checked for this reason.
     Unproven {
         region: R,
-        memory: Option<Gpu>,
+        memory: Option<GpuMemory>,
         refusal: Refusal,
     },
     OwnDmabufFailed {
         errno: Errno,
-        memory: Option<Gpu>,
+        memory: Option<GpuMemory>,
         offset: u64,
         refusal: Refusal,
     },

@@ -1,61 +1,61 @@
 //! A registration by address: what is tried, and in what order.
 
 use super::rewrite::rewrite;
-use super::{Door, Gpu, Outcome, Policy, Request, explain};
+use super::{GpuMemory, Outcome, Policy, Registrar, Request, explain};
 use diagnosis::settings::Mode;
 use diagnosis::{Errno, Refusal};
 
 impl Policy<'_> {
-    pub fn register<D: Door>(&self, door: &D, request: &Request) -> Outcome<D::Region> {
+    pub fn register<D: Registrar>(&self, registrar: &D, request: &Request) -> Outcome<D::Region> {
         if self.settings.mode == Mode::Off || request.is_implicit() {
-            return Outcome::PassedThrough(door.plain(request.access));
+            return Outcome::PassedThrough(registrar.plain(request.access));
         }
         // With ON_DEMAND, plain registration succeeds on memory that it cannot reach.
         if self.settings.mode == Mode::Always || request.access.is_on_demand() {
-            return self.ask_first(door, request);
+            return self.ask_first(registrar, request);
         }
-        if let Some(memory) = self.runtimes.find_what_fools_plain_registration(request.address) {
-            return self.rewrite_first(door, request, memory);
+        if let Some(memory) = self.runtimes.find_memory_with_host_alias(request.address) {
+            return self.rewrite_first(registrar, request, memory);
         }
-        let errno = match door.plain(request.access) {
+        let errno = match registrar.plain(request.access) {
             Ok(region) => return Outcome::Plain(region),
             Err(errno) => errno,
         };
         match self.runtimes.classify(request.address) {
-            Ok(Some(memory)) => match rewrite(door, request, &*memory, self.settings) {
+            Ok(Some(memory)) => match rewrite(registrar, request, &*memory, self.settings) {
                 Ok(rewrite) => Outcome::Rewritten { rewrite, memory },
                 Err(refusal) => Outcome::Refused { errno, memory, refusal },
             },
-            unclaimed => host_failed(door, request, errno, unclaimed.err()),
+            unclaimed => host_failed(registrar, request, errno, unclaimed.err()),
         }
     }
 
-    fn ask_first<D: Door>(&self, door: &D, request: &Request) -> Outcome<D::Region> {
+    fn ask_first<D: Registrar>(&self, registrar: &D, request: &Request) -> Outcome<D::Region> {
         let doubt = match self.runtimes.classify(request.address) {
-            Ok(Some(memory)) => return self.rewrite_first(door, request, memory),
+            Ok(Some(memory)) => return self.rewrite_first(registrar, request, memory),
             unclaimed => unclaimed.err(),
         };
-        match door.plain(request.access) {
+        match registrar.plain(request.access) {
             Ok(region) => Outcome::Host(region),
-            Err(errno) => host_failed(door, request, errno, doubt),
+            Err(errno) => host_failed(registrar, request, errno, doubt),
         }
     }
 
-    fn rewrite_first<D: Door>(
+    fn rewrite_first<D: Registrar>(
         &self,
-        door: &D,
+        registrar: &D,
         request: &Request,
-        memory: Gpu,
+        memory: GpuMemory,
     ) -> Outcome<D::Region> {
-        let refusal = match rewrite(door, request, &*memory, self.settings) {
+        let refusal = match rewrite(registrar, request, &*memory, self.settings) {
             Ok(rewrite) => return Outcome::Rewritten { rewrite, memory },
             Err(refusal) => refusal,
         };
-        if memory.traits().fools_plain_registration {
+        if memory.properties().has_host_alias {
             // What any other GPU memory would have got.
             return Outcome::Refused { errno: Errno(libc::EFAULT), memory, refusal };
         }
-        match door.plain(request.access.without_on_demand()) {
+        match registrar.plain(request.access.without_on_demand()) {
             Ok(region) => Outcome::FellBack { region, memory, refusal },
             Err(errno) => Outcome::Refused { errno, memory, refusal },
         }
@@ -63,12 +63,12 @@ impl Policy<'_> {
 }
 
 /// `doubt` is why a GPU runtime could not say whether the memory is its own.
-fn host_failed<D: Door>(
-    door: &D,
+fn host_failed<D: Registrar>(
+    registrar: &D,
     request: &Request,
     errno: Errno,
     doubt: Option<Refusal>,
 ) -> Outcome<D::Region> {
-    let refusal = doubt.unwrap_or_else(|| explain::host_failure(door.nic(), request, errno));
+    let refusal = doubt.unwrap_or_else(|| explain::host_failure(registrar.nic(), request, errno));
     Outcome::HostFailed { errno, refusal }
 }

@@ -5,7 +5,7 @@
 
 use super::rewrite::may_be_mistranslated;
 use super::stale::Registered;
-use super::{Gpu, Nic, Outcome, Policy, Request, Rewrite, Window, explain};
+use super::{DmabufLocation, GpuMemory, Nic, Outcome, Policy, Request, Rewrite, explain};
 use crate::gpu::{self, FileStatus, RegionKey};
 use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
@@ -15,11 +15,11 @@ enum OffsetIs {
     /// It is right, or is not of the kind that HIP spoils.
     Trusted,
     Wrong {
-        memory: Gpu,
+        memory: GpuMemory,
         right: u64,
     },
     Unproven {
-        memory: Option<Gpu>,
+        memory: Option<GpuMemory>,
         refusal: Refusal,
     },
 }
@@ -30,7 +30,7 @@ impl Policy<'_> {
         &self,
         nic: &dyn Nic,
         request: &Request,
-        theirs: Window,
+        theirs: DmabufLocation,
         register_at: impl FnOnce(u64) -> Result<(R, RegionKey), Errno>,
     ) -> Outcome<R> {
         // Programs probe for the verb with descriptor -1.
@@ -57,7 +57,7 @@ impl Policy<'_> {
                 key,
                 nic,
                 request,
-                window: Window { offset, ..theirs },
+                location: DmabufLocation { offset, ..theirs },
             });
             region
         });
@@ -88,7 +88,7 @@ impl Policy<'_> {
         }
     }
 
-    fn judge_offset(&self, nic: &dyn Nic, request: &Request, theirs: Window) -> OffsetIs {
+    fn judge_offset(&self, nic: &dyn Nic, request: &Request, theirs: DmabufLocation) -> OffsetIs {
         let is_suspect = self.settings.repair && theirs.offset == 0 && request.address != 0;
         let (true, Ok(range), Some(their_file)) =
             (is_suspect, request.range(), FileStatus::of(theirs.fd))
@@ -100,7 +100,7 @@ impl Policy<'_> {
             return OffsetIs::Trusted;
         }
         let memory = match self.runtimes.classify(request.address) {
-            Ok(Some(memory)) if memory.traits().exports_whole_buffers => memory,
+            Ok(Some(memory)) if memory.properties().exports_whole_buffers => memory,
             Ok(_) => return OffsetIs::Trusted,
             Err(refusal) => return OffsetIs::Unproven { memory: None, refusal },
         };
@@ -108,7 +108,7 @@ impl Policy<'_> {
             Ok(dmabuf) => dmabuf,
             Err(refusal) => return OffsetIs::Unproven { memory: Some(memory), refusal },
         };
-        let ours = dmabuf.window();
+        let ours = dmabuf.location();
         let is_same_dmabuf =
             FileStatus::of(ours.fd).is_some_and(|file| file.identity == their_file.identity);
         if is_same_dmabuf && ours.offset != 0 {

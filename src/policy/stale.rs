@@ -1,6 +1,6 @@
 //! Which regions are watched for new memory at their address, and what happens when it comes.
 
-use super::{Nic, Policy, Request, Window};
+use super::{DmabufLocation, Nic, Policy, Request};
 use crate::gpu::{
     self, DeviceMemory, FileStatus, MappingChange, RegionKey, StaleRegion, VmmRegion,
 };
@@ -39,24 +39,24 @@ pub struct Registered<'a> {
     pub key: RegionKey,
     pub nic: &'a dyn Nic,
     pub request: &'a Request,
-    pub window: Window,
+    pub location: DmabufLocation,
 }
 
 impl Registered<'_> {
     pub fn watch_if_on_vmm(&self, memory: &dyn DeviceMemory, settings: &Settings) {
-        if memory.traits().is_vmm
+        if memory.properties().is_vmm
             && settings.stale != Stale::Off
             && let Ok(range) = self.request.range()
-            && let Some(dmabuf) = FileStatus::of(self.window.fd)
+            && let Some(dmabuf) = FileStatus::of(self.location.fd)
         {
             gpu::watch(VmmRegion {
                 key: self.key,
                 range,
                 dmabuf,
-                offset: self.window.offset,
+                offset: self.location.offset,
                 nic: self.nic.name(),
                 gpu: memory.gpu(),
-                vendor: memory.traits().vendor,
+                vendor: memory.properties().vendor,
                 doubted_at: None,
             });
         }
@@ -68,7 +68,7 @@ impl Policy<'_> {
     pub(super) fn watch_programs_own(&self, region: &Registered) {
         if self.settings.stale != Stale::Off
             && let Ok(range) = region.request.range()
-            && let Some(memory) = self.runtimes.find_vmm_behind(&range, region.window)
+            && let Some(memory) = self.runtimes.find_vmm_behind(&range, region.location)
         {
             region.watch_if_on_vmm(&*memory, self.settings);
         }

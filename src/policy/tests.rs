@@ -1,7 +1,7 @@
 //! The policy over a scripted door and GPU. `shim-tests` has the same cases with real bytes.
 
 use super::*;
-use crate::gpu::{Classification, Export, Traits};
+use crate::gpu::{Classification, Export, Properties};
 use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
 use libc::{EFAULT, ENOMEM};
@@ -16,7 +16,7 @@ const IMPORTED: usize = 0x20_0000;
 /// An address about which the runtime fails to answer.
 const UNANSWERED: usize = 0x30_0000;
 /// Memory that registers plainly on the wrong pages, and will not export.
-const DISGUISED: usize = 0x40_0000;
+const HOST_ALIASED: usize = 0x40_0000;
 const OFFSET: u64 = 0x5000;
 const ON_DEMAND: u32 = 64;
 
@@ -25,11 +25,11 @@ struct ScriptedGpu {
 }
 
 impl DeviceMemory for ScriptedGpu {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn properties(&self) -> Properties {
+        Properties {
             exports_whole_buffers: true,
-            fools_plain_registration: self.address == DISGUISED,
-            ..Traits::default()
+            has_host_alias: self.address == HOST_ALIASED,
+            ..Properties::default()
         }
     }
 
@@ -86,11 +86,11 @@ impl Runtimes for Script {
         }
     }
 
-    fn find_what_fools_plain_registration(&self, address: usize) -> Option<Gpu> {
-        (address == DISGUISED).then(|| Box::new(ScriptedGpu { address }) as Gpu)
+    fn find_memory_with_host_alias(&self, address: usize) -> Option<GpuMemory> {
+        (address == HOST_ALIASED).then(|| Box::new(ScriptedGpu { address }) as GpuMemory)
     }
 
-    fn find_vmm_behind(&self, _: &Range, _: Window) -> Option<Gpu> {
+    fn find_vmm_behind(&self, _: &Range, _: DmabufLocation) -> Option<GpuMemory> {
         None
     }
 }
@@ -117,7 +117,7 @@ impl Nic for Script {
     }
 }
 
-impl Door for Script {
+impl Registrar for Script {
     type Region = ();
 
     fn nic(&self) -> &dyn Nic {
@@ -132,8 +132,8 @@ impl Door for Script {
         Ok(())
     }
 
-    fn dmabuf(&self, window: Window, access: Access) -> Result<(), Rejection> {
-        self.step(format!("dma-buf {} at {:#x}", access.0, window.offset), self.dmabuf_errno)
+    fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<(), Rejection> {
+        self.step(format!("dma-buf {} at {:#x}", access.0, location.offset), self.dmabuf_errno)
             .map_err(Rejection::Errno)
     }
 
@@ -212,9 +212,9 @@ fn on_demand_is_asked_about_first_and_kept_only_for_host_memory() {
 }
 
 #[test]
-fn memory_that_would_fool_plain_registration_never_gets_to_it() {
+fn memory_with_a_host_alias_is_never_registered_plainly() {
     for mode in [Mode::Auto, Mode::Always] {
-        let (steps, outcome) = with_peer_memory().run(mode, at(DISGUISED));
+        let (steps, outcome) = with_peer_memory().run(mode, at(HOST_ALIASED));
         assert!(
             !steps.contains("plain")
                 && matches!(outcome, Outcome::Refused { errno: Errno(EFAULT), .. }),
@@ -240,7 +240,7 @@ fn repair_changes_only_offset_0_of_the_memorys_own_dmabuf() {
     let offset_used = |file: &File, offset| {
         let (policy, theirs) = (
             Policy { settings: &settings, runtimes: &script },
-            Window { fd: file.as_raw_fd(), offset },
+            DmabufLocation { fd: file.as_raw_fd(), offset },
         );
         policy
             .repair(&script, &at(VRAM), theirs, |offset| Ok((offset, RegionKey::default())))
@@ -258,8 +258,9 @@ fn only_a_negative_descriptor_is_a_probe() {
     let (script, settings) = (Script::default(), Settings::default());
     let policy = Policy { settings: &settings, runtimes: &script };
     let fail = |fd| {
-        policy
-            .repair::<()>(&script, &at(VRAM), Window { fd, offset: OFFSET }, |_| Err(Errno(ENOMEM)))
+        policy.repair::<()>(&script, &at(VRAM), DmabufLocation { fd, offset: OFFSET }, |_| {
+            Err(Errno(ENOMEM))
+        })
     };
     assert!(matches!(
         [fail(-1), fail(0)],

@@ -13,9 +13,9 @@ use std::{fmt, io};
 const UNIDENTIFIED: &str = "unidentified";
 
 /// Something that is said once at `warn`, and each time at `info`.
-struct Topic(AtomicBool);
+struct MessageKind(AtomicBool);
 
-impl Topic {
+impl MessageKind {
     const fn new() -> Self {
         Self(AtomicBool::new(false))
     }
@@ -36,14 +36,14 @@ impl Topic {
 
 /// `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
 pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn DeviceMemory>) {
-    static FALLBACKS: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
-    static OWN_FAILURES: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
-    static UNPROVEN: Topic = Topic::new();
-    static REWRITES: Topic = Topic::new();
-    static REPAIRS: Topic = Topic::new();
+    static FALLBACKS: [MessageKind; Cause::ALL.len()] = [const { MessageKind::new() }; _];
+    static OWN_FAILURES: [MessageKind; Cause::ALL.len()] = [const { MessageKind::new() }; _];
+    static UNPROVEN: MessageKind = MessageKind::new();
+    static REWRITES: MessageKind = MessageKind::new();
+    static REPAIRS: MessageKind = MessageKind::new();
 
     let of_kind = |kind| Subject { report, kind };
-    let of = |memory: &dyn DeviceMemory| of_kind(memory.traits().vendor);
+    let of = |memory: &dyn DeviceMemory| of_kind(memory.properties().vendor);
     match outcome {
         Outcome::PassedThrough(_) => {}
         Outcome::Plain(_) | Outcome::Host(_) => {
@@ -62,8 +62,8 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
             warn(&subject, warnings);
         }
         Outcome::FellBack { memory, refusal, .. } => {
-            let (topic, subject) = (&FALLBACKS[refusal.cause as usize], of(&**memory));
-            topic.say(format_args!("left {subject} to plain registration, which accepted it: {refusal}"));
+            let (kind, subject) = (&FALLBACKS[refusal.cause as usize], of(&**memory));
+            kind.say(format_args!("left {subject} to plain registration, which accepted it: {refusal}"));
         }
         Outcome::Repaired { rewrite: Rewrite { offset, warnings, .. }, memory } => {
             let subject = of(&**memory);
@@ -87,19 +87,19 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
 }
 
 fn warn(subject: &Subject, warnings: &[Warning]) {
-    static WARNINGS: [Topic; Warning::COUNT] = [const { Topic::new() }; _];
+    static WARNINGS: [MessageKind; Warning::COUNT] = [const { MessageKind::new() }; _];
     for &warning in warnings {
         WARNINGS[warning as usize].say_once(format_args!("warning about {subject}: {warning}"));
     }
 }
 
 fn failure(subject: Subject, refusal: &Refusal) {
-    static FAILURES: [Topic; Cause::ALL.len()] = [const { Topic::new() }; _];
+    static FAILURES: [MessageKind; Cause::ALL.len()] = [const { MessageKind::new() }; _];
     FAILURES[refusal.cause as usize].say(format_args!("cannot register {subject}: {refusal}"));
 }
 
 pub fn trace_failure(destination: &impl fmt::Display, error: &io::Error) {
-    static TRACE_FAILURES: Topic = Topic::new();
+    static TRACE_FAILURES: MessageKind = MessageKind::new();
     TRACE_FAILURES.say_once(format_args!(
         "cannot write the trace to \"{destination}\": {error}. Check DMABUF_SHIM_TRACE."
     ));

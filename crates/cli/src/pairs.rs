@@ -3,7 +3,7 @@
 use crate::options::Selection;
 use crate::{WrongCall, hardware, sysfs};
 use anyhow::{Result, anyhow, bail};
-use diagnosis::pci::Place;
+use diagnosis::pci::PciPath;
 use gpu_memory::Vendor;
 use jobs::{GpuFacts, NicFacts};
 use std::cmp::Reverse;
@@ -16,8 +16,8 @@ pub struct Pair {
 
 impl Pair {
     /// The GPU's, then the NIC's.
-    pub fn places(&self) -> (Place, Place) {
-        (Place::of_gpu(self.gpu.pci_address.as_deref()), Place::of_nic(&self.nic))
+    pub fn places(&self) -> (PciPath, PciPath) {
+        (PciPath::of_gpu(self.gpu.pci_address.as_deref()), PciPath::of_nic(&self.nic))
     }
 }
 
@@ -66,10 +66,11 @@ pub fn choose(selection: &Selection) -> Result<Chosen> {
 pub fn nearest(gpus: &[GpuFacts], nics: &[String]) -> Vec<Pair> {
     let mut pairs: Vec<Pair> = Vec::new();
     for gpu in gpus {
-        let place = Place::of_gpu(gpu.pci_address.as_deref());
+        let place = PciPath::of_gpu(gpu.pci_address.as_deref());
         let uses = |nic: &str| pairs.iter().filter(|pair| pair.nic == nic).count();
-        let nearest =
-            nics.iter().min_by_key(|nic| (Reverse(place.nearness(&Place::of_nic(nic))), uses(nic)));
+        let nearest = nics
+            .iter()
+            .min_by_key(|nic| (Reverse(place.nearness(&PciPath::of_nic(nic))), uses(nic)));
         pairs.extend(nearest.map(|nic| Pair { gpu: gpu.clone(), nic: nic.clone() }));
     }
     pairs

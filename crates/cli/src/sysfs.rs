@@ -50,7 +50,7 @@ const MAKERS: [(&str, &str, Option<Vendor>); 10] = [
 
 pub fn gpus() -> Vec<PciGpu> {
     let identify = |address: String| {
-        let place = pci::Place { chain: vec![address.clone()] };
+        let place = pci::PciPath { chain: vec![address.clone()] };
         let (class, id) = (place.read("class")?, place.read("vendor")?);
         let &(_, maker, vendor) = MAKERS.iter().find(|(known, ..)| *known == id)?;
         // Another maker's VGA controller is the console of the server or of its CPU.

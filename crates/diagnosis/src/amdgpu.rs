@@ -1,7 +1,7 @@
 //! Whether amdgpu leaves a buffer in VRAM when a NIC maps it. The rules are read from its source.
 
 use crate::kernel::{self, BuildOptions, Version};
-use crate::pci::{self, Place};
+use crate::pci::{self, PciPath};
 use crate::{Cause, Warning};
 use std::io;
 
@@ -72,17 +72,17 @@ impl Amdgpu {
 
 /// The GPU at this PCI address, or else every GPU that amdgpu drives. ROCr before 7.2 does not say
 /// which GPU holds VMM memory.
-pub fn possible_gpus(address: Option<&str>) -> Vec<Place> {
+pub fn possible_gpus(address: Option<&str>) -> Vec<PciPath> {
     match address {
-        Some(_) => vec![Place::of_gpu(address)],
+        Some(_) => vec![PciPath::of_gpu(address)],
         None => pci::addresses_in("/sys/bus/pci/drivers/amdgpu")
-            .map(|each| Place::of_gpu(Some(&each)))
+            .map(|each| PciPath::of_gpu(Some(&each)))
             .collect(),
     }
 }
 
 /// Whether this is an APU whose buffers are in system RAM from the start, and so have nowhere to move.
-pub fn keeps_buffers_in_system_ram(gpu: &Place) -> bool {
+pub fn keeps_buffers_in_system_ram(gpu: &PciPath) -> bool {
     const MI300A: (u32, u32) = (0x1002, 0x74a0);
     const STRIX_HALO: (u32, u32) = (0x1002, 0x1586);
     let size = |name| gpu.read(name)?.parse::<u64>().ok();
@@ -95,7 +95,7 @@ pub fn keeps_buffers_in_system_ram(gpu: &Place) -> bool {
 }
 
 /// Bytes of the GPU's buffers that are in system RAM, counting every process's.
-pub fn system_ram_in_use(gpu: &Place) -> Option<u64> {
+pub fn system_ram_in_use(gpu: &PciPath) -> Option<u64> {
     gpu.read("mem_info_gtt_used")?.parse().ok()
 }
 

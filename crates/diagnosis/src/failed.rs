@@ -10,7 +10,7 @@ pub struct NicLimits {
 }
 
 /// A registration that failed, and the NIC that failed it.
-pub struct Failed {
+pub struct FailedRegistration {
     pub errno: Errno,
     pub length: u64,
     pub asks_for_atomics: bool,
@@ -18,7 +18,7 @@ pub struct Failed {
     pub limits: Option<NicLimits>,
 }
 
-impl Failed {
+impl FailedRegistration {
     /// Whether the NIC's limits could explain this errno. Asking for them takes a system call.
     pub fn needs_limits(errno: Errno) -> bool {
         matches!(errno.0, libc::EINVAL | libc::EOPNOTSUPP)

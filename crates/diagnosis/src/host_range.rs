@@ -11,16 +11,16 @@ const OTHER_VENDORS: [&str; 7] =
 /// Files in `/dev` that are ordinary memory.
 const NOT_DEVICES: [&str; 3] = ["/dev/shm/", "/dev/zero", "/dev/hugepages"];
 
-pub struct Finding {
+pub struct RangeProblem {
     pub refusal: Refusal,
     /// Where else the same failure has the same cause.
     pub holds_for: Range<usize>,
 }
 
 /// This reads `/proc`, which takes milliseconds in a large process.
-pub fn examine(range: &Range<usize>, writes: bool, errno: Errno) -> Option<Finding> {
+pub fn examine(range: &Range<usize>, writes: bool, errno: Errno) -> Option<RangeProblem> {
     match errno.0 {
-        libc::ENOMEM | libc::EAGAIN if has_too_many_mappings() => Some(Finding {
+        libc::ENOMEM | libc::EAGAIN if has_too_many_mappings() => Some(RangeProblem {
             refusal: Cause::MapCount.because(Evidence::Errno(errno)),
             holds_for: 0..usize::MAX,
         }),
@@ -32,13 +32,13 @@ pub fn examine(range: &Range<usize>, writes: bool, errno: Errno) -> Option<Findi
     }
 }
 
-struct Area {
+struct MapsEntry {
     range: Range<usize>,
     permissions: String,
     path: String,
 }
 
-impl Area {
+impl MapsEntry {
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
@@ -74,8 +74,8 @@ fn lines_of(path: &str) -> Option<impl Iterator<Item = String>> {
     Some(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
 }
 
-fn areas() -> Option<impl Iterator<Item = Area>> {
-    Some(lines_of("/proc/self/maps")?.filter_map(|line| Area::parse(&line)))
+fn areas() -> Option<impl Iterator<Item = MapsEntry>> {
+    Some(lines_of("/proc/self/maps")?.filter_map(|line| MapsEntry::parse(&line)))
 }
 
 /// Fork protection splits a mapping in three.
@@ -89,18 +89,18 @@ fn has_too_many_mappings() -> bool {
         .is_some_and(|(limit, lines): (usize, _)| lines.count() + 2 >= limit)
 }
 
-fn what_cannot_be_pinned(range: &Range<usize>, writes: bool, errno: Errno) -> Option<Finding> {
+fn what_cannot_be_pinned(range: &Range<usize>, writes: bool, errno: Errno) -> Option<RangeProblem> {
     let (cause, seen, holds_for) = first_obstacle(range, writes)?;
     // Another vendor's runtime gives out addresses that the CPU has no mapping for.
     let is_other_vendors =
-        |area: Area| OTHER_VENDORS.iter().any(|library| area.path.contains(library));
+        |area: MapsEntry| OTHER_VENDORS.iter().any(|library| area.path.contains(library));
     let (cause, seen) = match cause {
         Cause::PlainRefused if areas()?.any(is_other_vendors) => {
             (Cause::UnservedDevice, "another vendor's GPU runtime is loaded")
         }
         _ => (cause, seen),
     };
-    Some(Finding { refusal: cause.because(Evidence::Seen { errno, seen }), holds_for })
+    Some(RangeProblem { refusal: cause.because(Evidence::Seen { errno, seen }), holds_for })
 }
 
 fn first_obstacle(
@@ -125,17 +125,17 @@ fn first_obstacle(
 }
 
 /// Fork protection cannot mark part of a huge page.
-fn split_huge_page(range: &Range<usize>, errno: Errno) -> Option<Finding> {
+fn split_huge_page(range: &Range<usize>, errno: Errno) -> Option<RangeProblem> {
     let mut area = 0..0;
     for line in lines_of("/proc/self/smaps")? {
-        if let Some(next) = Area::parse(&line) {
+        if let Some(next) = MapsEntry::parse(&line) {
             area = next.range;
         } else if let Some(size) = line.strip_prefix("KernelPageSize:") {
             let page = size.trim_end_matches("kB").trim_ascii().parse::<usize>().ok()? * 1024;
             let splits_a_page = |end: &usize| area.contains(end) && !end.is_multiple_of(page);
             if page > page_size() && [range.start, range.end].iter().any(splits_a_page) {
                 let evidence = Evidence::HugePage { errno, size: Size(page as u64) };
-                return Some(Finding {
+                return Some(RangeProblem {
                     refusal: Cause::HugePageAlignment.because(evidence),
                     holds_for: area,
                 });

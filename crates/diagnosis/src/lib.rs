@@ -19,7 +19,7 @@ mod warning;
 
 pub use cause::{Cause, Evidence, Refusal};
 pub use errno::Errno;
-pub use failed::{Failed, NicLimits};
+pub use failed::{FailedRegistration, NicLimits};
 pub use nic_driver::NicDriver;
 pub use size::Size;
 pub use warning::Warning;

@@ -3,7 +3,7 @@
 //! A coherent GPU, such as Grace's, has two: PCIe, and the link through the CPU. A NIC under the
 //! GPU's own switch needs the first. Given the second it may register, and then never deliver.
 
-use crate::pci::Place;
+use crate::pci::PciPath;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mapping {
@@ -20,7 +20,7 @@ pub enum NicPosition {
 }
 
 impl NicPosition {
-    pub fn of(nic: &Place, gpu: &Place) -> Self {
+    pub fn of(nic: &PciPath, gpu: &PciPath) -> Self {
         // A real device is always under a bridge. A flat bus is a hypervisor's, and hides the topology.
         if nic.bridges().is_empty() || gpu.bridges().is_empty() {
             Self::Unknown

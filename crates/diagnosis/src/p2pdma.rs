@@ -1,7 +1,7 @@
 //! Whether the kernel lets a NIC reach a GPU directly. The rules are read from `drivers/pci/p2pdma.c`.
 
 use crate::kernel;
-use crate::pci::{self, Place};
+use crate::pci::{self, PciPath};
 
 const AMD: u32 = 0x1022;
 const INTEL: u32 = 0x8086;
@@ -11,8 +11,8 @@ const LISTED_INTEL_BRIDGES: [u32; 6] = [0x2020, 0x2030, 0x2031, 0x2032, 0x2033, 
 /// Whether the path may cross a host bridge that the kernel does not trust with peer traffic. Each
 /// release lists more bridges, so this is a reason to warn and never to refuse. It is false if
 /// sysfs does not show the devices.
-pub fn may_be_forbidden(gpu: &Place, nic: &Place) -> bool {
-    let is_unlisted = |place: &Place| match place.host_bridge_id() {
+pub fn may_be_forbidden(gpu: &PciPath, nic: &PciPath) -> bool {
+    let is_unlisted = |place: &PciPath| match place.host_bridge_id() {
         None | Some((AMD, _)) => false,
         Some((vendor, device)) => vendor != INTEL || !LISTED_INTEL_BRIDGES.contains(&device),
     };

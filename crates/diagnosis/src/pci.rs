@@ -7,7 +7,7 @@ const ACS_CAPABILITY: u32 = 0x000d;
 /// Request redirect, completion redirect and egress control: each sends peer traffic to the CPU.
 const ACS_REDIRECTS: u32 = 0x2c;
 
-pub struct Place {
+pub struct PciPath {
     /// The root complex, each bridge, and then the device.
     pub chain: Vec<String>,
 }
@@ -28,7 +28,7 @@ fn shared_length(ours: &[String], theirs: &[String]) -> usize {
     ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count()
 }
 
-impl Place {
+impl PciPath {
     pub fn of_gpu(address: Option<&str>) -> Self {
         let Some(address) = address else { return Self { chain: Vec::new() } };
         let place = Self::behind(&format!("/sys/bus/pci/devices/{address}"));

@@ -2,7 +2,7 @@
 
 use crate::{Buffer, Gpu, Memory, Usage};
 use anyhow::{Context, Result, ensure};
-use diagnosis::pci::Place;
+use diagnosis::pci::PciPath;
 use libloading::Library;
 use std::ffi::{CStr, c_int};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -88,7 +88,7 @@ impl Rocm {
 
     /// amdgpu's own counters follow a buffer that is moved, which HIP's do not.
     fn counter(&self, name: &str) -> Option<i64> {
-        Place::of_gpu(self.pci_address().ok().as_deref()).read(name)?.parse().ok()
+        PciPath::of_gpu(self.pci_address().ok().as_deref()).read(name)?.parse().ok()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::answer;
 use anyhow::Result;
-use diagnosis::{Errno, Failed, Refusal};
+use diagnosis::{Errno, FailedRegistration, Refusal};
 use endpoint::check::{Failure, Target};
 use endpoint::{Nic, Operation, QueuePair, TransferError};
 use gpu_memory::{Buffer, Gpu, Usage};
@@ -145,7 +145,7 @@ pub fn refused_host(nic: &Nic, errno: Errno, length: usize) -> Stop {
     Stop::Refused(failed(nic, errno, length).as_host(|| None))
 }
 
-pub fn failed(nic: &Nic, errno: Errno, length: usize) -> Failed {
+pub fn failed(nic: &Nic, errno: Errno, length: usize) -> FailedRegistration {
     let (name, limits) = (nic.name.clone(), nic.limits().ok());
-    Failed { errno, length: length as u64, asks_for_atomics: false, nic: name, limits }
+    FailedRegistration { errno, length: length as u64, asks_for_atomics: false, nic: name, limits }
 }

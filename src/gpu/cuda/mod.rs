@@ -5,7 +5,10 @@ mod driver;
 mod spans;
 pub mod uvm;
 
-use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits, Window};
+use super::{
+    Classification, DeviceMemory, DmabufLocation, Export, Properties, Range, Runtime,
+    RuntimeLibrary,
+};
 use abi::*;
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Evidence, Refusal};
@@ -48,8 +51,8 @@ impl Runtime for Driver {
     }
 
     /// Each export is a new dma-buf that says nothing of its memory, so the address must do.
-    fn find_vmm_behind(&self, range: &Range, _: Window) -> Option<Box<dyn DeviceMemory>> {
-        self.classify(range.start).ok()?.filter(|memory| memory.traits().is_vmm)
+    fn find_vmm_behind(&self, range: &Range, _: DmabufLocation) -> Option<Box<dyn DeviceMemory>> {
+        self.classify(range.start).ok()?.filter(|memory| memory.properties().is_vmm)
     }
 }
 
@@ -91,11 +94,11 @@ impl CudaMemory {
 }
 
 impl DeviceMemory for CudaMemory {
-    fn traits(&self) -> Traits {
-        Traits {
+    fn properties(&self) -> Properties {
+        Properties {
             vendor: "CUDA",
             is_vmm: self.context.is_null() && !self.is_pool,
-            ..Traits::default()
+            ..Properties::default()
         }
     }
 
@@ -120,7 +123,7 @@ impl DeviceMemory for CudaMemory {
     }
 
     /// The driver never gives an id twice, and each allocation or VMM mapping has its own.
-    fn contents(&self, range: &Range) -> Option<u64> {
+    fn memory_id(&self, range: &Range) -> Option<u64> {
         const ATTRIBUTES: [u32; 5] = [
             POINTER_BUFFER_ID,
             POINTER_RANGE_START_ADDR,

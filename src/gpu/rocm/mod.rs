@@ -11,7 +11,10 @@ mod vmm;
 pub use mappings::forget_parent;
 pub use requests::AmdgpuRequest;
 
-use super::{Classification, DeviceMemory, Export, Range, Runtime, RuntimeLibrary, Traits, Window};
+use super::{
+    Classification, DeviceMemory, DmabufLocation, Export, Properties, Range, Runtime,
+    RuntimeLibrary,
+};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Refusal};
 use hsa::Hsa;
@@ -72,7 +75,7 @@ impl Runtime for Hsa {
         self.is_initialised()
     }
 
-    fn can_fool_plain_registration(&self) -> bool {
+    fn can_have_host_aliases(&self) -> bool {
         self.reserves_host_pages
     }
 
@@ -83,8 +86,12 @@ impl Runtime for Hsa {
     }
 
     /// The owner stays unknown, because asking for it crashes some builds on imported memory.
-    fn find_vmm_behind(&self, range: &Range, window: Window) -> Option<Box<dyn DeviceMemory>> {
-        let is_behind = self.is_mapped(range.start) && vmm::may_be_behind(range, window);
+    fn find_vmm_behind(
+        &self,
+        range: &Range,
+        location: DmabufLocation,
+    ) -> Option<Box<dyn DeviceMemory>> {
+        let is_behind = self.is_mapped(range.start) && vmm::may_be_behind(range, location);
         is_behind.then(|| {
             Box::new(RocmMemory { hsa: *self, owner: Agent::default(), kind: Kind::Vmm }) as _
         })
@@ -99,12 +106,12 @@ struct RocmMemory {
 }
 
 impl DeviceMemory for RocmMemory {
-    fn traits(&self) -> Traits {
+    fn properties(&self) -> Properties {
         let is_vmm = self.kind == Kind::Vmm;
-        Traits {
+        Properties {
             vendor: "ROCm",
             is_vmm,
-            fools_plain_registration: is_vmm && self.hsa.reserves_host_pages,
+            has_host_alias: is_vmm && self.hsa.reserves_host_pages,
             exports_whole_buffers: true,
             is_amdgpus: true,
         }

@@ -3,14 +3,14 @@
 use super::drm_abi::*;
 use super::mappings::{self, GpuMapping, Table};
 use super::render_node::RenderNode;
-use crate::callers_memory::{self, Bytes};
+use crate::callers_memory::{self, PlainData};
 use crate::gpu::Range;
 use crate::gpu::file::DeviceNode;
 use diagnosis::Errno;
 use std::os::fd::RawFd;
 
 // SAFETY: it is integers, each at a multiple of its size.
-unsafe impl Bytes for GemVa {}
+unsafe impl PlainData for GemVa {}
 
 static KFD: DeviceNode = DeviceNode::at(c"/dev/kfd");
 

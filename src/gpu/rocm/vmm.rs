@@ -2,7 +2,7 @@
 
 use super::hsa::Hsa;
 use super::mappings::{self, Table};
-use crate::gpu::{Export, FileStatus, Range, Window};
+use crate::gpu::{DmabufLocation, Export, FileStatus, Range};
 use diagnosis::{Cause, Evidence, Refusal, cures};
 
 pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
@@ -11,16 +11,16 @@ pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
 }
 
 /// False if the table shows that a program's own dma-buf is not what is mapped at the range.
-pub fn may_be_behind(range: &Range, theirs: Window) -> bool {
+pub fn may_be_behind(range: &Range, theirs: DmabufLocation) -> bool {
     match mappings::with_table(|table| export_recorded(table, range)) {
-        Ok(Some(ours)) => place_of(ours.window()) == place_of(theirs),
+        Ok(Some(ours)) => place_of(ours.location()) == place_of(theirs),
         Ok(None) | Err(_) => true,
     }
 }
 
 /// Two windows with the same place lead to the same bytes.
-fn place_of(window: Window) -> (Option<(u64, u64)>, u64) {
-    (FileStatus::of(window.fd).map(|file| file.identity), window.offset)
+fn place_of(location: DmabufLocation) -> (Option<(u64, u64)>, u64) {
+    (FileStatus::of(location.fd).map(|file| file.identity), location.offset)
 }
 
 /// `None` if no single mapping holds the range.
@@ -31,12 +31,12 @@ fn export_recorded(table: &Table, range: &Range) -> Result<Option<Export>, Refus
     let mut latest: Option<Export> = None;
     for (node, mapping) in table.at(range.start).filter(|(_, mapping)| range.end <= mapping.end) {
         // The earlier descriptor is closed here, so that a registration never needs two.
-        let earlier_place = latest.take().map(|earlier| place_of(earlier.window()));
+        let earlier_place = latest.take().map(|earlier| place_of(earlier.location()));
         let fd = node
             .export(mapping.handle)
             .map_err(|errno| Cause::ExportFailed.because(Evidence::Errno(errno)))?;
         let export = Export { fd, offset: mapping.offset + (range.start - mapping.start) as u64 };
-        if earlier_place.is_some_and(|place| place != place_of(export.window())) {
+        if earlier_place.is_some_and(|place| place != place_of(export.location())) {
             return Err(Cause::VmmUnsettled.into());
         }
         latest = Some(export);

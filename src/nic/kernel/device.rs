@@ -4,7 +4,7 @@ use super::abi::*;
 use super::message::Message;
 use crate::gpu::FileStatus;
 use crate::next_ioctl;
-use crate::policy::{Nic, Request, Window};
+use crate::policy::{DmabufLocation, Nic, Request};
 use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::c_int;
 use std::fs;
@@ -63,16 +63,16 @@ impl Uverbs {
     pub fn register_dmabuf(
         &self,
         request: &Request,
-        window: Window,
+        location: DmabufLocation,
         keys: [u64; 2],
     ) -> Result<u32, Errno> {
         let message = Message::new(OBJECT_MR, REG_DMABUF_MR, self.driver)
             .with(DMABUF_HANDLE, 0, 0)
             .with(DMABUF_PD, 0, self.pd.ok_or(Errno(libc::EINVAL))?)
-            .with(DMABUF_OFFSET, 8, window.offset)
+            .with(DMABUF_OFFSET, 8, location.offset)
             .with(DMABUF_LENGTH, 8, request.length as u64)
             .with(DMABUF_IOVA, 8, request.iova)
-            .with(DMABUF_FD, 4, u64::from(window.fd as u32))
+            .with(DMABUF_FD, 4, u64::from(location.fd as u32))
             .with(DMABUF_ACCESS, 4, request.access.0.into())
             .with(DMABUF_LKEY, 4, keys[0])
             .with(DMABUF_RKEY, 4, keys[1]);
@@ -114,6 +114,7 @@ impl Nic for Uverbs {
     fn takes_dmabufs(&self) -> bool {
         let mut keys = [0u32; 2];
         let keys = keys.each_mut().map(|key| std::ptr::from_mut(key).expose_provenance() as u64);
-        self.register_dmabuf(&Request::PROBE, Window::PROBE, keys) == Err(Errno(libc::EBADF))
+        self.register_dmabuf(&Request::PROBE, DmabufLocation::PROBE, keys)
+            == Err(Errno(libc::EBADF))
     }
 }

@@ -1,14 +1,14 @@
 //! One uverbs ioctl: a copy of the caller's, or one of our own.
 
 use super::abi::*;
-use crate::callers_memory::{self, Bytes};
+use crate::callers_memory::{self, PlainData};
 
 // SAFETY: it is integers, each at a multiple of its size.
-unsafe impl Bytes for Header {}
+unsafe impl PlainData for Header {}
 // SAFETY: likewise.
-unsafe impl Bytes for Attribute {}
+unsafe impl PlainData for Attribute {}
 // SAFETY: likewise.
-unsafe impl Bytes for RegMr {}
+unsafe impl PlainData for RegMr {}
 
 /// More than any request that we know has.
 const MOST_ATTRIBUTES: usize = 14;

@@ -9,11 +9,11 @@ pub mod substitution;
 mod tests;
 
 pub use device::send;
-pub use parse::{DmabufMethod, Form, Meaning};
+pub use parse::{DmabufMethod, Encoding, Operation};
 
 use crate::callers_memory;
 use crate::gpu::RegionKey;
-use crate::policy::{Access, Door, Nic, Rejection, Request, Window};
+use crate::policy::{Access, DmabufLocation, Nic, Registrar, Rejection, Request};
 use abi::*;
 use device::Uverbs;
 use diagnosis::{Cause, Errno, Evidence};
@@ -33,15 +33,15 @@ pub struct CallersIoctl {
 }
 
 impl CallersIoctl {
-    pub fn parse(fd: c_int, address: u64) -> Option<(Self, Meaning)> {
-        let (message, meaning) = parse::parse(address)?;
-        let pd = match meaning {
-            Meaning::ByAddress(Form::WriteCommand { pd, .. }, _) => Some(pd.into()),
-            Meaning::ByAddress(Form::Method, _) => message.value(MR_PD),
-            Meaning::OwnDmabuf(method, ..) => message.value(method.pd),
-            Meaning::ByAddress(Form::DevxUmem, _) | Meaning::Deregistration { .. } => None,
+    pub fn parse(fd: c_int, address: u64) -> Option<(Self, Operation)> {
+        let (message, operation) = parse::parse(address)?;
+        let pd = match operation {
+            Operation::ByAddress(Encoding::WriteCommand { pd, .. }, _) => Some(pd.into()),
+            Operation::ByAddress(Encoding::Method, _) => message.value(MR_PD),
+            Operation::OwnDmabuf(method, ..) => message.value(method.pd),
+            Operation::ByAddress(Encoding::DevxUmem, _) | Operation::Deregistration { .. } => None,
         };
-        Some((Self { device: Uverbs::behind(fd, &message, pd)?, address, message }, meaning))
+        Some((Self { device: Uverbs::behind(fd, &message, pd)?, address, message }, operation))
     }
 
     pub fn send_as_it_is(&self) -> Result<(), Errno> {
@@ -89,7 +89,7 @@ impl CallersIoctl {
     fn register_for_write_command(
         &self,
         request: &Request,
-        window: Window,
+        location: DmabufLocation,
         answer: u64,
     ) -> Result<u32, Errno> {
         let old_handle: u32 = callers_memory::read(answer).ok_or(BAD_ADDRESS)?;
@@ -97,7 +97,7 @@ impl CallersIoctl {
         self.answer(|_| {})?;
         let handle = self.device.register_dmabuf(
             request,
-            window,
+            location,
             [answer + ANSWER_LKEY_AT, answer + ANSWER_RKEY_AT],
         )?;
         callers_memory::write(answer, &[handle]).ok_or(BAD_ADDRESS)?;
@@ -107,24 +107,29 @@ impl CallersIoctl {
         Ok(handle)
     }
 
-    fn register_dmabuf(&self, form: Form, request: &Request, window: Window) -> Result<u32, Errno> {
-        let (theirs, fd, access) = (self.message, window.fd as u64, request.access.0.into());
-        match form {
-            Form::WriteCommand { answer, .. } => {
-                self.register_for_write_command(request, window, answer)
+    fn register_dmabuf(
+        &self,
+        encoding: Encoding,
+        request: &Request,
+        location: DmabufLocation,
+    ) -> Result<u32, Errno> {
+        let (theirs, fd, access) = (self.message, location.fd as u64, request.access.0.into());
+        match encoding {
+            Encoding::WriteCommand { answer, .. } => {
+                self.register_for_write_command(request, location, answer)
             }
-            Form::Method => {
+            Encoding::Method => {
                 let ours = theirs.without(MR_ADDRESS).with(MR_FD, 0, fd).with(
                     MR_FD_OFFSET,
                     8,
-                    window.offset,
+                    location.offset,
                 );
                 self.send_instead(ours.with(MR_ACCESS, 4, access), MR_HANDLE)
             }
-            Form::DevxUmem => {
+            Encoding::DevxUmem => {
                 let page_sizes =
                     theirs.value(UMEM_PAGE_SIZES).unwrap_or(u64::MAX) & USABLE_PAGE_SIZES;
-                let ours = theirs.with(UMEM_FD, 0, fd).with(UMEM_ADDRESS, 8, window.offset).with(
+                let ours = theirs.with(UMEM_FD, 0, fd).with(UMEM_ADDRESS, 8, location.offset).with(
                     UMEM_PAGE_SIZES,
                     8,
                     page_sizes,
@@ -135,11 +140,11 @@ impl CallersIoctl {
     }
 
     /// The same plain request with other flags.
-    fn register_with_access(&self, form: Form, access: Access) -> Result<(), Errno> {
-        let (ours, handle_id) = match form {
-            Form::Method => (self.message.with(MR_ACCESS, 4, access.0.into()), MR_HANDLE),
-            Form::DevxUmem => (self.message.with(UMEM_ACCESS, 4, access.0.into()), UMEM_HANDLE),
-            Form::WriteCommand { .. } => {
+    fn register_with_access(&self, encoding: Encoding, access: Access) -> Result<(), Errno> {
+        let (ours, handle_id) = match encoding {
+            Encoding::Method => (self.message.with(MR_ACCESS, 4, access.0.into()), MR_HANDLE),
+            Encoding::DevxUmem => (self.message.with(UMEM_ACCESS, 4, access.0.into()), UMEM_HANDLE),
+            Encoding::WriteCommand { .. } => {
                 let theirs: RegMr = self
                     .message
                     .value(WRITE_IN)
@@ -159,13 +164,13 @@ impl CallersIoctl {
     }
 }
 
-pub struct IoctlDoor<'a> {
+pub struct IoctlRegistrar<'a> {
     pub call: &'a CallersIoctl,
-    pub form: Form,
+    pub encoding: Encoding,
     pub request: Request,
 }
 
-impl Door for IoctlDoor<'_> {
+impl Registrar for IoctlRegistrar<'_> {
     /// The handle, where we have made it. The caller has its answer already.
     type Region = Option<u32>;
 
@@ -176,7 +181,7 @@ impl Door for IoctlDoor<'_> {
     fn plain(&self, access: Access) -> Result<Self::Region, Errno> {
         match access == self.request.access {
             true => self.call.send_as_it_is()?,
-            false => self.call.register_with_access(self.form, access)?,
+            false => self.call.register_with_access(self.encoding, access)?,
         }
         Ok(None)
     }
@@ -185,10 +190,14 @@ impl Door for IoctlDoor<'_> {
         Ok(())
     }
 
-    fn dmabuf(&self, window: Window, access: Access) -> Result<Self::Region, Rejection> {
-        match self.call.register_dmabuf(self.form, &Request { access, ..self.request }, window) {
+    fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<Self::Region, Rejection> {
+        match self.call.register_dmabuf(
+            self.encoding,
+            &Request { access, ..self.request },
+            location,
+        ) {
             Ok(handle) => Ok(Some(handle)),
-            Err(errno @ Errno(libc::EPROTONOSUPPORT)) if self.form == Form::DevxUmem => {
+            Err(errno @ Errno(libc::EPROTONOSUPPORT)) if self.encoding == Encoding::DevxUmem => {
                 Err(Rejection::Explained(Cause::DevxKernelTooOld.because(Evidence::Errno(errno))))
             }
             Err(errno) => Err(Rejection::Errno(errno)),

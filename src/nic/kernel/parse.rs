@@ -4,10 +4,10 @@
 use super::abi::*;
 use super::message::Message;
 use crate::callers_memory;
-use crate::policy::{Access, Request, Window};
+use crate::policy::{Access, DmabufLocation, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum Encoding {
     /// The old `write` command, wrapped in a method. `answer` is where its keys go.
     WriteCommand {
         pd: u32,
@@ -54,9 +54,9 @@ static REG_MR_METHOD: DmabufMethod = DmabufMethod {
 };
 
 #[derive(Debug)]
-pub enum Meaning {
-    ByAddress(Form, Request),
-    OwnDmabuf(&'static DmabufMethod, Request, Window),
+pub enum Operation {
+    ByAddress(Encoding, Request),
+    OwnDmabuf(&'static DmabufMethod, Request, DmabufLocation),
     Deregistration { handle: u32 },
 }
 
@@ -150,7 +150,7 @@ fn has_shape(message: &Message, shapes: &[Shape]) -> bool {
 }
 
 /// `address` is the ioctl's argument.
-pub fn parse(address: u64) -> Option<(Message, Meaning)> {
+pub fn parse(address: u64) -> Option<(Message, Operation)> {
     let header: Header = callers_memory::read(address)?;
     let read = match (header.object, header.method) {
         (OBJECT_DEVICE, INVOKE_WRITE) => write_command,
@@ -179,7 +179,7 @@ fn request(message: &Message, [address, length, iova, access]: [u16; 4]) -> Opti
     })
 }
 
-fn write_command(message: &Message) -> Option<Meaning> {
+fn write_command(message: &Message) -> Option<Operation> {
     match message.value(WRITE_COMMAND)? {
         COMMAND_DEREG_MR => deregistration(message, WRITE_IN),
         COMMAND_REG_MR if has_shape(message, WRITE_COMMAND_SHAPE) => {
@@ -191,8 +191,8 @@ fn write_command(message: &Message) -> Option<Meaning> {
                 iova,
                 access: Access(access),
             };
-            Some(Meaning::ByAddress(
-                Form::WriteCommand { pd, answer: message.value(WRITE_OUT)? },
+            Some(Operation::ByAddress(
+                Encoding::WriteCommand { pd, answer: message.value(WRITE_OUT)? },
                 request,
             ))
         }
@@ -200,27 +200,27 @@ fn write_command(message: &Message) -> Option<Meaning> {
     }
 }
 
-fn method(message: &Message) -> Option<Meaning> {
+fn method(message: &Message) -> Option<Operation> {
     if message.find(MR_FD).is_some() {
         return own_dmabuf(message, &REG_MR_METHOD);
     }
     let request = request(message, [MR_ADDRESS, MR_LENGTH, MR_IOVA, MR_ACCESS])?;
-    has_shape(message, METHOD_SHAPE).then_some(Meaning::ByAddress(Form::Method, request))
+    has_shape(message, METHOD_SHAPE).then_some(Operation::ByAddress(Encoding::Method, request))
 }
 
 /// A umem has no iova. The NIC reaches it by its distance from the start.
-fn umem(message: &Message) -> Option<Meaning> {
+fn umem(message: &Message) -> Option<Operation> {
     let request = request(message, [UMEM_ADDRESS, UMEM_LENGTH, UMEM_ADDRESS, UMEM_ACCESS])?;
-    has_shape(message, UMEM_SHAPE).then_some(Meaning::ByAddress(Form::DevxUmem, request))
+    has_shape(message, UMEM_SHAPE).then_some(Operation::ByAddress(Encoding::DevxUmem, request))
 }
 
-fn own_dmabuf(message: &Message, method: &'static DmabufMethod) -> Option<Meaning> {
+fn own_dmabuf(message: &Message, method: &'static DmabufMethod) -> Option<Operation> {
     let request = request(message, [method.iova, method.length, method.iova, method.access])?;
     let fd = i32::try_from(message.value(method.fd)?).unwrap_or(-1);
-    let window = Window { fd, offset: message.value(method.offset)? };
-    has_shape(message, method.shape).then_some(Meaning::OwnDmabuf(method, request, window))
+    let location = DmabufLocation { fd, offset: message.value(method.offset)? };
+    has_shape(message, method.shape).then_some(Operation::OwnDmabuf(method, request, location))
 }
 
-fn deregistration(message: &Message, handle: u16) -> Option<Meaning> {
-    Some(Meaning::Deregistration { handle: message.value(handle)? as u32 })
+fn deregistration(message: &Message, handle: u16) -> Option<Operation> {
+    Some(Operation::Deregistration { handle: message.value(handle)? as u32 })
 }

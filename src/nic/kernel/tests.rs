@@ -3,7 +3,7 @@
 
 use super::abi::*;
 use super::message::Message;
-use super::parse::{Form, Meaning, parse};
+use super::parse::{Encoding, Operation, parse};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -24,9 +24,9 @@ fn address_of<T>(value: &T) -> u64 {
 }
 
 /// As libibverbs and libmlx5 send them.
-fn sound_message(form: usize, command: &RegMr) -> Message {
+fn sound_message(encoding: usize, command: &RegMr) -> Message {
     let (RegMr { start, length, iova, access, .. }, anywhere) = (*command, 0x1000);
-    match form {
+    match encoding {
         0 => Message::new(OBJECT_DEVICE, INVOKE_WRITE, 14)
             .with(WRITE_COMMAND, 8, COMMAND_REG_MR)
             .with(WRITE_IN, REG_MR_SIZE, address_of(command))
@@ -69,12 +69,12 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn a_sound_request_is_read_exactly_in_any_order(form in 0..3usize, command in commands(), rotation in 0..8usize) {
-        let sound = sound_message(form, &command);
+    fn a_sound_request_is_read_exactly_in_any_order(encoding in 0..3usize, command in commands(), rotation in 0..8usize) {
+        let sound = sound_message(encoding, &command);
         let mut attributes = sound.attributes().to_vec();
         attributes.rotate_left(rotation % sound.attributes().len());
-        let Some((_, Meaning::ByAddress(found, request))) = parse(address_of(&rebuilt(sound, attributes))) else { panic!("not understood") };
-        let iova = if found == Form::DevxUmem { command.start } else { command.iova };
+        let Some((_, Operation::ByAddress(found, request))) = parse(address_of(&rebuilt(sound, attributes))) else { panic!("not understood") };
+        let iova = if found == Encoding::DevxUmem { command.start } else { command.iova };
         prop_assert_eq!(
             (request.address as u64, request.length as u64, request.iova, request.access.0),
             (command.start, command.length, iova, command.access)
@@ -82,8 +82,8 @@ proptest! {
     }
 
     #[test]
-    fn any_one_flaw_leaves_it_to_the_kernel(form in 0..3usize, command in commands(), flaw in 0..10, place in 0..8usize, noise in 1..=u16::MAX) {
-        let sound = sound_message(form, &command);
+    fn any_one_flaw_leaves_it_to_the_kernel(encoding in 0..3usize, command in commands(), flaw in 0..10, place in 0..8usize, noise in 1..=u16::MAX) {
+        let sound = sound_message(encoding, &command);
         let (mut attributes, mut header) = (sound.attributes().to_vec(), None);
         let place = place % attributes.len();
         match flaw {
@@ -105,13 +105,13 @@ proptest! {
 
     #[test]
     fn any_bytes_are_survived_and_left_unchanged(
-        form in 0..3usize, command in commands(), damage in proptest::collection::vec((0..152usize, any::<u8>()), 1..6), wild in any::<u64>(),
+        encoding in 0..3usize, command in commands(), damage in proptest::collection::vec((0..152usize, any::<u8>()), 1..6), wild in any::<u64>(),
     ) {
         // SAFETY: a message is plain integers with no padding.
-        let mut bytes: [u8; size_of::<Message>()] = unsafe { std::mem::transmute(sound_message(form, &command)) };
+        let mut bytes: [u8; size_of::<Message>()] = unsafe { std::mem::transmute(sound_message(encoding, &command)) };
         damage.into_iter().for_each(|(place, byte)| bytes[place] = byte);
         let before = bytes;
-        if let Some((message, Meaning::ByAddress(..))) = parse(address_of(&bytes)) {
+        if let Some((message, Operation::ByAddress(..))) = parse(address_of(&bytes)) {
             prop_assert_eq!(usize::from(message.header.length), HEADER_SIZE + size_of_val(message.attributes()));
         }
         prop_assert_eq!(std::hint::black_box(bytes), before);

@@ -3,7 +3,7 @@
 use super::{Libibverbs, abi};
 use crate::gpu::RegionKey;
 use crate::loader::Function;
-use crate::policy::{Nic, Request, Window};
+use crate::policy::{DmabufLocation, Nic, Request};
 use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::{CStr, c_int};
 use std::ptr::NonNull;
@@ -97,10 +97,14 @@ impl Domain {
         self.library.function("ibv_reg_dmabuf_mr").is_some()
     }
 
-    pub fn register_dmabuf(&self, request: &Request, window: Window) -> Result<NewRegion, Errno> {
+    pub fn register_dmabuf(
+        &self,
+        request: &Request,
+        location: DmabufLocation,
+    ) -> Result<NewRegion, Errno> {
         let verb = self.library.function("ibv_reg_dmabuf_mr").ok_or(MISSING)?;
         // SAFETY: it has just been found by that name.
-        unsafe { self.call_dmabuf_verb(verb, request, window) }
+        unsafe { self.call_dmabuf_verb(verb, request, location) }
     }
 
     /// # Safety
@@ -109,17 +113,17 @@ impl Domain {
         &self,
         verb: Function,
         request: &Request,
-        window: Window,
+        location: DmabufLocation,
     ) -> Result<NewRegion, Errno> {
         let Request { length, iova, access, .. } = *request;
         // SAFETY: the caller vouches for the type, the domain is live, and the kernel checks the rest.
         NewRegion::returned(unsafe {
             verb.cast::<abi::RegDmabufMr>()(
                 self.pd,
-                window.offset,
+                location.offset,
                 length,
                 iova,
-                window.fd,
+                location.fd,
                 access.0,
             )
         })
@@ -129,14 +133,14 @@ impl Domain {
     pub fn register_with_dma_handle(
         &self,
         request: &Request,
-        window: Option<Window>,
+        location: Option<DmabufLocation>,
         dmah: usize,
     ) -> Result<NewRegion, Errno> {
         let verb = self.library.function("ibv_reg_mr_ex").ok_or(MISSING)?;
         let Request { address, length, iova, access } = *request;
         let common = abi::MrInitAttr { length, access: access.0, iova, dmah, ..Default::default() };
-        let mut attributes = match window {
-            Some(Window { fd, offset }) => abi::MrInitAttr {
+        let mut attributes = match location {
+            Some(DmabufLocation { fd, offset }) => abi::MrInitAttr {
                 comp_mask: abi::MASK_FD | abi::MASK_FD_OFFSET,
                 fd,
                 fd_offset: offset,
@@ -178,7 +182,8 @@ impl Nic for Domain {
     }
 
     fn takes_dmabufs(&self) -> bool {
-        self.register_dmabuf(&Request::PROBE, Window::PROBE).err() == Some(Errno(libc::EBADF))
+        self.register_dmabuf(&Request::PROBE, DmabufLocation::PROBE).err()
+            == Some(Errno(libc::EBADF))
     }
 
     fn limits(&self) -> Option<NicLimits> {

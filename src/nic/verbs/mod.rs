@@ -9,10 +9,10 @@ pub use owner::{Libibverbs, is_libibverbs};
 
 use super::kernel::substitution;
 use crate::gpu::RegionKey;
-use crate::policy::{Access, Door, Nic, Rejection, Request, Window};
+use crate::policy::{Access, DmabufLocation, Nic, Registrar, Rejection, Request};
 use diagnosis::{Cause, Errno};
 
-pub struct VerbsDoor<'a> {
+pub struct VerbsRegistrar<'a> {
     pub domain: Domain,
     pub request: Request,
     /// From `ibv_reg_mr_ex`, which is the only verb that can pass it on.
@@ -21,18 +21,27 @@ pub struct VerbsDoor<'a> {
     pub as_called: &'a dyn Fn() -> Option<Result<NewRegion, Errno>>,
 }
 
-impl VerbsDoor<'_> {
-    fn by_dmabuf_verb(&self, request: &Request, window: Window) -> Result<NewRegion, Errno> {
+impl VerbsRegistrar<'_> {
+    fn by_dmabuf_verb(
+        &self,
+        request: &Request,
+        location: DmabufLocation,
+    ) -> Result<NewRegion, Errno> {
         match self.dma_handle {
-            Some(handle) => self.domain.register_with_dma_handle(request, Some(window), handle),
-            None => self.domain.register_dmabuf(request, window),
+            Some(handle) => self.domain.register_with_dma_handle(request, Some(location), handle),
+            None => self.domain.register_dmabuf(request, location),
         }
     }
 
     /// For a libibverbs or a provider that lacks the verb.
-    fn through_the_kernel(&self, request: Request, window: Window) -> Result<NewRegion, Rejection> {
-        let (result, was_substituted) =
-            substitution::substitute(request, window, || self.domain.register_by_address(&request));
+    fn through_the_kernel(
+        &self,
+        request: Request,
+        location: DmabufLocation,
+    ) -> Result<NewRegion, Rejection> {
+        let (result, was_substituted) = substitution::substitute(request, location, || {
+            self.domain.register_by_address(&request)
+        });
         if was_substituted {
             return result.map_err(Rejection::Errno);
         }
@@ -47,7 +56,7 @@ impl VerbsDoor<'_> {
     }
 }
 
-impl Door for VerbsDoor<'_> {
+impl Registrar for VerbsRegistrar<'_> {
     type Region = NewRegion;
 
     fn nic(&self) -> &dyn Nic {
@@ -75,12 +84,12 @@ impl Door for VerbsDoor<'_> {
         }
     }
 
-    fn dmabuf(&self, window: Window, access: Access) -> Result<NewRegion, Rejection> {
+    fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<NewRegion, Rejection> {
         let request = Request { access, ..self.request };
-        match substitution::watch(|| self.by_dmabuf_verb(&request, window)) {
+        match substitution::watch(|| self.by_dmabuf_verb(&request, location)) {
             (Ok(region), _) => Ok(region.with_address(request.address)),
             (Err(MISSING), false) if substitution::is_possible() && self.dma_handle.is_none() => {
-                self.through_the_kernel(request, window)
+                self.through_the_kernel(request, location)
             }
             (Err(errno), _) => Err(Rejection::Errno(errno)),
         }

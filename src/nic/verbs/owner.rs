@@ -17,9 +17,9 @@ impl Libibverbs {
     pub unsafe fn owner_of(context: *const abi::Context) -> Self {
         let keep = |object: &Object| is_libibverbs(object).then(|| NonNull::from(object));
         // SAFETY: the caller vouches for the context.
-        let by_landmark =
-            unsafe { landmark(context) }.and_then(|at| loader::with_object_at(at, keep)?);
-        Self(by_landmark.or_else(only_copy))
+        let by_pointer = unsafe { pointer_into_library(context) }
+            .and_then(|at| loader::with_object_at(at, keep)?);
+        Self(by_pointer.or_else(only_copy))
     }
 
     pub fn function(self, name: &str) -> Option<Function> {
@@ -37,7 +37,7 @@ pub fn is_libibverbs(object: &Object) -> bool {
 ///
 /// # Safety
 /// `context` is live.
-unsafe fn landmark(context: *const abi::Context) -> Option<usize> {
+unsafe fn pointer_into_library(context: *const abi::Context) -> Option<usize> {
     // SAFETY: `abi_compat` says whether the extended fields precede the context.
     unsafe {
         let is_extended = (*context).abi_compat == usize::MAX;

@@ -3,7 +3,7 @@
 use super::Status::{self, Failure, Warning};
 use super::{Check, TRUST_CHECK, about};
 use crate::hardware::{self, Libibverbs, Nics};
-use diagnosis::{Cause, Errno, Failed, NicDriver, Size};
+use diagnosis::{Cause, Errno, FailedRegistration, NicDriver, Size};
 use jobs::{NicFacts, OpenNic};
 
 const PASS_NICS_IN: &str = "Load the NIC's driver and install its provider (ibverbs-providers); in a container, pass in /dev/infiniband";
@@ -71,7 +71,7 @@ fn lack(name: &str, open: &OpenNic, verbs: &Libibverbs) -> Option<Cause> {
         _ if !verbs.has_dmabuf => Some(Cause::VerbsTooOld),
         libc::EOPNOTSUPP if is_provider_old() == Some(true) => Some(Cause::ProviderTooOld),
         _ => {
-            let failed = Failed {
+            let failed = FailedRegistration {
                 errno,
                 length: 0,
                 asks_for_atomics: false,

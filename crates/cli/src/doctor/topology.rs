@@ -6,7 +6,7 @@ use crate::pairs::Pair;
 use crate::sysfs;
 use diagnosis::cures::IOMMU_PASS_THROUGH;
 use diagnosis::mapping::{Mapping, NicPosition};
-use diagnosis::pci::{self, Place};
+use diagnosis::pci::{self, PciPath};
 use diagnosis::settings::Settings;
 use diagnosis::{NicDriver, Size, kernel};
 use jobs::GpuFacts;
@@ -27,7 +27,7 @@ pub fn check(gpus: &[GpuFacts], pairs: &[Pair], settings: &Settings) -> Vec<Chec
     checks
 }
 
-fn acs(places: &[(Place, Place)]) -> Check {
+fn acs(places: &[(PciPath, PciPath)]) -> Check {
     let bridges: BTreeSet<&str> =
         places.iter().flat_map(|(gpu, nic)| gpu.bridges_to(nic)).collect();
     let those = |state| {
@@ -59,7 +59,7 @@ fn acs(places: &[(Place, Place)]) -> Check {
     }
 }
 
-fn iommu(places: &[(Place, Place)]) -> Check {
+fn iommu(places: &[(PciPath, PciPath)]) -> Check {
     let places: Vec<_> = places.iter().flat_map(|(gpu, nic)| [gpu, nic]).collect();
     let domains: Vec<_> =
         places.iter().filter_map(|place| place.read("iommu_group/type")).collect();
@@ -79,7 +79,7 @@ fn iommu(places: &[(Place, Place)]) -> Check {
 }
 
 fn large_regions(pairs: &[Pair]) -> Option<Check> {
-    let is_translated = |pair: &&Pair| Place::of_nic(&pair.nic).iommu_translates();
+    let is_translated = |pair: &&Pair| PciPath::of_nic(&pair.nic).iommu_translates();
     let mut translated = pairs.iter().filter(is_translated).peekable();
     translated.peek()?;
     let (subject, release) = (about("regions above 4 GiB"), kernel::release().unwrap_or_default());
@@ -124,7 +124,7 @@ fn mapping(pair: &Pair, settings: &Settings) -> Check {
 }
 
 fn bar(gpu: &GpuFacts) -> Check {
-    let place = Place::of_gpu(gpu.pci_address.as_deref());
+    let place = PciPath::of_gpu(gpu.pci_address.as_deref());
     let subject = about(format!("BAR1 of {}", gpu.id));
     match (place.largest_bar(), gpu.capacity) {
         (Some(bar), Some(vram)) if bar < vram => subject.is(
