@@ -1,5 +1,7 @@
-//! `malloc`, with a reserve behind it. Rust aborts when an allocation fails, and a registration
-//! may well fail because the host has run out of memory.
+//! The library's allocator: `malloc`, with a static reserve for when that fails.
+//!
+//! Rust aborts when an allocation fails, and a registration may well fail because the host has run
+//! out of memory.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::UnsafeCell;
@@ -10,7 +12,7 @@ const BLOCK: usize = 2048;
 const BLOCKS_IN_ROW: usize = u64::BITS as usize;
 const ROWS: usize = 8;
 
-/// A mebibyte that takes no memory until it is used.
+/// The reserve is one mebibyte of zeroes, and so takes no memory until it is used.
 #[global_allocator]
 static ALLOCATOR: WithReserve = WithReserve::new();
 
@@ -24,7 +26,8 @@ struct WithReserve {
 // SAFETY: a block is reached only by the one caller that has set its bit.
 unsafe impl Sync for WithReserve {}
 
-/// The bits of a run that starts a row, if one row is enough.
+/// The bit mask of a run of blocks for this layout, at the start of a row. It is `None` if the
+/// layout does not fit one row.
 fn run_for(layout: Layout) -> Option<u64> {
     let spare = BLOCKS_IN_ROW.checked_sub(layout.size().div_ceil(BLOCK))?;
     (layout.align() <= align_of::<WithReserve>()).then_some(u64::MAX >> spare)
@@ -50,7 +53,7 @@ impl WithReserve {
         None
     }
 
-    /// `None` if the memory is not from the reserve.
+    /// Frees the blocks, or gives `None` if the memory is not from the reserve.
     fn give_back(&self, memory: *mut u8, layout: Layout) -> Option<()> {
         let block = memory.addr().checked_sub(self.blocks.get().addr())? / BLOCK;
         let taken = self.taken.get(block / BLOCKS_IN_ROW)?;
@@ -69,7 +72,7 @@ unsafe impl GlobalAlloc for WithReserve {
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         if self.give_back(memory, layout).is_none() {
-            // SAFETY: it is not from the reserve, so it is the system's.
+            // SAFETY: the memory is not from the reserve, so it is the system's.
             unsafe { System.dealloc(memory, layout) };
         }
     }

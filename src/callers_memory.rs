@@ -11,9 +11,9 @@ const SMALLEST_PAGE: u64 = 4096;
 /// # Safety
 /// The type has no padding, and any bytes are a valid value.
 pub unsafe trait PlainData: Copy + Default {}
-// SAFETY: it is an integer.
+// SAFETY: an integer has no padding and no invalid value.
 unsafe impl PlainData for u32 {}
-// SAFETY: it is an integer.
+// SAFETY: an integer has no padding and no invalid value.
 unsafe impl PlainData for usize {}
 
 pub fn read_into<T: PlainData>(address: u64, values: &mut [T]) -> Option<()> {

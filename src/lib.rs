@@ -21,7 +21,8 @@ mod signals;
 #[used]
 static VERSION: &str = concat!(diagnosis::version_label!(), env!("CARGO_PKG_VERSION"), "\0");
 
-/// The whole of the library's start-up. Nothing depends on its having run, except a forked child.
+/// The library's only constructor, which registers its fork handler. Every hook works before it has
+/// run.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static WATCH_FORKS: extern "C" fn() = {

@@ -5,7 +5,8 @@ use diagnosis::Errno;
 use std::ffi::{c_int, c_ulong};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-/// A wrapper of it may be cancelled, which unwinds.
+/// The type of `ioctl`. It may unwind, because a thread can be cancelled inside another preload's
+/// wrapper.
 type Ioctl = unsafe extern "C-unwind" fn(c_int, c_ulong, u64) -> c_int;
 
 static NEXT_IOCTL: AtomicPtr<()> = AtomicPtr::new(find_and_call as *mut ());
@@ -23,7 +24,7 @@ unsafe extern "C-unwind" fn find_and_call(fd: c_int, request: c_ulong, argument:
         return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int };
     };
     NEXT_IOCTL.store(next.0.get() as *mut (), Relaxed);
-    // SAFETY: likewise.
+    // SAFETY: these are the program's own arguments.
     unsafe { next_ioctl()(fd, request, argument) }
 }
 

@@ -1,16 +1,17 @@
-//! Writing from inside someone else's process, without disturbing it.
+//! Writes to standard error and the trace, without raising a signal in the host process.
 
 use crate::signals::{Blocked, set_of};
 use std::ffi::c_int;
 use std::{fmt, io, ptr};
 
-/// One line on standard error, if that can be written.
+/// Writes one line to standard error, and ignores a failure.
 pub fn say(message: fmt::Arguments) {
     let line = format!("dmabuf-shim[{}]: {message}\n", std::process::id());
     let _nowhere_left_to_complain = write_once(libc::STDERR_FILENO, line.as_bytes());
 }
 
-/// A single `write`, so that lines never interleave, whose failure raises no signal.
+/// Writes with a single call, so that lines never interleave. A failure raises no SIGPIPE or
+/// SIGXFSZ.
 pub fn write_once(fd: c_int, bytes: &[u8]) -> io::Result<()> {
     let _blocked = Blocked::these(&set_of(&[libc::SIGPIPE, libc::SIGXFSZ]));
     let mut already_pending = set_of(&[]);

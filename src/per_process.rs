@@ -32,7 +32,8 @@ impl<T: Default + Sync> PerProcess<T> {
         unsafe { self.0.load(SeqCst).as_ref() }
     }
 
-    /// Starts afresh. The old value is leaked, since a call in progress may still hold it.
+    /// Makes the next use start with a new value. The old one is leaked, since a call in progress
+    /// may still hold it.
     pub fn forget(&self) {
         self.0.store(null_mut(), SeqCst);
     }

@@ -13,7 +13,7 @@ pub fn get() -> &'static Settings {
 #[cold]
 fn load() -> &'static Settings {
     let (settings, complaints) = Settings::from_environment();
-    // Of several threads that race here, only the winner speaks.
+    // If several threads race here, only the one whose settings are stored logs the complaints.
     if SETTINGS.set(Box::new(settings)).is_ok() && get().log > Level::Off {
         for complaint in complaints {
             output::say(format_args!("{complaint}"));

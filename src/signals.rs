@@ -1,4 +1,4 @@
-//! Holding signals back, where a handler would do harm.
+//! Blocks signals where a handler would do harm.
 
 use std::ffi::c_int;
 use std::sync::{Mutex, PoisonError};

@@ -1,4 +1,4 @@
-//! What keeps a hooked call from disturbing its caller.
+//! The guard that keeps a hook from disturbing its caller's errno, unwinding or cancellation.
 
 use diagnosis::Errno;
 use std::cell::Cell;
@@ -12,17 +12,18 @@ unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
 }
 
-/// libibverbs and other preloads call one verb from another, and so come back here.
+/// Whether a hook was called by the program, or from within another hooked call. libibverbs and
+/// other preloads call one verb from another, and so enter the shim again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     Outermost,
     Nested,
 }
 
-/// Runs a hook's body. errno then holds its error, or else is as it was before. A panic is EIO.
-/// A cancellation waits until afterwards, because it must not unwind through Rust.
+/// Runs a hook's body. Afterwards errno holds the body's error, or else its earlier value. A panic
+/// becomes EIO. Thread cancellation is put off meanwhile, because it must not unwind through Rust.
 pub fn guarded<T>(body: impl FnOnce(Depth) -> Result<T, Errno>) -> Result<T, Errno> {
-    // It has no destructor, so it works at any point in a thread's life.
+    // This thread-local has no destructor, so it works at any point in a thread's life.
     thread_local!(static NEXT_CALL: Cell<Depth> = const { Cell::new(Depth::Outermost) });
     let errno_before = Errno::last();
     let mut cancel_state = 0;

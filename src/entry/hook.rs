@@ -1,4 +1,5 @@
-//! A hooked function of libibverbs, and whom its calls would have reached without the shim.
+//! A hooked function of libibverbs, and the function that its calls would have reached without the
+//! shim.
 
 use super::guard::Depth;
 use crate::loader::{self, Function};
@@ -8,7 +9,7 @@ use once_cell::race::OnceBox;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// How the program came by the function that it calls.
+/// How the program found the function that it calls.
 #[derive(Clone, Copy)]
 pub enum Binding {
     Linked,
@@ -19,11 +20,11 @@ pub struct Hook {
     pub name: &'static str,
     /// The one symbol version whose structs the shim knows.
     pub version: &'static str,
-    /// Gives the function that a look-up hands out in place of the real one.
+    /// Gives the address that `dlvsym` and `dlsym` return in place of the real function's.
     pub for_look_up: fn() -> usize,
     /// Another preload's function of this name, which our export hides.
     hidden_wrapper: OnceBox<Option<Function>>,
-    /// What another preload answered to a look-up.
+    /// The address of another preload's wrapper, if a look-up of this name found one.
     looked_up_wrapper: AtomicUsize,
 }
 
@@ -64,26 +65,28 @@ pub struct Call<'a, R> {
 }
 
 impl<R> Call<'_, R> {
-    /// A program that probes for a verb finds the shim's export even when libibverbs lacks it.
+    /// The function to pass the call on to: another preload's wrapper, or else libibverbs' own.
+    /// There may be none, since a program can find the shim's export for a verb that libibverbs
+    /// lacks.
     pub fn next(&self, library: Libibverbs) -> Option<Function> {
         let wrapper = match (self.binding, self.depth) {
             (Binding::Linked, _) => self.hook.hidden_wrapper(),
             (Binding::LookedUp, Depth::Outermost) => {
                 Function::at(self.hook.looked_up_wrapper.load(Relaxed))
             }
-            // This is the wrapper itself, calling what it takes for the real function.
+            // The wrapper itself is calling, and takes the shim's function for the real one.
             (Binding::LookedUp, Depth::Nested) => None,
         };
         wrapper.or_else(|| library.function(self.hook.name))
     }
 
-    /// Makes the call as the program made it, if there is anyone to take it.
+    /// Passes the call on unchanged, or gives `None` if there is no function to take it.
     pub fn pass_on(&self, library: Libibverbs) -> Option<R> {
         self.next(library).map(self.with_own_arguments)
     }
 }
 
-/// How a C function says that it has failed, besides errno.
+/// The return value with which a C function reports a failure.
 pub trait Returned {
     fn for_failure(errno: Errno) -> Self;
 }
@@ -100,8 +103,8 @@ impl Returned for c_int {
     }
 }
 
-/// Defines `HOOKS`, and for each row an export and a twin of it for look-ups to hand out. A row's
-/// body gets a [`Call`], runs under the guard, and gives a `Result`.
+/// Defines `HOOKS`, and two functions for each row: the export, and a copy for `dlvsym` to return.
+/// A row's body gets a [`Call`], runs under the guard, and gives a `Result`.
 macro_rules! hooks {
     ($($version:literal fn $name:ident($($argument:ident: $type:ty),*) -> $returned:ty = |$call:ident| $body:expr;)*) => {
         pub static HOOKS: &[&Hook] = &[$(&$name::HOOK),*];

@@ -1,5 +1,5 @@
 //! The `ioctl` hook. Every ioctl of the process comes here, also from signal handlers and before
-//! any constructor, so all but the few that matter get some comparisons and a jump.
+//! any constructor has run. So an unrelated request costs only a few comparisons and a jump.
 
 use super::guard::{Depth, guarded};
 use crate::gpu::{self, MappingChange};
@@ -12,10 +12,11 @@ use crate::report::{self, Report};
 use diagnosis::Errno;
 use std::ffi::{c_int, c_ulong};
 
-/// The real one is variadic, which on x86-64 and aarch64 Linux passes integers in the same way.
+/// The real `ioctl` is variadic, but x86-64 and aarch64 Linux pass its integer arguments in this
+/// way too.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: u64) -> c_int {
-    // The kernel reads only the low half.
+    // The kernel reads only the low 32 bits of the request.
     if request as u32 == abi::VERBS_IOCTL {
         return verbs_ioctl(fd, argument);
     }
@@ -45,7 +46,7 @@ unsafe fn mapping_ioctl(fd: c_int, request: c_ulong, argument: u64) -> c_int {
 fn verbs_ioctl(fd: c_int, argument: u64) -> c_int {
     substitution::note_ioctl();
     let result = guarded(|depth| match depth {
-        // The verbs door is serving this call, and one call has one outcome.
+        // A hooked verb is serving this registration already, and reports its outcome.
         Depth::Nested => substitution::send_nested(fd, argument),
         Depth::Outermost => match CallersIoctl::parse(fd, argument) {
             Some((call, operation)) => serve(&call, operation).map(|()| 0),
@@ -63,7 +64,8 @@ fn serve(call: &CallersIoctl, operation: Operation) -> Result<(), Errno> {
             match Policy::of_this_process()
                 .register(&IoctlRegistrar { call, encoding, request }, &request)
             {
-                // This kernel lacks the method, and libibverbs will ask again with the old command.
+                // This kernel lacks the REG_MR method. That is no failure to report, because
+                // libibverbs will try again with the old command.
                 Outcome::HostFailed { errno, .. } | Outcome::Refused { errno, .. }
                     if encoding == Encoding::Method && errno.0 == libc::EPROTONOSUPPORT =>
                 {

@@ -15,7 +15,7 @@ use std::ffi::c_void;
 
 type Handle = *mut c_void;
 type Text = *const u8;
-/// `dlvsym`, and also `dlsym`, which ignores the register that holds the third argument.
+/// The type of `dlvsym`. It serves for `dlsym` too, which ignores the third argument's register.
 type LookUp = unsafe extern "C" fn(Handle, Text, Text) -> usize;
 
 #[cfg(target_arch = "x86_64")]
@@ -66,7 +66,7 @@ unsafe extern "C" fn dlvsym(handle: Handle, name: Text, version: Text) -> usize 
     jump_to_result_of!(route::<true>)
 }
 
-// SAFETY: as for `dlvsym`.
+// SAFETY: the stub restores the stack and every argument register before it jumps.
 #[cfg(feature = "hook-dlsym")]
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
@@ -136,7 +136,7 @@ fn substitute(hook: &Hook, found: Function) -> usize {
     let address = found.0.get();
     if loader::with_object_at(address, is_libibverbs) != Some(true) {
         if !loader::later_preloads().any(|object| object.holds(address)) {
-            // Someone's own function of that name, or this library's export.
+            // The look-up found an unrelated function of that name, or this library's own export.
             return address;
         }
         hook.note_looked_up_wrapper(found);

@@ -144,7 +144,8 @@ unsafe fn deregister(call: Call<c_int>, region: *mut Mr) -> Result<c_int, Errno>
 unsafe fn close_device(call: Call<c_int>, context: *mut Context) -> Result<c_int, Errno> {
     // SAFETY: the caller vouches for the context.
     let (library, fd) = unsafe { (Libibverbs::owner_of(context), (*context).cmd_fd) };
-    // First, since its number is free for another device as soon as it is closed.
+    // This comes first, because another device may get the descriptor's number as soon as it is
+    // closed.
     gpu::device_is_closed(fd);
     zero_or_errno(call.pass_on(library).ok_or(MISSING)?)
 }

@@ -1,7 +1,7 @@
-//! Rations the file descriptors that registrations hold.
+//! Limits how many file descriptors registrations hold at once.
 //!
-//! Mooncake registers a batch on one thread for each region, and each thread holds a dma-buf for as
-//! long as the kernel takes. Unrationed, they would use up the program's descriptors.
+//! Mooncake registers a batch with one thread for each region, and each thread holds a dma-buf for
+//! as long as the kernel takes. With no limit, they would use up the program's descriptors.
 
 use super::shared;
 use crate::per_process::PerProcess;
@@ -9,7 +9,8 @@ use diagnosis::{Cause, Refusal};
 use std::sync::{Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 const MOST_AT_ONCE: u64 = 32;
-/// Waiters are spread over this many bells, so that a turn does not wake them all.
+/// Waiting threads are spread over this many condition variables, so that one turn does not wake
+/// them all.
 const WAKEUP_GROUPS: usize = 32;
 
 static BUDGET: PerProcess<Budget> = PerProcess::new();
@@ -22,11 +23,12 @@ pub fn forget_parent() {
 struct Budget {
     tickets: Mutex<Tickets>,
     wakeups: [Condvar; WAKEUP_GROUPS],
-    /// Shared by all who hold a descriptor. One who finds none left takes it alone.
+    /// Each registration holds this for reading. One that finds no descriptor left takes it for
+    /// writing, so that it retries when all the others have closed theirs.
     in_flight: RwLock<()>,
 }
 
-/// Tickets are served in order, while fewer than `MOST_AT_ONCE` are out.
+/// A ticket queue: threads proceed in order, and at most `MOST_AT_ONCE` at a time.
 #[derive(Default)]
 struct Tickets {
     issued: u64,
@@ -48,7 +50,8 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        // The parent's threads may have held this lock, if the call in progress has forked.
+        // In a child that was forked during this call, one of the parent's threads may hold the
+        // lock.
         if !std::ptr::eq(self.0, BUDGET.get()) {
             return;
         }
@@ -72,14 +75,15 @@ struct Permit {
     _turn: Turn,
 }
 
-/// Something that holds a descriptor. The fields drop in order, so it is closed first.
+/// A value that holds a descriptor, with its permit. The fields drop in order, so the descriptor is
+/// closed before the permit is returned.
 pub struct WithPermit<T> {
     pub value: T,
     _permit: Permit,
 }
 
-/// Waits its turn, and calls `open`. If descriptors have run out, it tries once more when no other
-/// registration holds one, and none is kept for sharing.
+/// Waits for a permit, and calls `open`. If descriptors have run out, it tries once more when no
+/// other registration holds one, and none is kept for sharing.
 pub fn with_permit<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<WithPermit<T>, Refusal> {
     let budget = BUDGET.get();
     let turn = Turn::wait_for(budget);

@@ -18,7 +18,8 @@ impl Dmabuf {
         }
     }
 
-    /// A shared dma-buf then stays open for other NICs, until the region is deregistered.
+    /// Ends the registration's use of the dma-buf. A shared one stays open for other NICs, until
+    /// the region is deregistered.
     pub fn hand_over_to(self, region: RegionKey) {
         if let Descriptor::Shared(_, export) = self.0.value {
             shared::keep_for(region, export);
@@ -26,7 +27,7 @@ impl Dmabuf {
     }
 }
 
-/// `nic` is the descriptor of the context that will register it.
+/// Gets a dma-buf that holds `range`. `nic` is the descriptor of the context that will register it.
 pub fn export(
     memory: &dyn DeviceMemory,
     range: &Range,
@@ -52,7 +53,8 @@ pub fn export(
     budget::with_permit(open_or_share).map(Dmabuf)
 }
 
-/// No runtime has a status for it. They leave the driver's errno, but none promises to.
+/// Recognises an export that failed because no file descriptor was left. No runtime has a status
+/// for that. They leave the kernel's errno in place, but none promises to.
 fn name_a_lack_of_descriptors(refusal: Refusal) -> Refusal {
     let none_is_left = || File::open("/").is_err() && Errno::last().means_no_descriptor();
     if refusal.cause == Cause::ExportFailed

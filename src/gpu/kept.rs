@@ -1,7 +1,7 @@
-//! Descriptors that the shim keeps between calls.
+//! Descriptors that the shim keeps open between calls.
 //!
 //! The program may close one and reuse its number, so each is checked before it is used or closed.
-//! They are listed in plain words, which a forked child can read whatever locks its parent held.
+//! They are listed in atomics, which a forked child can read whatever locks its parent held.
 
 use super::FileStatus;
 use std::ops::Range;
@@ -30,14 +30,14 @@ impl Slot {
 
     fn close(&self) {
         if let Some(fd) = self.fd() {
-            // SAFETY: it is still the file that was put here, and no one else owns it.
+            // SAFETY: the descriptor is still the file that was kept, and no one else owns it.
             unsafe { libc::close(fd) };
         }
         self.inode.store(VACANT, SeqCst);
     }
 }
 
-/// For a forked child.
+/// Closes every kept descriptor, so that a forked child does not hold its parent's VRAM.
 pub fn close_all() {
     SLOTS.iter().for_each(Slot::close);
 }
@@ -75,7 +75,8 @@ impl KeptFd {
         vacant_slot(&SLOTS[..allowance]).is_some() && are_mostly_free(limit - allowance..limit)
     }
 
-    /// Callers take turns. The descriptor comes back if no slot is vacant.
+    /// Keeps the descriptor, or gives it back if no slot is vacant. Only one thread may call this
+    /// at a time.
     pub fn keep(fd: OwnedFd) -> Result<Self, OwnedFd> {
         let (Some(slot), Some(file)) = (vacant_slot(&SLOTS), FileStatus::of(fd.as_raw_fd())) else {
             return Err(fd);
@@ -86,7 +87,7 @@ impl KeptFd {
         Ok(Self(slot))
     }
 
-    /// `None` if the program has closed it.
+    /// The descriptor, or `None` if the program has closed it.
     pub fn get(&self) -> Option<RawFd> {
         self.0.fd()
     }

@@ -24,7 +24,7 @@ pub struct StaleRegion {
 pub enum Doubt {
     /// CUDA sends the same requests for a change of access rights as for new memory.
     MayBeNewRights,
-    /// The new buffer's dma-buf was not to be had, to compare with the region's.
+    /// The new buffer could not be exported, and so could not be compared with the region's.
     CouldNotCompare(Errno),
 }
 
@@ -43,7 +43,7 @@ impl MappingChange {
         }
     }
 
-    /// `send` takes the request to the kernel.
+    /// Makes the change through `send`, which takes the request to the kernel.
     pub fn carry_out<T>(&self, send: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
         match self {
             Self::Amdgpu(request) => request.record(send),
@@ -90,7 +90,8 @@ fn suspects(range: &Range, doubt: Doubt) -> Vec<StaleRegion> {
 }
 
 impl StaleRegion {
-    /// A region that is certainly stale is reported once. A doubtful one may yet go stale in earnest.
+    /// Notes that the alarm has been raised. A certainly stale region is watched no longer. A
+    /// doubtful one still is, since it may be sound now and go stale later.
     pub fn mark_as_reported(&self) {
         match self.doubt {
             None => drop(vmm_regions::stop_watching(self.region.key)),

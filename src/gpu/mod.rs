@@ -1,4 +1,5 @@
-//! GPU memory: whose it is, and its dma-buf. A vendor is one module and one line in `LIBRARIES`.
+//! Tells GPU memory from host memory, and exports it as a dma-buf. Each vendor has a module here,
+//! and an entry in `LIBRARIES`.
 
 mod budget;
 mod cuda;
@@ -28,19 +29,20 @@ static LIBRARIES: [RuntimeLibrary; 2] = [rocm::LIBRARY, cuda::LIBRARY];
 /// Addresses that are known to be neither empty nor wrapping.
 pub type Range = std::ops::Range<usize>;
 
-/// `None` is host memory, which includes pinned and managed memory.
+/// The GPU memory at an address, or `None` for host memory, which includes pinned and managed
+/// memory.
 pub type Classification = Result<Option<Box<dyn DeviceMemory>>, Refusal>;
 
 struct RuntimeLibrary {
-    /// Its file name, up to its version or a wheel's hash.
+    /// The library's file name, up to its version or a wheel's hash.
     stem: &'static str,
-    /// Reads its symbols, and calls none of them.
+    /// Finds the runtime's functions in the loaded library, without calling any.
     resolve: fn(&Object) -> Option<Box<dyn Runtime>>,
 }
 
 /// One loaded copy of a GPU runtime. Nothing here may initialise it.
 trait Runtime: Send + Sync {
-    /// One that the program has not started owns nothing.
+    /// Whether the program has initialised this runtime. Until then it owns no memory.
     fn has_started(&self) -> bool;
     /// Whether any of its memory can have [`Properties::has_host_alias`].
     fn can_have_host_aliases(&self) -> bool {
@@ -55,10 +57,11 @@ trait Runtime: Send + Sync {
     ) -> Option<Box<dyn DeviceMemory>>;
 }
 
-/// All of them together.
+/// All of the process's GPU runtimes, asked as one.
 pub trait Runtimes {
     fn classify(&self, address: usize) -> Classification;
-    /// Asks only the runtimes that have such memory, which most processes do not load.
+    /// Finds memory with [`Properties::has_host_alias`]. Most processes load no runtime that has
+    /// any, and then none is asked.
     fn find_memory_with_host_alias(&self, address: usize) -> Option<Box<dyn DeviceMemory>>;
     fn find_vmm_behind(
         &self,
@@ -69,7 +72,7 @@ pub trait Runtimes {
 
 pub struct Export {
     pub fd: OwnedFd,
-    /// Of the range's first byte.
+    /// Where in the dma-buf the range starts.
     pub offset: u64,
 }
 
@@ -79,10 +82,11 @@ impl Export {
     }
 }
 
-/// A region as the kernel knows it, and so the same by whichever route it is deregistered.
+/// Identifies a region as the kernel does, so that it is recognised whichever hook sees it
+/// deregistered.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RegionKey {
-    /// The descriptor of its NIC's context.
+    /// The descriptor of the NIC's context.
     pub device: RawFd,
     pub handle: u32,
 }
@@ -95,20 +99,22 @@ pub struct DmabufLocation {
 }
 
 impl DmabufLocation {
-    /// A NIC that takes dma-bufs answers this one with EBADF.
+    /// An invalid location, which a NIC that supports dma-buf answers with EBADF.
     pub const PROBE: Self = Self { fd: -1, offset: 0 };
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Properties {
     pub vendor: &'static str,
-    /// The program can unmap it, and map other memory at the same address.
+    /// The program can unmap this memory, and map other memory at the same address.
     pub is_vmm: bool,
-    /// Its addresses are also host pages, which the GPU never sees.
+    /// Host pages lie at the same addresses, so plain registration succeeds on bytes that the GPU
+    /// never sees.
     pub has_host_alias: bool,
-    /// Every export of a buffer is the same dma-buf, so that a program can drop the offset.
+    /// Every export is the whole kernel buffer, so a program that drops the offset reaches the
+    /// wrong bytes.
     pub exports_whole_buffers: bool,
-    /// That driver may move it to system RAM when a NIC maps it.
+    /// The memory is amdgpu's, which may move it to system RAM when a NIC maps it.
     pub is_amdgpus: bool,
 }
 
@@ -128,13 +134,13 @@ pub trait DeviceMemory {
     /// Refuses memory that this runtime can never export.
     fn check_exportable(&self) -> Result<(), Cause>;
 
-    /// A number that changes if any of the range is freed or remapped. Only a vendor that gives
-    /// one has its exports shared.
+    /// A number that changes if any of the range is freed or remapped. Exports are shared between
+    /// NICs only where the vendor gives one.
     fn memory_id(&self, _range: &Range) -> Option<u64> {
         None
     }
 
-    /// A dma-buf that holds `range`.
+    /// Exports a dma-buf that holds `range`.
     fn export(&self, range: &Range, mapping: Mapping) -> Result<Export, Refusal>;
 }
 
@@ -154,13 +160,13 @@ pub fn deregister<T>(
     result
 }
 
-/// Closing a context takes its regions with it.
+/// Drops what is kept for a context's regions, which closing the context destroys.
 pub fn device_is_closed(device: RawFd) {
     shared::device_is_closed(device);
     vmm_regions::device_is_closed(device);
 }
 
-/// For a forked child.
+/// Drops the state that a forked child must not inherit.
 pub fn forget_parent() {
     budget::forget_parent();
     rocm::forget_parent();

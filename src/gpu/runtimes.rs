@@ -1,8 +1,8 @@
 //! The GPU runtimes that the process has loaded.
 //!
-//! One that the program has started is resolved once, and then asked with no lock. One that it has
-//! not may be there only to be probed and unloaded, so it is touched only during a search, while
-//! the loader's list holds still.
+//! A runtime that the program has started is resolved once, and then asked with no lock. A runtime
+//! that it has not started may be unloaded at any moment, and so is touched only during a search,
+//! which holds the loader's lock.
 
 use super::{
     Classification, DeviceMemory, DmabufLocation, LIBRARIES, Range, Runtime, RuntimeLibrary,
@@ -22,10 +22,11 @@ struct StartedRuntime {
     next: OnceBox<StartedRuntime>,
 }
 
-/// This list only grows. An entry comes back to life if its library is loaded at the same place.
+/// The list of started runtimes only grows. An unloaded runtime's entry is skipped, and serves
+/// again if the library is loaded at the same address.
 static FIRST_STARTED: OnceBox<StartedRuntime> = OnceBox::new();
 static SEARCHED_UP_TO: ListEnd = ListEnd::new();
-/// For each audience, whether the last search left a runtime that is not known to have started.
+/// For each filter, whether the last search left a runtime that is not known to have started.
 static HAS_UNSTARTED_RUNTIME: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
 static HAS_SEEN_GPU_MEMORY: AtomicBool = AtomicBool::new(false);
 
@@ -70,14 +71,14 @@ impl Runtimes for LoadedRuntimes {
 }
 
 impl LoadedRuntimes {
-    /// For memory that has registered plainly.
+    /// Classifies memory that has registered plainly, for the log and the trace.
     pub fn classify_registered(&self, address: usize) -> Option<Box<dyn DeviceMemory>> {
         ask_without_locking(RuntimeFilter::All, &|runtime| runtime.classify(address))
     }
 }
 
-/// For a call that may need nothing of us. Once a runtime has claimed some memory, this no longer
-/// looks for others, and so takes no lock.
+/// Asks about memory that may well need nothing of the shim. Once a runtime has claimed some
+/// memory, this stops searching for other runtimes, and so avoids the loader's lock.
 fn ask_without_locking(filter: RuntimeFilter, question: Question) -> Option<Box<dyn DeviceMemory>> {
     ask_and_search(filter, question, !HAS_SEEN_GPU_MEMORY.load(SeqCst)).ok()?
 }
@@ -96,14 +97,14 @@ fn ask_and_search(filter: RuntimeFilter, question: Question, may_search: bool) -
     if HAS_UNSTARTED_RUNTIME[filter as usize].load(SeqCst) || SEARCHED_UP_TO.has_changed() {
         search(filter);
     }
-    // Another thread's search may have added these.
+    // These runtimes were added by this search, or by another thread's.
     match ask(started().skip(known).filter(is_asked), question) {
         Ok(None) => answer,
         later_answer => later_answer,
     }
 }
 
-/// One runtime's failure counts only if no other claims the memory.
+/// Asks each runtime in turn. One runtime's failure counts only if no other claims the memory.
 fn ask(
     entries: impl Iterator<Item = &'static StartedRuntime>,
     question: Question,

@@ -30,7 +30,8 @@ pub struct ExportKey {
     pub memory_id: u64,
 }
 
-/// The descriptor is closed when its last user drops it. A region has its own reference in the kernel.
+/// A dma-buf that several registrations use. Its descriptor is closed when the last of them drops
+/// it; the kernel keeps its own reference for each region.
 pub struct SharedExport {
     key: ExportKey,
     fd: KeptFd,

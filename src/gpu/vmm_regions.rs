@@ -25,7 +25,8 @@ pub struct VmmRegion {
     pub doubted_at: Option<usize>,
 }
 
-/// There is one entry for each of the kernel's handles, so the NICs' limits bound this.
+/// The watched regions. There is one for each of the kernel's handles at most, so the NICs' limits
+/// bound them.
 #[derive(Default)]
 struct Regions {
     by_key: BTreeMap<RegionKey, VmmRegion>,

@@ -37,7 +37,7 @@ impl Function {
     }
 }
 
-/// What follows `prefix` in the C string `text`, if it starts so.
+/// What follows `prefix` in the C string `text`, or `None` if the string does not start with it.
 ///
 /// # Safety
 /// `text` is a valid C string, and `prefix` holds no NUL.
@@ -117,9 +117,10 @@ impl SymbolTable {
         }
     }
 
-    /// Whether the loader has filled in the last PLT slot, which it does last of all.
+    /// Whether the loader has filled in the last PLT slot, which is its last step in relocating an
+    /// object.
     pub fn is_relocated(&self) -> bool {
-        // Until then the slot holds an offset into the object, not an address.
+        // An unrelocated slot holds an offset into the object, not an address.
         self.last_plt_slot().is_none_or(|slot| slot > self.dynamic as usize - self.base)
     }
 

@@ -30,7 +30,7 @@ pub fn later_preloads() -> impl Iterator<Item = &'static Object> {
     before_libc.skip_while(|object| !object.holds(next_libc_function as *const () as usize)).skip(1)
 }
 
-/// The definition of a glibc function that this library's own hides. It takes no lock.
+/// The next definition of a glibc function that this library exports too. Finding it takes no lock.
 pub fn next_libc_function(name: &str) -> Option<Function> {
     later_preloads().find_map(|object| object.function(name)).or_else(|| {
         // SAFETY: the search ends at libc, or before glibc 2.34 at libdl. This library needs
@@ -41,7 +41,7 @@ pub fn next_libc_function(name: &str) -> Option<Function> {
     })
 }
 
-/// Calls `visit` while no object can be added or unmapped. It must not call into the loader.
+/// Calls `visit` while no object can be added or unmapped. `visit` must not call into the loader.
 pub fn with_objects<T>(visit: impl FnOnce(&mut dyn Iterator<Item = &Object>) -> T) -> T {
     unsafe extern "C" fn under_lock(
         _: *mut libc::dl_phdr_info,
@@ -58,7 +58,8 @@ pub fn with_objects<T>(visit: impl FnOnce(&mut dyn Iterator<Item = &Object>) -> 
         let mut objects = unsafe { objects() };
         result = visit.take().map(|visit| visit(&mut objects));
     };
-    // A forked child may have inherited the lock from a thread that is gone, and alone needs none.
+    // A forked child may have inherited the loader's lock from a thread that is gone. A process
+    // with one thread needs no lock.
     if is_only_thread() {
         run();
     } else {
@@ -69,19 +70,20 @@ pub fn with_objects<T>(visit: impl FnOnce(&mut dyn Iterator<Item = &Object>) -> 
 }
 
 fn is_only_thread() -> bool {
-    // A folder has two links, and one more for each folder in it.
+    // A folder's link count is two, plus one for each subfolder, and each thread has a subfolder.
     fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
 }
 
-/// Calls `read` on the object that holds this code or anchor. From glibc 2.35 that takes no lock,
-/// and so nothing keeps the object loaded meanwhile.
+/// Calls `read` on the object that holds this address. From glibc 2.35 that takes no lock, and so
+/// nothing keeps the object loaded meanwhile.
 pub fn with_object_at<T>(address: usize, read: impl FnOnce(&Object) -> T) -> Option<T> {
     /// `struct dl_find_object`, with room for what any architecture adds.
     #[repr(C)]
     struct Found([usize; 3], *const Object, [usize; 12]);
 
     let Some(find) = dl_find_object() else {
-        // Libraries can land in the gap between the loader's own segments, so take the innermost.
+        // A library can be loaded into the gap between the loader's own segments, so the innermost
+        // object is the right one.
         return with_objects(|objects| {
             let around = objects.filter(|object| object.holds(address));
             around.min_by_key(|object| object.dynamic_section()).map(read)
@@ -98,12 +100,13 @@ pub fn with_object_at<T>(address: usize, read: impl FnOnce(&Object) -> T) -> Opt
     }
 }
 
-/// It is kept in a plain word, since a look-up must not allocate.
+/// glibc's `_dl_find_object`, from 2.35. Its address is cached in an atomic, because a look-up must
+/// not allocate.
 fn dl_find_object() -> Option<Function> {
     const NOT_SOUGHT_YET: usize = usize::MAX;
     static ADDRESS: AtomicUsize = AtomicUsize::new(NOT_SOUGHT_YET);
     if ADDRESS.load(SeqCst) == NOT_SOUGHT_YET {
-        // SAFETY: as in `later_preloads`.
+        // SAFETY: everything up to libc was loaded at start-up, and is never unloaded.
         let libc = unsafe { objects() }.find(|object| object.is_named("libc"));
         let function = libc.and_then(|libc| libc.function("_dl_find_object"));
         ADDRESS.store(function.map_or(0, |function| function.0.get()), SeqCst);
@@ -111,10 +114,12 @@ fn dl_find_object() -> Option<Function> {
     Function::at(ADDRESS.load(SeqCst))
 }
 
-/// Where the list ended. The loader adds objects there, so this shows whether it has added any.
+/// Remembers the end of the loader's list, where new objects are added, to show whether any has
+/// been.
 pub struct ListEnd {
     dynamic_section: AtomicUsize,
-    /// This differs if the last object was unloaded, and loaded again after another.
+    /// The object before the last. It differs if the last was unloaded, and loaded again after
+    /// another.
     previous: AtomicUsize,
 }
 

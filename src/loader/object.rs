@@ -1,10 +1,11 @@
-//! One loaded object.
+//! One shared object, or the program itself, as the loader has loaded it.
 
 use super::elf::{self, Function, SymbolTable};
 use diagnosis::page_size;
 use std::ffi::CStr;
 
-/// The public head of glibc's `struct link_map`. A reference to one means that it is still loaded.
+/// The public head of glibc's `struct link_map`. A reference to one is valid only while the object
+/// is loaded.
 #[repr(C)]
 pub struct Object {
     base: usize,
@@ -15,12 +16,12 @@ pub struct Object {
 }
 
 impl Object {
-    /// An address inside the object, past all of its code.
+    /// The address of the object's dynamic section, which lies past all of its code.
     pub fn dynamic_section(&self) -> usize {
         self.dynamic as usize
     }
 
-    /// Whether the address lies between its start and its anchor.
+    /// Whether the address lies between the object's start and its dynamic section.
     pub fn holds(&self, address: usize) -> bool {
         (self.base..=self.dynamic_section()).contains(&address)
     }
@@ -49,14 +50,16 @@ impl Object {
         self.symbols().find(name)
     }
 
-    /// A fork can catch another thread halfway through unloading it, and the child keeps that half.
+    /// Whether the object is still in memory. A child that was forked during a `dlclose` can find
+    /// an unmapped object in the list.
     pub fn is_mapped(&self) -> bool {
         let page = self.dynamic_section() - self.dynamic_section() % page_size();
         // SAFETY: mincore only looks the page up, and writes one byte about it.
         unsafe { libc::mincore(page as _, 1, &mut 0) == 0 }
     }
 
-    /// Another thread may be halfway through loading it. Its symbols can then be read, but not called.
+    /// Whether the object's functions can be called. While another thread is loading it, they can
+    /// only be found.
     pub fn is_relocated(&self) -> bool {
         self.symbols().is_relocated()
     }

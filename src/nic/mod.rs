@@ -1,4 +1,4 @@
-//! The doors: the ways in which a registration reaches a NIC.
+//! The two ways in which a registration reaches a NIC: through a hooked verb, or through an ioctl.
 
 pub mod kernel;
 pub mod verbs;

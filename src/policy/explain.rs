@@ -48,8 +48,8 @@ pub fn forget_parent() {
     PROC_MAPS_READER.forget();
 }
 
-/// Reading the process's mappings is slow, and a client may fail thousands of times. So after the
-/// first few it takes at most a small share of the time, and the last finding serves in between.
+/// Limits the time spent reading `/proc/self/maps`, which is slow, for a client that fails
+/// thousands of times. After the first few reads it pauses, and reuses its last answer meanwhile.
 #[derive(Default)]
 struct ProcMapsReader {
     reads: u32,

@@ -9,7 +9,7 @@ use diagnosis::{Cause, Refusal, Warning};
 
 pub enum MappingPlan {
     Only(Mapping),
-    /// PCIe, and the default if the driver will not have that.
+    /// Try the PCIe mapping, and then the default one if the driver refuses that.
     PcieFirst {
         gpu: PciPath,
         nic: PciPath,
@@ -49,8 +49,8 @@ impl MappingPlan {
         };
         let is_mappings_fault = match refusal.cause {
             Cause::PcieMappingRefused | Cause::Topology => true,
-            // Driver 570 refuses a NIC outside the GPU's IOMMU group as if there were no room. For
-            // one inside it there really is none, and the default mapping would lose its bytes.
+            // Driver 570 gives ENOMEM for a NIC outside the GPU's IOMMU group. For a NIC inside the
+            // group ENOMEM is a real lack of room, and the default mapping would lose its bytes.
             Cause::MappingExhausted => !nic.shares_iommu_group(&gpu),
             _ => false,
         };

@@ -1,5 +1,5 @@
-//! Which registrations are rewritten, and in what order things are tried. It returns what happened,
-//! and neither logs nor traces.
+//! The policy decides which registrations are rewritten, and in what order things are tried. It
+//! returns what happened, and neither logs nor traces.
 #![forbid(unsafe_code)]
 
 mod explain;
@@ -24,7 +24,7 @@ use diagnosis::settings::Settings;
 use diagnosis::{Cause, Errno, NicLimits, Refusal};
 use std::os::fd::RawFd;
 
-/// One call to register memory, whichever way it came in.
+/// One call to register memory, whichever hook it came through.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub address: usize,
@@ -34,7 +34,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// To go with [`DmabufLocation::PROBE`].
+    /// The request that goes with [`DmabufLocation::PROBE`], to ask whether a NIC supports dma-buf.
     pub const PROBE: Self = Self { address: 0, length: 4096, iova: 0, access: Access::LOCAL_WRITE };
 
     /// A program's own dma-buf registration has no address, but its iova is usually the pointer.
@@ -42,7 +42,8 @@ impl Request {
         Self { address: iova as usize, length, iova, access }
     }
 
-    /// The implicit on-demand form, which names the whole address space and no buffer.
+    /// Whether this is an implicit on-demand region, which names the whole address space and no
+    /// buffer.
     fn is_implicit(&self) -> bool {
         self.address == 0 && self.length == usize::MAX
     }
@@ -59,40 +60,40 @@ impl Request {
 /// The NIC that a request is for.
 pub trait Nic {
     fn name(&self) -> String;
-    /// The descriptor of its open context.
+    /// The descriptor of the NIC's open context.
     fn descriptor(&self) -> RawFd;
-    /// Whether it pins a dma-buf, if that is known.
+    /// Whether the NIC pins a dma-buf, or `None` if that is unknown.
     fn pins(&self) -> Option<bool>;
     fn limits(&self) -> Option<NicLimits>;
     fn takes_dmabufs(&self) -> bool;
 }
 
-/// A way to register the memory of one request.
+/// Registers the memory of one request, through either libibverbs or the kernel's ioctl.
 pub trait Registrar {
     type Region;
 
     fn nic(&self) -> &dyn Nic;
-    /// By its address, as the program asked.
+    /// Registers the memory by its address, as the program asked.
     fn plain(&self, access: Access) -> Result<Self::Region, Errno>;
     fn check_dmabuf_support(&self) -> Result<(), Cause>;
     fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<Self::Region, Rejection>;
-    /// For a region that `dmabuf` has made.
+    /// The key of a region that `dmabuf` has made.
     fn key_of(&self, region: &Self::Region) -> RegionKey;
 }
 
 pub enum Rejection {
     Errno(Errno),
-    /// The door knows better than the errno tells.
+    /// The registrar knows the cause better than the errno would tell.
     Explained(Refusal),
 }
 
 type GpuMemory = Box<dyn DeviceMemory>;
 
-/// What became of a call. `R` is its door's region.
+/// What became of a registration. `R` is its registrar's type of region.
 pub enum Outcome<R> {
-    /// It was none of the shim's business.
+    /// The call was passed on unchanged, and is not reported.
     PassedThrough(Result<R, Errno>),
-    /// It registered as it was, and no one asked whose memory it is.
+    /// Plain registration succeeded, and no GPU runtime was asked about the memory.
     Plain(R),
     Host(R),
     HostFailed {
@@ -109,7 +110,7 @@ pub enum Outcome<R> {
         memory: GpuMemory,
         refusal: Refusal,
     },
-    /// It failed both ways. The errno is plain registration's.
+    /// Both the rewrite and plain registration failed. The errno is plain registration's.
     Refused {
         errno: Errno,
         memory: GpuMemory,
@@ -127,7 +128,7 @@ pub enum Outcome<R> {
         offset: Option<u64>,
         refusal: Refusal,
     },
-    /// It was registered at the program's offset 0, which could not be checked for this reason.
+    /// The program's own dma-buf was registered at its offset 0, which the shim could not check.
     Unproven {
         region: R,
         memory: Option<GpuMemory>,
@@ -142,7 +143,7 @@ pub enum Outcome<R> {
 }
 
 impl<R> Outcome<R> {
-    /// What the program gets.
+    /// The result that the program gets.
     pub fn into_result(self) -> Result<R, Errno> {
         match self {
             Self::PassedThrough(result) => result,

@@ -1,4 +1,4 @@
-//! Keeps watch that an AMD buffer stays in VRAM, which no errno shows.
+//! Checks that an AMD buffer stays in VRAM when a NIC maps it. No errno shows a move.
 
 use super::Nic;
 use crate::gpu::{self, DeviceMemory};
@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// ROCm's kernel buffers are at least this large, and one moves whole.
+/// ROCm's kernel buffers are at least this large, and amdgpu moves a buffer whole.
 const SMALLEST_BUFFER: u64 = 2 << 20;
 
 /// Refuses if the buffer is known to move, and warns if that is unknown.
@@ -81,7 +81,8 @@ impl FirstRewrite {
         Some(gpu::with_permit(look).ok()?.value)
     }
 
-    /// Other jobs move the counters too, so they are never a reason to refuse.
+    /// Gives the warning, if any, for this pair. Other jobs move amdgpu's counters too, so they are
+    /// never a reason to refuse.
     pub fn end(self, length: usize) -> Option<Warning> {
         watched_pairs().insert(self.pair);
         let after = gpu::with_permit(|| Ok(system_ram_in_use(&self.gpus))).ok()?.value;

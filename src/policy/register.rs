@@ -52,7 +52,7 @@ impl Policy<'_> {
             Err(refusal) => refusal,
         };
         if memory.properties().has_host_alias {
-            // What any other GPU memory would have got.
+            // EFAULT is what plain registration gives for any other GPU memory.
             return Outcome::Refused { errno: Errno(libc::EFAULT), memory, refusal };
         }
         match registrar.plain(request.access.without_on_demand()) {
@@ -62,7 +62,8 @@ impl Policy<'_> {
     }
 }
 
-/// `doubt` is why a GPU runtime could not say whether the memory is its own.
+/// Explains a failure on memory that no runtime claims. `doubt` is why a runtime could not say
+/// whether the memory is its own.
 fn host_failed<D: Registrar>(
     registrar: &D,
     request: &Request,

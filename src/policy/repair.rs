@@ -1,4 +1,4 @@
-//! A program's own dma-buf registration, which is mended when it passes offset 0 for ROCm memory.
+//! Repairs a program's own dma-buf registration, when it passes offset 0 for ROCm memory.
 //!
 //! HIP's export returns the whole backing buffer and drops the offset, so such a call succeeds and
 //! reaches the wrong bytes.
@@ -12,7 +12,7 @@ use diagnosis::settings::Mode;
 use diagnosis::{Cause, Errno, Refusal};
 
 enum OffsetIs {
-    /// It is right, or is not of the kind that HIP spoils.
+    /// The offset is right, or cannot be the result of HIP's dropping it.
     Trusted,
     Wrong {
         memory: GpuMemory,
@@ -25,7 +25,8 @@ enum OffsetIs {
 }
 
 impl Policy<'_> {
-    /// `register_at` makes the program's call, with this offset, and also gives the new region's key.
+    /// Serves a program's own dma-buf registration. `register_at` makes the program's call with a
+    /// given offset, and also gives the new region's key.
     pub fn repair<R>(
         &self,
         nic: &dyn Nic,
@@ -95,7 +96,7 @@ impl Policy<'_> {
         else {
             return OffsetIs::Trusted;
         };
-        // No other offset would fit.
+        // A region as long as its dma-buf can have no other offset than 0.
         if their_file.size == request.length as u64 {
             return OffsetIs::Trusted;
         }

@@ -11,7 +11,7 @@ const MW_BIND: u32 = 1 << 4;
 const ZERO_BASED: u32 = 1 << 5;
 const ON_DEMAND: u32 = 1 << 6;
 const HUGETLB: u32 = 1 << 7;
-/// Global and persistent flush.
+/// The flags for global and persistent flush.
 const FLUSH: u32 = 0x300;
 const RELAXED_ORDERING: u32 = 0x10_0000;
 /// Bits 20 to 29, which any implementation may ignore.
@@ -32,7 +32,7 @@ impl Access {
         self.0 & REMOTE_ATOMIC != 0
     }
 
-    /// The kernel lets others write only where the NIC itself may.
+    /// Whether a remote right to write comes without local write, which the kernel rejects.
     pub fn lacks_local_write(self) -> bool {
         self.0 & (REMOTE_WRITE | REMOTE_ATOMIC) != 0 && !self.writes()
     }

@@ -15,8 +15,9 @@ pub struct MappingOutcome<T> {
     pub stale: Vec<StaleRegion>,
 }
 
-/// `send` takes the request to the kernel. No region is ever destroyed for being stale, because a
-/// NIC may give its key to the next region while a peer still uses it.
+/// Carries out a change of mappings through `send`, unless the settings forbid making a region
+/// stale. No region is ever destroyed for being stale, because a NIC may give its key to the next
+/// region while a peer still uses it.
 pub fn change_mapping<T>(
     change: &MappingChange,
     send: impl FnOnce() -> Result<T, Errno>,

@@ -1,4 +1,5 @@
-//! The policy over a scripted door and GPU. `shim-tests` has the same cases with real bytes.
+//! Tests the policy over a scripted registrar and GPU. `shim-tests` has the same cases with real
+//! bytes.
 
 use super::*;
 use crate::gpu::{Classification, Export, Properties};
@@ -54,7 +55,7 @@ impl DeviceMemory for ScriptedGpu {
     }
 }
 
-/// Keeps a list of what it is asked, as a door and as the runtimes.
+/// Stands in for the registrar and the runtimes, and records what each is asked.
 #[derive(Default)]
 struct Script {
     plain_errno: Option<i32>,
@@ -68,7 +69,7 @@ impl Script {
         errno.map(Errno).map_or(Ok(()), Err)
     }
 
-    /// The steps taken, and the outcome.
+    /// Runs the policy, and returns the steps that it took and the outcome.
     fn run(self, mode: Mode, request: Request) -> (String, Outcome<()>) {
         let settings = Settings { mode, ..Settings::default() };
         let outcome = Policy { settings: &settings, runtimes: &self }.register(&self, &request);

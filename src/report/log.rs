@@ -12,7 +12,7 @@ use std::{fmt, io};
 
 const UNIDENTIFIED: &str = "unidentified";
 
-/// Something that is said once at `warn`, and each time at `info`.
+/// A kind of message, which is logged once at `warn` and each time at `info`.
 struct MessageKind(AtomicBool);
 
 impl MessageKind {
@@ -34,7 +34,7 @@ impl MessageKind {
     }
 }
 
-/// `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
+/// Logs the outcome. `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
 pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn DeviceMemory>) {
     static FALLBACKS: [MessageKind; Cause::ALL.len()] = [const { MessageKind::new() }; _];
     static OWN_FAILURES: [MessageKind; Cause::ALL.len()] = [const { MessageKind::new() }; _];

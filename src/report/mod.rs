@@ -18,7 +18,7 @@ pub struct Report<'a> {
     entry: &'static str,
     request: &'a Request,
     nic: &'a dyn Nic,
-    /// Read only if there is a trace.
+    /// When the call began. The clock is read only if there is a trace.
     start: Option<Instant>,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Report<'a> {
         Self { entry, request, nic, start: settings::get().trace.as_ref().map(|_| Instant::now()) }
     }
 
-    /// Returns what the program gets.
+    /// Reports the outcome, and returns the result that the program gets.
     pub fn finish<R>(self, outcome: Outcome<R>) -> Result<R, Errno> {
         let plain_memory = match outcome {
             Outcome::Plain(_) => self.whose_memory_registered(),
@@ -38,7 +38,8 @@ impl<'a> Report<'a> {
         outcome.into_result()
     }
 
-    /// The policy had no need to ask, but a reader wants to see that peer memory works.
+    /// Classifies memory that registered plainly. The policy had no need to, but a trace or a debug
+    /// log should show that peer memory works.
     fn whose_memory_registered(&self) -> Option<Box<dyn DeviceMemory>> {
         let has_reader = self.start.is_some() || settings::get().log == Level::Debug;
         if has_reader { LoadedRuntimes.classify_registered(self.request.address) } else { None }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// One wake can make thousands of regions stale, so at `warn` only this many are named.
 const MOST_NAMED: usize = 16;
 
-/// Returns what the program gets.
+/// Reports the stale regions, and returns the result that the program gets.
 pub fn finish_mapping<T>(outcome: MappingOutcome<T>) -> Result<T, Errno> {
     let errno = outcome.result.as_ref().err().copied();
     for stale in &outcome.stale {

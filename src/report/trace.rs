@@ -20,7 +20,7 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// Host memory that registers gets none.
+    /// The line for an outcome. Host memory that registers gets none.
     fn of<R>(outcome: &'a Outcome<R>, plain_memory: Option<&'a dyn DeviceMemory>) -> Option<Self> {
         let by = |route, memory| Self { route, memory, offset: None, refusal: None, errno: None };
         Some(match outcome {
@@ -66,7 +66,7 @@ impl<'a> Line<'a> {
     }
 }
 
-/// `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
+/// Traces the outcome. `plain_memory` is the GPU memory, if any, of an [`Outcome::Plain`].
 pub fn append<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn DeviceMemory>) {
     let (Some(destination), Some(start)) = (&settings::get().trace, report.start) else { return };
     let Some(Line { route, memory, offset, refusal, errno }) = Line::of(outcome, plain_memory)

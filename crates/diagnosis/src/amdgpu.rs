@@ -1,11 +1,12 @@
-//! Whether amdgpu leaves a buffer in VRAM when a NIC maps it. The rules are read from its source.
+//! Predicts whether amdgpu leaves a buffer in VRAM when a NIC maps it. The rules are read from
+//! amdgpu's source.
 
 use crate::kernel::{self, BuildOptions, Version};
 use crate::pci::{self, PciPath};
 use crate::{Cause, Warning};
 use std::io;
 
-/// Until these, a buffer that was pinned always went to system RAM.
+/// Before these two releases, amdgpu always moved a pinned buffer to system RAM.
 const FIRST_LINUX_TO_PIN_IN_VRAM: Version = Version([6, 15, 0]);
 const FIRST_DKMS_TO_PIN_IN_VRAM: Version = Version([6, 14, 14]);
 
@@ -19,12 +20,12 @@ pub enum Forecast {
 pub struct Amdgpu {
     pub release: String,
     pub options: BuildOptions,
-    /// Of AMD's own package of the driver, if that is loaded in place of the kernel's.
+    /// The version of AMD's DKMS driver, if that is loaded in place of the kernel's own amdgpu.
     pub dkms_version: Option<String>,
 }
 
 impl Amdgpu {
-    /// Fails only for want of a file descriptor.
+    /// Reads the running kernel's facts. It fails only if no file descriptor is left.
     pub fn read() -> io::Result<Self> {
         let release = kernel::release()?;
         let options = BuildOptions::read(&release)?;
@@ -35,7 +36,7 @@ impl Amdgpu {
         })
     }
 
-    /// `None` is unknown.
+    /// Whether this amdgpu can pin a buffer in VRAM, or `None` if that is unknown.
     pub fn can_pin_in_vram(&self) -> Option<bool> {
         if let Some(version) = self.dkms_version.as_deref().and_then(Version::parse) {
             return Some(version >= FIRST_DKMS_TO_PIN_IN_VRAM);

@@ -144,7 +144,7 @@ pub enum Evidence {
 pub struct Refusal {
     pub cause: Cause,
     pub evidence: Evidence,
-    /// Where more is known than the cause alone tells.
+    /// A cure that replaces the cause's general one, when more is known about this case.
     pub better_cure: Option<&'static str>,
 }
 

@@ -5,7 +5,7 @@ use std::env;
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 pub const IOMMU_PASS_THROUGH: &str = if IS_ARM { "iommu.passthrough=1" } else { "iommu=pt" };
 
-/// A coherent GPU does not need BAR1, and an Arm server's usually is one.
+/// The cure for a full BAR1 or IOMMU. An Arm server's GPU is usually coherent, and needs no BAR1.
 pub(crate) const MAKE_ROOM_TO_MAP: &str = match IS_ARM {
     true => {
         "Register less, or boot with iommu.passthrough=1; `dmabuf-shim loopback --sweep` finds the limit"
@@ -16,7 +16,8 @@ pub(crate) const MAKE_ROOM_TO_MAP: &str = match IS_ARM {
     }
 };
 
-/// A process cannot raise its hard limit, and a pod has no field for it.
+/// The cure for RLIMIT_MEMLOCK. A pod needs its own, because its manifest has no field for that
+/// limit.
 pub(crate) fn raise_memlock() -> &'static str {
     match env::var_os("KUBERNETES_SERVICE_HOST") {
         Some(_) => {
@@ -29,7 +30,7 @@ pub(crate) fn raise_memlock() -> &'static str {
     }
 }
 
-/// In the order in which PyTorch reads them, each with its cure.
+/// PyTorch's allocator variables, each with the cure for when it turns expandable segments on.
 const PYTORCH_VARIABLES: [(&str, &str); 3] = [
     (
         "PYTORCH_ALLOC_CONF",
@@ -50,7 +51,7 @@ pub(crate) const AVOID_ANY_VMM: &str = "Turn off what made it: PyTorch's expanda
     SGLang's memory saver, hipMallocAsync's heap on ROCm 7 (DEBUG_HIP_MEM_POOL_VMHEAP=0), or vLLM's \
     sleep-mode chunks (raise VLLM_ROCM_SLEEP_MEM_CHUNK_SIZE)";
 
-/// For a range over several ROCm VMM handles, one of which has this size.
+/// The cure for a range over several ROCm VMM handles. The handle size hints at what made them.
 pub fn avoid_vmm(handle_size: u64, is_rocm_7: bool) -> &'static str {
     const MIB: u64 = 1 << 20;
     let text = |name| env::var(name).unwrap_or_default().to_ascii_lowercase().replace(' ', "");

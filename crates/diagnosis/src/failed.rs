@@ -1,4 +1,4 @@
-//! From the errno of a failed registration to its likely cause.
+//! Works out the likely cause of a failed registration from its errno.
 
 use crate::{Cause, Errno, Evidence, Refusal, Size, memlock};
 
@@ -24,7 +24,7 @@ impl FailedRegistration {
         matches!(errno.0, libc::EINVAL | libc::EOPNOTSUPP)
     }
 
-    /// Reads it as a failure of `ibv_reg_dmabuf_mr`, to which memlock does not apply.
+    /// The cause if the failed call registered a dma-buf, to which RLIMIT_MEMLOCK does not apply.
     pub fn as_dmabuf(&self) -> Refusal {
         let cause = match self.errno.0 {
             libc::EOPNOTSUPP => Cause::NicUnsupported,
@@ -36,8 +36,8 @@ impl FailedRegistration {
         self.nic_limit().unwrap_or(cause.because(Evidence::Errno(self.errno)))
     }
 
-    /// Reads it as a failure to register host memory. `examine` looks at the range itself, and is
-    /// called only if no limit explains it.
+    /// The cause if the failed call registered host memory. `examine` looks at the range itself,
+    /// and is called only if no limit explains the failure.
     pub fn as_host(&self, examine: impl FnOnce() -> Option<Refusal>) -> Refusal {
         let otherwise = if self.errno.0 == libc::ENOMEM {
             Cause::PinningExhausted

@@ -1,4 +1,4 @@
-//! What a range of host memory that failed to register really is, from the process's own mappings.
+//! Finds out from `/proc/self/maps` why a range of host memory failed to register.
 
 use crate::{Cause, Errno, Evidence, Refusal, Size, kernel, page_size};
 use std::fs::File;
@@ -13,11 +13,11 @@ const NOT_DEVICES: [&str; 3] = ["/dev/shm/", "/dev/zero", "/dev/hugepages"];
 
 pub struct RangeProblem {
     pub refusal: Refusal,
-    /// Where else the same failure has the same cause.
+    /// The addresses for which the same errno would have the same cause.
     pub holds_for: Range<usize>,
 }
 
-/// This reads `/proc`, which takes milliseconds in a large process.
+/// Looks for the problem in the process's mappings, which takes milliseconds in a large process.
 pub fn examine(range: &Range<usize>, writes: bool, errno: Errno) -> Option<RangeProblem> {
     match errno.0 {
         libc::ENOMEM | libc::EAGAIN if has_too_many_mappings() => Some(RangeProblem {
@@ -51,7 +51,7 @@ impl MapsEntry {
         })
     }
 
-    /// Why the kernel will not pin it, with what was seen.
+    /// Why the kernel will not pin this mapping, and the evidence for that.
     fn obstacle(&self, writes: bool) -> Option<(Cause, &'static str)> {
         let is_memory = NOT_DEVICES.iter().any(|prefix| self.path.starts_with(prefix));
         let is_file = self.path.starts_with('/') && !is_memory && !self.path.ends_with("(deleted)");
@@ -78,7 +78,8 @@ fn areas() -> Option<impl Iterator<Item = MapsEntry>> {
     Some(lines_of("/proc/self/maps")?.filter_map(|line| MapsEntry::parse(&line)))
 }
 
-/// Fork protection splits a mapping in three.
+/// Whether vm.max_map_count leaves no room for libibverbs' fork protection, which splits a mapping
+/// in three.
 fn has_too_many_mappings() -> bool {
     let limit = kernel::first_line("/proc/sys/vm/max_map_count")
         .ok()
@@ -124,7 +125,7 @@ fn first_obstacle(
     Some((Cause::PlainRefused, "not all of it is mapped", checked_to..next_area))
 }
 
-/// Fork protection cannot mark part of a huge page.
+/// Finds an end of the range that lies inside a huge page, which fork protection cannot split.
 fn split_huge_page(range: &Range<usize>, errno: Errno) -> Option<RangeProblem> {
     let mut area = 0..0;
     for line in lines_of("/proc/self/smaps")? {

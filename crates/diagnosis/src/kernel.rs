@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader};
 
 pub const P2PDMA: &str = "CONFIG_PCI_P2PDMA";
 pub const MOVE_NOTIFY: &str = "CONFIG_DMABUF_MOVE_NOTIFY";
-/// A function that only P2PDMA brings. MOVE_NOTIFY has none such.
+/// A kernel symbol that exists only with P2PDMA. No symbol shows MOVE_NOTIFY in that way.
 const P2PDMA_SYMBOL: &str = "pci_p2pdma_distance_many";
 
 /// The leading numbers of a release such as `6.8.0-45-generic`.
@@ -22,8 +22,8 @@ impl Version {
     }
 }
 
-/// `None` if it is missing or hidden. Having no descriptor left says nothing about the file, and
-/// is the only error here.
+/// Opens a file, or gives `None` if it is missing or hidden. The only error is a lack of file
+/// descriptors, which says nothing about the file.
 fn open(path: &str) -> io::Result<Option<BufReader<File>>> {
     match File::open(path) {
         Ok(file) => Ok(Some(BufReader::new(file))),
@@ -37,7 +37,7 @@ pub(crate) fn first_line(path: &str) -> io::Result<Option<String>> {
     Ok(line.map(|line| line.trim_ascii().into()))
 }
 
-/// As `uname -r` prints it.
+/// The kernel's release, as `uname -r` prints it.
 pub fn release() -> io::Result<String> {
     Ok(first_line("/proc/sys/kernel/osrelease")?.unwrap_or_default())
 }
@@ -105,7 +105,7 @@ impl BuildOptions {
             options.p2pdma = state_of(P2PDMA).or(options.p2pdma);
             options.move_notify = state_of(MOVE_NOTIFY).or(options.move_notify);
         }
-        // Newer kernels have dropped that option, and always do what it asked for.
+        // Newer kernels have dropped MOVE_NOTIFY, and always behave as if it were on.
         if options.p2pdma.is_some() {
             options.move_notify.get_or_insert(true);
         }
@@ -113,7 +113,8 @@ impl BuildOptions {
     }
 }
 
-/// `None` if the list is empty, as where a container masks it.
+/// Whether kallsyms lists the symbol, or `None` if it is empty, as it is where a container masks
+/// it.
 fn has_symbol(symbols: impl BufRead, name: &str) -> Option<bool> {
     let mut lines = symbols.lines().map_while(Result::ok).peekable();
     lines.peek()?;

@@ -24,7 +24,8 @@ pub use nic_driver::NicDriver;
 pub use size::Size;
 pub use warning::Warning;
 
-/// What the library's file holds just before its version, for `dmabuf-shim status` to find.
+/// The text that precedes the version in the library's file, so that `dmabuf-shim status` can find
+/// it.
 #[macro_export]
 macro_rules! version_label {
     () => {

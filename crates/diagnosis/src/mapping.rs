@@ -1,7 +1,8 @@
-//! Which path to the GPU a CUDA dma-buf encodes.
+//! Chooses which path to the GPU a CUDA dma-buf encodes.
 //!
-//! A coherent GPU, such as Grace's, has two: PCIe, and the link through the CPU. A NIC under the
-//! GPU's own switch needs the first. Given the second it may register, and then never deliver.
+//! A coherent GPU, such as Grace's, has two paths: PCIe, and the link through the CPU. A NIC under
+//! the GPU's own PCIe switch needs the PCIe mapping. With the default mapping, such a NIC may
+//! register the memory and then never deliver a byte.
 
 use crate::pci::PciPath;
 
@@ -11,7 +12,7 @@ pub enum Mapping {
     Pcie,
 }
 
-/// Where a NIC stands to a coherent GPU.
+/// Where a NIC sits on the PCI bus, relative to a coherent GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NicPosition {
     UnderItsSwitch,

@@ -4,7 +4,7 @@ use std::fs;
 
 const CAP_IPC_LOCK: u32 = 14;
 
-/// In bytes, or `None` if nothing limits this process.
+/// RLIMIT_MEMLOCK in bytes, or `None` if it does not limit this process.
 pub fn limit() -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the answer.
@@ -12,14 +12,15 @@ pub fn limit() -> Option<u64> {
     (limit.rlim_cur != libc::RLIM_INFINITY && !is_exempt()).then_some(limit.rlim_cur)
 }
 
-/// The capability counts only in the first user namespace, and so not in a rootless container.
+/// Whether CAP_IPC_LOCK lifts the limit. It counts only in the initial user namespace, and so not
+/// in a rootless container.
 fn is_exempt() -> bool {
     let has_every_user = |map: String| map.split_ascii_whitespace().eq(["0", "0", "4294967295"]);
     status_field("CapEff:", 16).is_some_and(|caps| caps >> CAP_IPC_LOCK & 1 == 1)
         && fs::read_to_string("/proc/self/uid_map").map_or(true, has_every_user)
 }
 
-/// Bytes already charged. Each registration is charged anew, so N NICs cost N times.
+/// The bytes already charged to the limit. Each registration counts again, even of the same memory.
 pub fn pinned() -> u64 {
     status_field("VmPin:", 10).unwrap_or(0) * 1024
 }

@@ -3,13 +3,15 @@
 use std::fs;
 
 pub struct NicDriver {
-    /// How its PCI driver's name starts, or the NIC's own name until udev changes it.
+    /// How the name of the NIC's PCI driver starts. The NIC's own name starts so too, unless udev
+    /// renames it.
     prefixes: &'static [&'static str],
-    /// Whether it pins a dma-buf, rather than following it when it moves.
+    /// Whether the driver pins a dma-buf, rather than following the buffer when it moves.
     pub pins: bool,
     /// The release of rdma-core whose provider first had the dma-buf verb.
     pub first_rdma_core: u32,
-    /// Whether its pages are at most 1 GiB, so that the kernel never gives it a block of 4 GiB.
+    /// Whether the NIC's pages are at most 1 GiB, so that the kernel never maps a block of 4 GiB
+    /// for it.
     has_only_small_pages: bool,
 }
 

@@ -4,7 +4,8 @@ use std::fs;
 
 const EXTENDED_CAPABILITIES: usize = 0x100;
 const ACS_CAPABILITY: u32 = 0x000d;
-/// Request redirect, completion redirect and egress control: each sends peer traffic to the CPU.
+/// The ACS bits that send peer traffic through the CPU: request redirect, completion redirect and
+/// egress control.
 const ACS_REDIRECTS: u32 = 0x2c;
 
 pub struct PciPath {
@@ -33,7 +34,8 @@ impl PciPath {
         let Some(address) = address else { return Self { chain: Vec::new() } };
         let place = Self::behind(&format!("/sys/bus/pci/devices/{address}"));
         match address.rsplit_once('.') {
-            // A partition of an AMD GPU has its number in place of the function, and no entry of its own.
+            // A partition of an AMD GPU has its number as the PCI function, and sysfs has only
+            // function 0.
             Some((device, function)) if place.chain.is_empty() && function != "0" => {
                 Self::of_gpu(Some(&format!("{device}.0")))
             }
@@ -95,7 +97,7 @@ impl PciPath {
         shared_length(self.bridges(), other.bridges()) > 0
     }
 
-    /// Larger is nearer: the bridges in common, and then the NUMA node.
+    /// A key that sorts nearer devices higher: the bridges in common, and then a common NUMA node.
     pub fn nearness(&self, other: &Self) -> (usize, bool) {
         let shared = shared_length(&self.chain, &other.chain);
         (shared, self.read("numa_node") == other.read("numa_node"))
@@ -112,7 +114,7 @@ impl PciPath {
         self.chain.get(1..self.chain.len().saturating_sub(1)).unwrap_or_default()
     }
 
-    /// The window onto VRAM is a GPU's largest BAR: BAR1 on NVIDIA, BAR0 on AMD.
+    /// The size of the largest BAR, through which a NIC reaches VRAM: BAR1 on NVIDIA, BAR0 on AMD.
     pub fn largest_bar(&self) -> Option<u64> {
         let length = |line: &str| {
             let mut bounds = line
@@ -125,12 +127,13 @@ impl PciPath {
     }
 }
 
-/// `None` if the extended configuration space cannot be read, which takes root.
+/// Whether ACS on this bridge sends peer traffic through the CPU. The answer is `None` if the
+/// extended configuration space cannot be read, which takes root.
 pub fn redirects_peer_traffic(bridge: &str) -> Option<bool> {
     let config = fs::read(device_file(bridge, "config")).ok()?;
     let word = |at: usize| Some(u32::from_le_bytes(*config.get(at..)?.first_chunk()?));
     let mut at = EXTENDED_CAPABILITIES;
-    // Bounded, since a broken device's list may loop.
+    // The walk is bounded, because a broken device's list of capabilities may loop.
     for _ in 0..1024 {
         let header = word(at)?;
         if header & 0xffff == ACS_CAPABILITY {

@@ -48,7 +48,7 @@ pub struct Settings {
     pub repair: bool,
     pub stale: Stale,
     pub allow_migration: bool,
-    /// `None` chooses for each GPU and NIC.
+    /// The mapping that the user has forced. With `None`, the shim chooses for each GPU and NIC.
     pub cuda_mapping: Option<Mapping>,
 }
 
@@ -59,12 +59,14 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// With a complaint about each value that was ignored. A set-uid program gets the defaults.
+    /// Reads the settings, and gives a complaint about each value that it ignored. A set-uid
+    /// program gets the defaults.
     pub fn from_environment() -> (Self, Vec<String>) {
         Self::read(&secure_variable)
     }
 
-    /// `variable` gives nothing for one that is not set.
+    /// Reads the settings through `variable`, which gives an empty value for a variable that is not
+    /// set.
     pub fn read(variable: &dyn Fn(&str) -> Vec<u8>) -> (Self, Vec<String>) {
         let mut reader = Reader { variable, complaints: Vec::new() };
         let settings = Self {
@@ -97,7 +99,7 @@ impl Reader<'_> {
         if let Some(position) = words.iter().position(|word| *word == given) {
             return position;
         }
-        // What is on by default has no word for it.
+        // "on" is accepted for a setting such as the mode, whose default is on under another name.
         if !given.is_empty() && given != "on" {
             let problem = format!("is not one of {}. Using {}", words.join(", "), words[0]);
             self.complain(name, &value, &problem);

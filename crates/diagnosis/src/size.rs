@@ -5,7 +5,7 @@ use std::fmt;
 pub struct Size(pub u64);
 
 impl fmt::Display for Size {
-    // In integers, because float formatting would add 20 KiB to the library.
+    // The arithmetic is in integers, because float formatting would add 20 KiB to the library.
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
         let power = self.0.max(1).ilog2() / 10;

@@ -1,4 +1,4 @@
-//! What may yet go wrong with a registration that has succeeded. Each is said once.
+//! What may yet go wrong with a registration that has succeeded. The log gives each warning once.
 
 use crate::cures::IOMMU_PASS_THROUGH;
 use std::fmt;

@@ -41,7 +41,7 @@ fn serve_cycles() {
     }
 }
 
-/// In two processes, since every registration of a process with the shim passes one of its doors.
+/// In two processes, since every registration of a process with the shim passes one of its hooks.
 fn compare_host_registration() {
     let sides = [false, true].map(|has_shim| {
         let mut command = Command::new(env::current_exe().unwrap());

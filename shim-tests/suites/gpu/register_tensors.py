@@ -25,7 +25,7 @@ class Facts(ctypes.Structure):
 class Nic:
     def __init__(self) -> None:
         self.verbs = ctypes.CDLL("libibverbs.so.1", ctypes.RTLD_GLOBAL)
-        # As a program that links them finds them. The mock makes no ioctl for the other door to see.
+        # As a program that links them finds them. The mock makes no ioctl for the ioctl hook to see.
         self.reg_mr, self.dereg_mr = ctypes.CDLL(None).ibv_reg_mr, ctypes.CDLL(None).ibv_dereg_mr
         self.reg_mr.restype = self.verbs.ibv_open_device.restype = self.verbs.ibv_alloc_pd.restype = c_void_p
         self.verbs.ibv_get_device_list.restype = POINTER(c_void_p)

@@ -1,4 +1,4 @@
-//! The ioctl door on a real kernel, with bytes compared.
+//! The ioctl hook on a real kernel, with bytes compared.
 
 use endpoint::check::Target;
 use libloading::os::unix::{Library, RTLD_NOW};

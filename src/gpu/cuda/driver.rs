@@ -47,7 +47,8 @@ impl Driver {
         })
     }
 
-    /// A narrower answer fills the low end of its word, and one that is not given is 0.
+    /// Asks for several attributes of a pointer. An attribute narrower than a word fills the word's
+    /// low end, and one that the driver does not give is 0.
     pub fn pointer_attributes<const N: usize>(
         &self,
         address: usize,
@@ -78,7 +79,7 @@ impl Driver {
         Ok(device)
     }
 
-    /// `None` if the driver does not say.
+    /// An attribute of the GPU, or `None` if the driver does not give it.
     pub fn device_attribute(&self, ordinal: c_int, attribute: u32) -> Option<c_int> {
         let (ask, device, mut value) = (self.device_attribute?, self.device(ordinal).ok()?, 0);
         // SAFETY: `value` is a valid place for the answer.
@@ -99,7 +100,8 @@ impl Driver {
                 (self.primary_state)(device, &mut flags, &mut active)
             })?;
             if active == 0 {
-                // Retaining it would create it, at hundreds of MiB. The thread's own may do.
+                // Retaining an inactive primary context would create it, which takes hundreds of
+                // MiB. The thread's current context may serve instead.
                 return Ok(entered);
             }
             // SAFETY: `context` is a valid place, and `entered` releases what is retained.
@@ -127,7 +129,8 @@ pub struct EnteredContext<'a> {
 }
 
 impl EnteredContext<'_> {
-    /// The span must not run into an unmapped part of a pool, where the driver crashes.
+    /// Exports the span as a dma-buf. The span must not run into an unmapped part of a pool, where
+    /// the driver crashes.
     pub fn export(&self, span: &Range, mapping: Mapping) -> Result<OwnedFd, Status> {
         let flags = if mapping == Mapping::Pcie { MAPPING_TYPE_PCIE } else { 0 };
         let (export, mut fd) = (self.driver.export.ok_or(ERROR_NOT_SUPPORTED)?, -1);

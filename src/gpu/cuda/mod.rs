@@ -50,7 +50,8 @@ impl Runtime for Driver {
         })))
     }
 
-    /// Each export is a new dma-buf that says nothing of its memory, so the address must do.
+    /// Only the address can be checked, because each CUDA export is a new dma-buf that does not
+    /// identify its memory.
     fn find_vmm_behind(&self, range: &Range, _: DmabufLocation) -> Option<Box<dyn DeviceMemory>> {
         self.classify(range.start).ok()?.filter(|memory| memory.properties().is_vmm)
     }
@@ -59,9 +60,9 @@ impl Runtime for Driver {
 struct CudaMemory {
     driver: Driver,
     ordinal: c_int,
-    /// Null for VMM and stream-ordered memory.
+    /// The context that owns the memory. It is null for VMM and stream-ordered memory.
     context: Context,
-    /// Whether it is stream-ordered.
+    /// Whether the memory comes from a stream-ordered pool (`cuMemAllocAsync`).
     is_pool: bool,
 }
 
@@ -80,7 +81,7 @@ impl CudaMemory {
                 Cause::IntegratedGpu
             }
             _ if cannot_export => Cause::ExportUnsupported,
-            // A driver that is older than the flag takes it for a bad argument.
+            // A driver that is older than the PCIe flag takes it for an invalid argument.
             ERROR_NOT_SUPPORTED | ERROR_INVALID_VALUE if mapping == Mapping::Pcie => {
                 Cause::PcieMappingRefused
             }
@@ -122,7 +123,8 @@ impl DeviceMemory for CudaMemory {
         if self.driver.can_export() { Ok(()) } else { Err(Cause::RuntimeTooOld) }
     }
 
-    /// The driver never gives an id twice, and each allocation or VMM mapping has its own.
+    /// A hash of the range's buffer ids. The driver never reuses an id, and each allocation or VMM
+    /// mapping has its own.
     fn memory_id(&self, range: &Range) -> Option<u64> {
         const ATTRIBUTES: [u32; 5] = [
             POINTER_BUFFER_ID,

@@ -1,22 +1,24 @@
-//! Which addresses to export, so that the dma-buf holds a range.
+//! Chooses the span of addresses to export, so that the dma-buf holds a given range.
 
 use super::abi::*;
 use super::driver::Driver;
 use crate::gpu::Range;
 use diagnosis::{Cause, page_size};
 
-/// Stream-ordered allocations lie this far apart at the least.
+/// Stream-ordered allocations start at multiples of this.
 const POOL_GRANULE: usize = 512;
 
-/// The pages of `range`. A NIC's mapping takes as much of BAR1 as is exported, so this is tried first.
+/// The pages that hold `range`. This span is tried first, because every exported byte takes room in
+/// BAR1.
 pub fn narrowest(range: &Range) -> Result<Range, Cause> {
     let page = page_size();
     let end = range.end.checked_next_multiple_of(page).ok_or(Cause::WrappingRange)?;
     Ok(range.start - range.start % page..end)
 }
 
-/// What to try next, smallest first. A pool exports a short span only from the start of a chunk. If
-/// that start is free memory, the span must also hold the whole of an allocation.
+/// The spans to try if the narrowest is refused, smallest first. A pool exports a short span only
+/// from the start of a chunk. If that start is free memory, the span must also hold a whole
+/// allocation.
 pub fn wider(
     driver: &Driver,
     address: usize,

@@ -13,7 +13,8 @@ pub struct Hsa {
     agent_info: GetAgentInfo,
     export: Option<ExportDmabuf>,
     vmm_access: Option<VmemGetAccess>,
-    /// In ROCm 6.0 to 6.3 a VMM reservation is host memory, which is not what the GPU sees there.
+    /// In ROCm 6.0 to 6.3 a VMM reservation is backed by host pages, whatever the GPU has mapped
+    /// there.
     pub reserves_host_pages: bool,
     pub is_rocm_7: bool,
 }
@@ -21,7 +22,8 @@ pub struct Hsa {
 impl Hsa {
     pub fn resolve(object: &Object) -> Option<Self> {
         let vmm_access = object.function("hsa_amd_vmem_get_access");
-        // The runtime gives no version until it has started, so a function of each release stands for it.
+        // ROCr gives no version until it has started, so each release is known by a function that
+        // it added.
         let is_rocm_6_4 = object.function("hsa_amd_signal_wait_all").is_some();
         let is_rocm_7 = object.function("hsa_amd_portable_export_dmabuf_v2").is_some();
         // SAFETY: each type is the one that the HSA headers give that function.
@@ -44,7 +46,7 @@ impl Hsa {
         status != HSA_STATUS_ERROR_NOT_INITIALIZED
     }
 
-    /// `None` if the runtime is not running.
+    /// What ROCr knows of the address, or `None` if the runtime is not running.
     pub fn pointer_info(&self, address: usize) -> Result<Option<PointerInfo>, Refusal> {
         let mut info =
             PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
@@ -69,7 +71,8 @@ impl Hsa {
         }
     }
 
-    /// The only sound test: neither the flags nor the host address tell VRAM from host memory.
+    /// Whether the agent is a GPU. Only a pointer's owner tells VRAM from host memory; its flags
+    /// and host address do not.
     pub fn is_gpu(&self, agent: Agent) -> Result<bool, Refusal> {
         Ok(self.agent_attribute(agent, HSA_AGENT_INFO_DEVICE)? == HSA_DEVICE_TYPE_GPU)
     }
@@ -84,8 +87,8 @@ impl Hsa {
     /// Whether the address is mapped VMM memory, whether or not a GPU has access to it.
     pub fn is_mapped(&self, address: usize) -> bool {
         let Some(get_access) = self.vmm_access else { return false };
-        // ROCr takes a mapping's end for inside, so the question is about an odd byte of the page.
-        // It looks at the agent only if it finds a mapping.
+        // ROCr counts a mapping's end as inside it, so the address must not be the start of a page.
+        // ROCr looks at the agent only if it finds a mapping.
         // SAFETY: the address is only looked up, and the null agent is rejected.
         let status = unsafe { get_access((address | 1) as _, &mut 0, Agent::default()) };
         status == HSA_STATUS_ERROR_INVALID_AGENT
@@ -95,7 +98,8 @@ impl Hsa {
         self.export.is_some()
     }
 
-    /// Only for pool memory: the runtime crashes on an import.
+    /// Exports an ordinary allocation. The caller must have ruled out imported memory, on which
+    /// ROCr crashes.
     pub fn export_pool_memory(&self, range: &Range) -> Result<Export, Refusal> {
         let (export, mut fd, mut offset) = (self.export.ok_or(Cause::RuntimeTooOld)?, -1, 0);
         // SAFETY: both outputs are valid places.

@@ -101,7 +101,8 @@ impl Table {
     }
 }
 
-/// No handle that the table names is closed or reused until `work` returns.
+/// Runs `work` under the table's lock, so that no handle in the table is closed or reused
+/// meanwhile.
 pub fn with_table<R>(work: impl FnOnce(&mut Table) -> R) -> R {
     TABLE.get().with(work)
 }

@@ -1,5 +1,5 @@
-//! AMD GPUs, through HSA. HIP is never used: any call to it initialises it and disturbs its last
-//! error, and its export drops the offset.
+//! AMD GPUs, through HSA. HIP is never used: any call initialises HIP and disturbs its last error,
+//! and HIP's export drops the offset.
 
 mod drm_abi;
 mod hsa;
@@ -29,12 +29,12 @@ pub(super) const LIBRARY: RuntimeLibrary = RuntimeLibrary {
 enum Kind {
     Pool,
     Vmm,
-    /// By IPC or graphics interop.
+    /// Memory imported by IPC or graphics interop.
     Imported,
 }
 
 impl Hsa {
-    /// `None` is host memory.
+    /// The kind of GPU memory that `info` describes, or `None` for host memory.
     fn kind_of(&self, address: usize, info: &PointerInfo) -> Result<Option<Kind>, Refusal> {
         let has_owner = info.agent_owner.handle != 0;
         Ok(match info.kind {
@@ -55,8 +55,8 @@ impl Hsa {
         })
     }
 
-    /// For an unknown address that has an owner all the same. So has the padding of an allocation,
-    /// but there the base is known.
+    /// Whether an address of unknown type, which has an owner all the same, is a VMM reservation.
+    /// An allocation's padding looks alike, but its base address has a known type.
     fn is_reservation(&self, address: usize, info: &PointerInfo) -> Result<bool, Refusal> {
         if !self.reserves_host_pages || self.is_gpu(info.agent_owner)? {
             return Ok(false);
@@ -100,7 +100,7 @@ impl Runtime for Hsa {
 
 struct RocmMemory {
     hsa: Hsa,
-    /// Not always a GPU, and not always known.
+    /// The agent that ROCr names as the owner. For VMM memory it may be a CPU, or null.
     owner: Agent,
     kind: Kind,
 }

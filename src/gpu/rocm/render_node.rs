@@ -6,12 +6,13 @@ use crate::next_ioctl;
 use diagnosis::Errno;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-/// The descriptor is the program's.
+/// The node's descriptor belongs to the program, and is never closed here.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RenderNode(RawFd);
 
 impl RenderNode {
-    /// `None` for any other file. Other DRM drivers give amdgpu's request numbers other meanings.
+    /// The render node behind a descriptor, or `None` for any other file. Other DRM drivers give
+    /// amdgpu's request numbers other meanings.
     pub fn behind(fd: RawFd) -> Option<Self> {
         const DRIVER: &[u8] = b"amdgpu";
         if libc::major(FileStatus::of(fd)?.character_device?) != DRM_MAJOR {
@@ -29,7 +30,8 @@ impl RenderNode {
         (version.name_length == DRIVER.len() && name == DRIVER).then_some(Self(fd))
     }
 
-    /// The dma-buf is the whole buffer, and is the same file through any GPU's handle.
+    /// Exports a buffer. The dma-buf holds all of it, and is the same file through any GPU's
+    /// handle.
     pub fn export(self, handle: u32) -> Result<OwnedFd, Errno> {
         // The program may have closed the descriptor since, and opened another file with its number.
         Self::behind(self.0).ok_or(Errno(libc::EBADF))?;

@@ -9,7 +9,7 @@ use crate::gpu::file::DeviceNode;
 use diagnosis::Errno;
 use std::os::fd::RawFd;
 
-// SAFETY: it is integers, each at a multiple of its size.
+// SAFETY: the struct is integers, each at a multiple of its size.
 unsafe impl PlainData for GemVa {}
 
 static KFD: DeviceNode = DeviceNode::at(c"/dev/kfd");

@@ -10,7 +10,8 @@ pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
     export.ok_or_else(|| explain_absence(hsa, range))
 }
 
-/// False if the table shows that a program's own dma-buf is not what is mapped at the range.
+/// Whether a program's own dma-buf may be what is mapped at the range. Only the table can show that
+/// it is not.
 pub fn may_be_behind(range: &Range, theirs: DmabufLocation) -> bool {
     match mappings::with_table(|table| export_recorded(table, range)) {
         Ok(Some(ours)) => place_of(ours.location()) == place_of(theirs),
@@ -18,12 +19,12 @@ pub fn may_be_behind(range: &Range, theirs: DmabufLocation) -> bool {
     }
 }
 
-/// Two windows with the same place lead to the same bytes.
+/// The file's identity and the offset. Two locations that agree in both lead to the same bytes.
 fn place_of(location: DmabufLocation) -> (Option<(u64, u64)>, u64) {
     (FileStatus::of(location.fd).map(|file| file.identity), location.offset)
 }
 
-/// `None` if no single mapping holds the range.
+/// Exports the range, or gives `None` if no single mapping holds it.
 ///
 /// Each GPU's mapping is exported in turn, and all must lead to the same bytes. A graphics library
 /// sends the same requests as ROCr, for addresses of its own choosing.

@@ -94,7 +94,7 @@ pub struct Header {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attribute {
     pub id: u16,
-    /// 0 for a handle or a raw descriptor.
+    /// The length of the data, which is 0 for a handle or a raw descriptor.
     pub length: u16,
     pub flags: u16,
     pub reserved: u16,

@@ -9,7 +9,7 @@ use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::c_int;
 use std::fs;
 
-/// The first 32 devices have fixed numbers.
+/// The first 32 uverbs devices have fixed device numbers.
 const UVERBS_MAJOR: u32 = 231;
 const UVERBS_MINORS: std::ops::Range<u32> = 192..224;
 
@@ -24,14 +24,14 @@ pub struct Uverbs {
     pub fd: c_int,
     number: (u32, u32),
     driver: u32,
-    /// Of the request, if it names one.
+    /// The handle of the request's protection domain, if it names one.
     pd: Option<u64>,
-    /// DEVX memory is pinned even on a NIC that follows its regions when they move.
+    /// Whether the request is for a DEVX umem, which mlx5 pins although it pins no other dma-buf.
     is_for_devx: bool,
 }
 
 impl Uverbs {
-    /// `None` if the descriptor is some other file.
+    /// The uverbs device behind a descriptor, or `None` for any other file.
     pub fn behind(fd: c_int, message: &Message, pd: Option<u64>) -> Option<Self> {
         let number = FileStatus::of(fd)?.character_device?;
         let number = (libc::major(number), libc::minor(number));
@@ -48,18 +48,19 @@ impl Uverbs {
 
     fn name_in_sysfs(&self) -> Option<String> {
         let folder = format!("/sys/dev/char/{}:{}", self.number.0, self.number.1);
-        // The management devices name a NIC too, but also a port.
+        // The umad and issm devices name a NIC too, but unlike uverbs they also have a port.
         let name = fs::read_to_string(format!("{folder}/ibdev")).ok()?;
         fs::metadata(format!("{folder}/port")).is_err().then(|| name.trim_ascii().into())
     }
 
-    /// Returns the message as the kernel left it.
+    /// Sends the message, and returns it as the kernel left it.
     pub fn exchange(&self, mut message: Message) -> Result<Message, Errno> {
         send(self.fd, (&raw mut message).expose_provenance() as u64)?;
         Ok(message)
     }
 
-    /// `keys` are the addresses for the local and the remote key.
+    /// Registers a dma-buf, and returns the handle. The kernel writes the local and the remote key
+    /// to the addresses in `keys`.
     pub fn register_dmabuf(
         &self,
         request: &Request,

@@ -3,14 +3,14 @@
 use super::abi::*;
 use crate::callers_memory::{self, PlainData};
 
-// SAFETY: it is integers, each at a multiple of its size.
+// SAFETY: the struct is integers, each at a multiple of its size.
 unsafe impl PlainData for Header {}
-// SAFETY: likewise.
+// SAFETY: the struct is integers, each at a multiple of its size.
 unsafe impl PlainData for Attribute {}
-// SAFETY: likewise.
+// SAFETY: the struct is integers, each at a multiple of its size.
 unsafe impl PlainData for RegMr {}
 
-/// More than any request that we know has.
+/// No request that the shim understands has this many attributes.
 const MOST_ATTRIBUTES: usize = 14;
 
 #[repr(C)]
@@ -27,7 +27,8 @@ impl Message {
         Self { header, room: Default::default() }
     }
 
-    /// The attributes that follow `header`, which is at `address`. `None` if it is malformed.
+    /// Reads the attributes that follow `header`, which is at `address`. A malformed message gives
+    /// `None`.
     pub fn read(address: u64, header: Header) -> Option<Self> {
         let count = usize::from(header.attribute_count);
         let is_sound = usize::from(header.length) == HEADER_SIZE + count * ATTRIBUTE_SIZE
@@ -46,7 +47,7 @@ impl Message {
         self.attributes().iter().find(|attribute| attribute.id == id)
     }
 
-    /// A handle, an input that lies in the attribute, or an address.
+    /// An attribute's data: a handle, an inline input, or an address.
     pub fn value(&self, id: u16) -> Option<u64> {
         let attribute = self.find(id)?;
         Some(if attribute.length == 4 {
@@ -64,8 +65,8 @@ impl Message {
             .fold(empty, |rest, attribute| rest.and(*attribute))
     }
 
-    /// In place of any attribute with that id. It is mandatory: a kernel that does not know it must
-    /// refuse, or it would take an offset for an address.
+    /// Adds an attribute, in place of any with that id. It is marked mandatory, because a kernel
+    /// that ignored it would take an offset for an address.
     pub fn with(self, id: u16, length: u16, data: u64) -> Self {
         self.without(id).and(Attribute { id, length, flags: MANDATORY, reserved: 0, data })
     }

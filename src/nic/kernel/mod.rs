@@ -1,4 +1,5 @@
-//! The ioctl door: a registration that went round libibverbs' exports, served where it meets the kernel.
+//! Serves a registration that bypassed the hooked verbs, at the ioctl with which it reaches the
+//! kernel.
 
 pub mod abi;
 mod device;
@@ -24,10 +25,10 @@ use std::ffi::c_int;
 const USABLE_PAGE_SIZES: u64 = 0xffff_f000;
 const BAD_ADDRESS: Errno = Errno(libc::EFAULT);
 
-/// An ioctl that we understand, on a uverbs device.
+/// A program's ioctl on a uverbs device, which the shim has wholly understood.
 pub struct CallersIoctl {
     pub device: Uverbs,
-    /// Where the original is.
+    /// The address of the program's own message.
     address: u64,
     message: Message,
 }
@@ -77,15 +78,16 @@ impl CallersIoctl {
         Ok(handle as u32)
     }
 
-    /// Writes the caller's attributes back, as the kernel does. With no change, it shows beforehand
-    /// that an answer can be given.
+    /// Writes the caller's attributes back, as the kernel does. A call with no change tests that
+    /// they are writable, before a region is made whose handle could not be returned.
     fn answer(&self, change: impl FnMut(&mut Attribute)) -> Result<(), Errno> {
         let mut attributes = self.message.attributes().to_vec();
         attributes.iter_mut().for_each(change);
         callers_memory::write(self.address + HEADER_SIZE as u64, &attributes).ok_or(BAD_ADDRESS)
     }
 
-    /// The kernel has no dma-buf form of the old command, so its method takes the place of it.
+    /// Registers through the REG_DMABUF_MR method, because the old write command has no dma-buf
+    /// form, and answers as that command would.
     fn register_for_write_command(
         &self,
         request: &Request,
@@ -139,7 +141,7 @@ impl CallersIoctl {
         }
     }
 
-    /// The same plain request with other flags.
+    /// Sends the program's plain request with other access flags.
     fn register_with_access(&self, encoding: Encoding, access: Access) -> Result<(), Errno> {
         let (ours, handle_id) = match encoding {
             Encoding::Method => (self.message.with(MR_ACCESS, 4, access.0.into()), MR_HANDLE),
@@ -156,7 +158,8 @@ impl CallersIoctl {
                     REG_MR_SIZE,
                     (&raw const command).expose_provenance() as u64,
                 );
-                // Its handle comes back in the answer, and this attribute stays as it was.
+                // This command returns its handle in the response, so the attribute named here
+                // keeps its value.
                 return self.send_instead(ours, WRITE_COMMAND).map(drop);
             }
         };
@@ -171,7 +174,8 @@ pub struct IoctlRegistrar<'a> {
 }
 
 impl Registrar for IoctlRegistrar<'_> {
-    /// The handle, where we have made it. The caller has its answer already.
+    /// The region's handle, if the shim made the region. The caller has been given its answer
+    /// already.
     type Region = Option<u32>;
 
     fn nic(&self) -> &dyn Nic {

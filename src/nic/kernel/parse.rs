@@ -1,5 +1,5 @@
-//! Recognises the few ioctls that concern us. Anything that is not wholly understood is `None`, and
-//! goes to the kernel as it is.
+//! Recognises the uverbs ioctls that register or deregister memory. Anything that is not wholly
+//! understood is `None`, and goes to the kernel as it is.
 
 use super::abi::*;
 use super::message::Message;
@@ -8,12 +8,12 @@ use crate::policy::{Access, DmabufLocation, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// The old `write` command, wrapped in a method. `answer` is where its keys go.
+    /// The old `write` command, wrapped in a method. `answer` is the address of its response.
     WriteCommand {
         pd: u32,
         answer: u64,
     },
-    /// The method that `ibv_reg_mr_ex` brought.
+    /// The REG_MR method, which `ibv_reg_mr_ex` uses.
     Method,
     DevxUmem,
 }
@@ -60,7 +60,7 @@ pub enum Operation {
     Deregistration { handle: u32 },
 }
 
-/// What a form's attribute may look like.
+/// What one attribute of a request may look like.
 #[derive(Debug)]
 struct Shape {
     id: u16,
@@ -130,7 +130,8 @@ const DMABUF_SHAPE: &[Shape] = &[
     needs(DMABUF_RKEY, WORD),
 ];
 
-/// A driver's private data is an attribute of its own, and so fits no shape.
+/// Whether the message has these attributes and no other. One with a driver's private data has an
+/// extra attribute, and so fails.
 fn has_shape(message: &Message, shapes: &[Shape]) -> bool {
     let mut matched = 0;
     for shape in shapes {
@@ -149,7 +150,7 @@ fn has_shape(message: &Message, shapes: &[Shape]) -> bool {
     matched == message.attributes().len()
 }
 
-/// `address` is the ioctl's argument.
+/// Parses the verbs ioctl whose argument is `address`.
 pub fn parse(address: u64) -> Option<(Message, Operation)> {
     let header: Header = callers_memory::read(address)?;
     let read = match (header.object, header.method) {
@@ -159,7 +160,8 @@ pub fn parse(address: u64) -> Option<(Message, Operation)> {
             |message: &Message| own_dmabuf(message, &REG_DMABUF_MR_METHOD)
         }
         (OBJECT_MR, MR_DESTROY) => |message: &Message| deregistration(message, DESTROY_HANDLE),
-        // Each driver numbers its own objects from the same place.
+        // Every driver numbers its own objects from the same base, so the driver must be checked
+        // too.
         (OBJECT_UMEM, UMEM_REG) if header.driver == DRIVER_MLX5 => umem,
         (OBJECT_UMEM, UMEM_DEREG) if header.driver == DRIVER_MLX5 => {
             |message: &Message| deregistration(message, UMEM_DEREG_HANDLE)
@@ -208,7 +210,7 @@ fn method(message: &Message) -> Option<Operation> {
     has_shape(message, METHOD_SHAPE).then_some(Operation::ByAddress(Encoding::Method, request))
 }
 
-/// A umem has no iova. The NIC reaches it by its distance from the start.
+/// A umem has no iova, since the NIC addresses it by offset. Its address stands in for one.
 fn umem(message: &Message) -> Option<Operation> {
     let request = request(message, [UMEM_ADDRESS, UMEM_LENGTH, UMEM_ADDRESS, UMEM_ACCESS])?;
     has_shape(message, UMEM_SHAPE).then_some(Operation::ByAddress(Encoding::DevxUmem, request))

@@ -1,7 +1,7 @@
-//! Serves the verbs door where libibverbs or its provider is too old for dma-buf.
+//! Registers a dma-buf for a hooked verb, where libibverbs or its provider is too old to.
 //!
-//! The verbs door makes the plain call once more, and the ioctl that this leads to is sent with a
-//! window in place of its address. libibverbs takes the result for a plain region.
+//! The verb's hook makes the plain call once more, and the ioctl hook replaces the address in the
+//! resulting request with the dma-buf. libibverbs takes the result for a plain region.
 
 use super::{CallersIoctl, Encoding, Operation, send};
 use crate::policy::{DmabufLocation, Request};
@@ -20,18 +20,20 @@ pub fn note_ioctl() {
     HAS_SEEN_AN_IOCTL.store(true, Relaxed);
 }
 
-/// Opening a NIC takes ioctls. If none has come here, libibverbs reaches the kernel some other way.
+/// Whether libibverbs' ioctls pass through the hook. Opening a NIC sends some, so if none has come,
+/// libibverbs reaches the kernel in some other way.
 pub fn is_possible() -> bool {
     HAS_SEEN_AN_IOCTL.load(Relaxed)
 }
 
-/// Also says whether `call` went as far as the kernel.
+/// Makes the call, and also says whether it sent an ioctl to the kernel.
 pub fn watch<T>(call: impl FnOnce() -> T) -> (T, bool) {
     let before = NESTED_IOCTLS.get();
     (call(), NESTED_IOCTLS.get() != before)
 }
 
-/// Also says whether the window took the address's place.
+/// Makes the plain call, and also says whether its ioctl was sent with the dma-buf in place of the
+/// address.
 pub fn substitute<T>(
     request: Request,
     location: DmabufLocation,
@@ -41,7 +43,7 @@ pub fn substitute<T>(
     (plain_call(), WAITING.take().is_none())
 }
 
-/// An ioctl that is made while the verbs door serves a call.
+/// Sends an ioctl that libibverbs makes while a hooked verb is being served.
 pub fn send_nested(fd: c_int, address: u64) -> Result<c_int, Errno> {
     NESTED_IOCTLS.set(NESTED_IOCTLS.get() + 1);
     if let Some((wanted, location)) = WAITING.get()

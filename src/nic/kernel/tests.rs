@@ -1,5 +1,5 @@
-//! Seeded searches over the parser. `shim-tests` has what the door then does, on real providers and
-//! a real kernel.
+//! Seeded property tests of the parser. `shim-tests` tests what the hook then does, on real
+//! providers and a real kernel.
 
 use super::abi::*;
 use super::message::Message;
@@ -23,7 +23,7 @@ fn address_of<T>(value: &T) -> u64 {
     std::ptr::from_ref(value).expose_provenance() as u64
 }
 
-/// As libibverbs and libmlx5 send them.
+/// A well-formed request in each encoding, as libibverbs and libmlx5 send them.
 fn sound_message(encoding: usize, command: &RegMr) -> Message {
     let (RegMr { start, length, iova, access, .. }, anywhere) = (*command, 0x1000);
     match encoding {

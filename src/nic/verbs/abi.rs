@@ -15,11 +15,11 @@ pub struct Context {
     pub cmd_fd: c_int,
     async_fd_and_vectors: [c_int; 2],
     mutex: libc::pthread_mutex_t,
-    /// All ones when this is the last field of a `struct verbs_context`.
+    /// This is all ones when the context is the last field of a `struct verbs_context`.
     pub abi_compat: usize,
 }
 
-/// How many words before the context `verbs_context.create_cq_ex` lies.
+/// `verbs_context.create_cq_ex` lies this many words before the context.
 pub const CREATE_CQ_EX_WORDS_BEFORE: usize = 15;
 
 #[repr(C)]

@@ -8,10 +8,10 @@ use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::{CStr, c_int};
 use std::ptr::NonNull;
 
-/// The answer for a verb that libibverbs lacks.
+/// The errno for a verb that libibverbs lacks.
 pub const MISSING: Errno = Errno(libc::EOPNOTSUPP);
 
-/// A live protection domain. Only a C caller can make one, and so vouches for it.
+/// A live protection domain. Only a C caller can make this value, and so vouches for the pointer.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Pd(*mut abi::ProtectionDomain);
@@ -20,13 +20,13 @@ pub struct Pd(*mut abi::ProtectionDomain);
 pub struct NewRegion(NonNull<abi::Mr>);
 
 impl NewRegion {
-    /// From what a verb has just returned.
+    /// Wraps what a verb has just returned, or takes its errno.
     pub fn returned(mr: *mut abi::Mr) -> Result<Self, Errno> {
         NonNull::new(mr).map(Self).ok_or_else(Errno::last)
     }
 
-    /// libibverbs leaves the dma-buf offset in `addr`, where programs expect their pointer. It
-    /// never reads the field of such a region again.
+    /// Puts the program's pointer in `addr`, where libibverbs has left the dma-buf offset.
+    /// libibverbs never reads that field of a dma-buf region again.
     pub fn with_address(self, address: usize) -> Self {
         // SAFETY: the region is new, so no one else holds it yet.
         unsafe { (*self.0.as_ptr()).addr = address };
@@ -66,7 +66,8 @@ impl Domain {
         }
     }
 
-    /// By the newest verb that this libibverbs has, if that can express the request.
+    /// Registers plainly, with the newest verb that this libibverbs has, if that can express the
+    /// request.
     pub fn register_by_address(&self, request: &Request) -> Result<NewRegion, Errno> {
         let Request { address, length, iova, access } = *request;
         if let Some(verb) = self.library.function("ibv_reg_mr_iova2") {
@@ -80,7 +81,7 @@ impl Domain {
             .function("ibv_reg_mr")
             .filter(|_| iova == address as u64)
             .ok_or(MISSING)?;
-        // SAFETY: as above.
+        // SAFETY: the type is the verb's own, the domain is live, and the kernel checks the rest.
         NewRegion::returned(unsafe {
             verb.cast::<abi::RegMr>()(self.pd, address, length, access.without_optional().0)
         })
@@ -103,7 +104,7 @@ impl Domain {
         location: DmabufLocation,
     ) -> Result<NewRegion, Errno> {
         let verb = self.library.function("ibv_reg_dmabuf_mr").ok_or(MISSING)?;
-        // SAFETY: it has just been found by that name.
+        // SAFETY: the verb has just been found by that name.
         unsafe { self.call_dmabuf_verb(verb, request, location) }
     }
 
@@ -129,7 +130,7 @@ impl Domain {
         })
     }
 
-    /// Through the window if there is one, and else by address.
+    /// Registers with `ibv_reg_mr_ex`: the dma-buf if one is given, and else the address.
     pub fn register_with_dma_handle(
         &self,
         request: &Request,
@@ -149,7 +150,7 @@ impl Domain {
             None => abi::MrInitAttr { comp_mask: abi::MASK_ADDR, addr: address, ..common },
         };
         attributes.comp_mask |= abi::MASK_IOVA | abi::MASK_DMAH;
-        // SAFETY: it has just been found by that name.
+        // SAFETY: the verb has just been found by that name.
         unsafe { self.call_ex_verb(verb, attributes) }
     }
 

@@ -1,4 +1,4 @@
-//! The verbs door: a registration served by the libibverbs that made its protection domain.
+//! Serves a hooked verb, through the copy of libibverbs that made its protection domain.
 
 pub mod abi;
 mod domain;
@@ -15,9 +15,10 @@ use diagnosis::{Cause, Errno};
 pub struct VerbsRegistrar<'a> {
     pub domain: Domain,
     pub request: Request,
-    /// From `ibv_reg_mr_ex`, which is the only verb that can pass it on.
+    /// The DMA handle from `ibv_reg_mr_ex`, which is the only verb that can pass it on.
     pub dma_handle: Option<usize>,
-    /// Makes the call as the program made it. `None` if libibverbs is too old for that verb.
+    /// Makes the call as the program made it, or gives `None` if libibverbs is too old for that
+    /// verb.
     pub as_called: &'a dyn Fn() -> Option<Result<NewRegion, Errno>>,
 }
 
@@ -33,7 +34,8 @@ impl VerbsRegistrar<'_> {
         }
     }
 
-    /// For a libibverbs or a provider that lacks the verb.
+    /// Registers the dma-buf at the ioctl, for a libibverbs or a provider that lacks the dma-buf
+    /// verb.
     fn through_the_kernel(
         &self,
         request: Request,
@@ -45,7 +47,7 @@ impl VerbsRegistrar<'_> {
         if was_substituted {
             return result.map_err(Rejection::Errno);
         }
-        // It went by address, and may have reached other bytes than the GPU's.
+        // The request reached the kernel by address, so the region may not hold the GPU's bytes.
         if let Ok(region) = result {
             self.domain.deregister(region);
         }

@@ -28,7 +28,8 @@ impl Libibverbs {
     }
 }
 
-/// A library that merely wraps some verbs does not also define this one.
+/// Whether the object is a copy of libibverbs. A library that only wraps some verbs does not define
+/// `ibv_cmd_reg_mr`.
 pub fn is_libibverbs(object: &Object) -> bool {
     object.is_named("libibverbs") || object.function("ibv_cmd_reg_mr").is_some()
 }
@@ -45,7 +46,7 @@ unsafe fn pointer_into_library(context: *const abi::Context) -> Option<usize> {
     }
 }
 
-/// With no landmark, only a single candidate is not a guess.
+/// The process's only libibverbs, if it has just one. With several, any choice would be a guess.
 fn only_copy() -> Option<NonNull<Object>> {
     loader::with_objects(|objects| {
         let mut copies = objects.filter(|object| object.is_named("libibverbs"));

@@ -9,14 +9,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path, PathBuf};
 use std::{fmt, fs, io};
 
-/// As many as the kernel follows.
+/// The kernel follows at most this many symbolic links in one path.
 const MOST_LINKS: u32 = 40;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
     /// Standard output or error, which is written without being opened.
     Stream(i32),
-    /// Absolute, because the program may change directory.
+    /// A file's path, made absolute because the program may change directory.
     File(PathBuf),
 }
 

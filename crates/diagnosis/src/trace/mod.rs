@@ -16,7 +16,7 @@ pub struct Record {
     pub entry: String,
     pub nic: String,
     pub gpu: Option<String>,
-    /// In hexadecimal, since many JSON readers round large numbers.
+    /// The pointer in hexadecimal, because many JSON readers round large numbers.
     pub address: String,
     pub length: u64,
     pub offset: Option<u64>,
@@ -25,7 +25,7 @@ pub struct Record {
     pub cause: Option<String>,
     pub errno: Option<i32>,
     pub micros: u64,
-    /// Release 0.1.0 wrote neither this nor the time.
+    /// The host's name. Release 0.1.0 wrote neither this nor the time.
     pub host: Option<String>,
     /// When the call ended, in microseconds since 1970.
     pub time: Option<u64>,

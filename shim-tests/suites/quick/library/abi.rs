@@ -30,7 +30,7 @@ fn verbs_structs_match_ibverbs_sys() {
 
 /// `ibverbs-sys` lacks `verbs_context`.
 #[test]
-fn the_landmark_is_where_verbs_h_puts_it() {
+fn the_pointer_into_libibverbs_is_where_verbs_h_puts_it() {
     let distance =
         "offsetof(struct verbs_context, context) - offsetof(struct verbs_context, create_cq_ex)";
     let claim = format!("{distance} == {} * sizeof(void *)", library::CREATE_CQ_EX_WORDS_BEFORE);

@@ -1,4 +1,4 @@
-//! The ration of descriptors, when a client registers a batch with a thread for each region.
+//! The limit on descriptors, when a client registers a batch with a thread for each region.
 
 use endpoint::check::Target;
 use shim_tests::*;
@@ -48,7 +48,7 @@ fn more_threads_than_descriptors() {
                 let (pool, range) =
                     (buffer(&*gpu, MIB), |index: usize| index * PAGE + 8..(index + 1) * PAGE);
                 limit(libc::RLIMIT_NOFILE, descriptors);
-                // With room for the shim's ration, the program must never find none left.
+                // With room for the shim's 32, the program must never find none left.
                 let open_a_file = || assert!(descriptors < 64 || fs::File::open("/").is_ok());
                 let regions = batch(200, |index| register(&nic, &pool, range(index)), open_a_file);
                 let pair = QueuePair::connect(&nic, None, None).unwrap();
@@ -127,7 +127,7 @@ fn with_no_descriptor_left_an_export_is_tried_twice() {
 }
 
 #[test]
-fn a_child_that_is_forked_with_the_ration_used_up_has_its_own() {
+fn a_child_that_is_forked_with_every_permit_taken_has_its_own() {
     gated().scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
         let pool = buffer(&*gpu, MIB);
