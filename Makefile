@@ -2,12 +2,15 @@
 PREFIX ?= /usr/local
 TOOLS := .cache/tools/bin
 
-.PHONY: build install dist dist-native clean
+.PHONY: build build-debug install dist dist-native clean
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 build: build-tools
 	cargo build-product
+
+build-debug: build-tools
+	cargo build-debug-product
 
 install: build
 	scripts/install.sh target/release "$(DESTDIR)$(PREFIX)"

@@ -1,5 +1,6 @@
 # The tests, the demo and the benchmarks. docs/contributing.md describes each target.
-# Without TEST_PRODUCT, each test program would run make again to bring the libraries up to date.
+# These targets test the release build, and make every fixture first. Without TEST_PRODUCT, as in a
+# bare `cargo test`, each test has make bring the debug build and its own fixtures up to date.
 export TEST_PRODUCT ?= target/release
 # With no -p, which would pick other features of the dependencies and so build them again.
 TEST := cargo test --locked
@@ -40,8 +41,7 @@ quick-fixtures: build mocks emulators planted test-tools .cache/rocm-6.3.3/insta
 test-quick: quick-fixtures
 	$(TEST)
 
-test-debug: quick-fixtures
-	cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym
+test-debug: quick-fixtures build-debug
 	TEST_PRODUCT=target/debug $(TEST) --test quick
 
 # $(call on_real_rocm,NAME) runs the ROCm tests on the runtime in .cache/rocm-NAME.
@@ -68,7 +68,7 @@ test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_tra
 	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_ucx.py
 
 test-vm: build rig planted test-tools .cache/rdma-core-65/installed
-	scripts/vm.sh "$$($(call test_program,guest))" --test-threads 1
+	scripts/vm.sh env TEST_PRODUCT=$(TEST_PRODUCT) "$$($(call test_program,guest))" --test-threads 1
 	$(PYTEST) shim-tests/suites/vm
 
 test-clients: build rig planted clients test-tools

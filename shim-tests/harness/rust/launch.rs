@@ -1,6 +1,6 @@
 //! Starts a program with a chosen shim, mocks and variables, in a scratch folder of its own.
 
-use crate::{SHIM, emulator, in_guest, mock, product, top};
+use crate::{SHIM, emulator, in_guest, mock, planted_shim, product, top};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -176,7 +176,7 @@ impl Launch {
         for name in ["dmabuf-shim", "dmabuf-shim-loopback"] {
             fs::copy(product(name), self.path(name)).unwrap();
         }
-        fs::copy(mock("planted/libdmabuf_shim.so"), self.path(SHIM)).unwrap();
+        fs::copy(planted_shim(), self.path(SHIM)).unwrap();
         self.path("dmabuf-shim")
     }
 

@@ -3,7 +3,7 @@
 //! `TEST_ROCM` names a real one in `.cache`. It then takes the place of its profile everywhere, and
 //! is the default.
 
-use crate::{Launch, made_by};
+use crate::{Launch, cached};
 use std::{env, fs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,10 +39,8 @@ impl Profile {
 
 /// The real runtime's folder, and the newest profile that is not newer than it.
 fn real_rocm() -> Option<(String, Profile)> {
-    let folder = format!(".cache/rocm-{}", env::var("TEST_ROCM").ok()?);
-    let version_file = format!("{folder}/installed");
-    let version =
-        Profile::parse(&fs::read_to_string(made_by(&version_file, &version_file)).unwrap());
+    let folder = format!("rocm-{}", env::var("TEST_ROCM").ok()?);
+    let version = Profile::parse(&fs::read_to_string(cached(&folder, "installed")).unwrap());
     Some((folder, Profile::ALL.into_iter().rfind(|profile| *profile <= version).unwrap()))
 }
 
@@ -62,7 +60,7 @@ impl Launch {
             return launch;
         };
         // Where the folder has no HIP, the mock one is found next, and runs on the real ROCr.
-        let libraries = made_by("stacks", format!("{folder}/lib"));
+        let libraries = cached(&folder, "lib");
         let mut launch = launch.libraries(libraries.clone()).emulate("amdgpu");
         launch.loader = Some(libraries.join("ld-linux-x86-64.so.2")).filter(|path| path.exists());
         launch.env("TEST_ROCM_IS_REAL", "yes")

@@ -6,6 +6,8 @@ use shim_tests::*;
 use std::fs;
 use std::process::Command;
 
+const PROMTOOL: &str = ".cache/prometheus/usr/bin/promtool";
+
 const HOSTILE: &str = "a\"b\\c\nd} 1";
 const ESCAPED: &str = r#""a\"b\\c\nd} 1""#;
 
@@ -13,7 +15,7 @@ const ESCAPED: &str = r#""a\"b\\c\nd} 1""#;
 fn metrics(launch: &Launch, arguments: &[&str], status: i32) -> String {
     let finished = shim(launch, &[arguments, &["--prometheus"]].concat());
     assert_eq!(finished.status.code(), Some(status), "{finished:?}");
-    let mut promtool = Command::new(made_by("test-tools", ".cache/prometheus/usr/bin/promtool"));
+    let mut promtool = Command::new(made_by(PROMTOOL, PROMTOOL));
     let input = fs::File::open(launch.path("stdout")).unwrap();
     let checked = promtool.args(["check", "metrics"]).stdin(input).output().unwrap();
     assert!(checked.status.success(), "{checked:?}\n{}", finished.stdout);

@@ -12,7 +12,8 @@ fn system_library(name: &str) -> PathBuf {
 
 #[test]
 fn bystanders_behave_as_without_the_shim() {
-    let python = text(top().join(".cache/tools/bin/python"));
+    make("system-tools");
+    let python = text(cached("tools/bin", "python"));
     let scripts = [
         ("for n in 1 2 3; do (echo $n) | cat; done; exit 7", 7),
         ("git init -q . && echo text >file && git add file && git write-tree && git log", 128),
@@ -41,6 +42,7 @@ fn bystanders_behave_as_without_the_shim() {
 
 #[test]
 fn jemalloc_and_address_sanitizer_in_both_orders() {
+    make("system-tools");
     let workshop = Workshop::new();
     let program = workshop.program("register");
     for allocator in ["libjemalloc.so.2", "libasan.so"].map(system_library) {
@@ -70,6 +72,7 @@ fn a_seccomp_filter_that_kills_for_process_vm_readv_is_not_set_off() {
 
 #[test]
 fn clean_under_valgrind() {
+    make("system-tools");
     let workshop = Workshop::new();
     let suppressions = format!(
         "--suppressions={}",
@@ -94,6 +97,7 @@ fn clean_under_valgrind() {
 
 #[test]
 fn a_host_registration_in_auto_adds_no_system_call_and_nothing_starts_a_thread() {
+    make("system-tools");
     let workshop = Workshop::new();
     let (host_only, with_gpu) =
         (text(workshop.program("allocations")), text(workshop.program("register")));

@@ -139,7 +139,5 @@ fn exactly_the_callers_bytes_or_a_refusal() {
 
 #[test]
 fn the_search_finds_a_planted_offset() {
-    launch("auto", 4096)
-        .preload([mock("planted/libdmabuf_shim.so")])
-        .scenario_fails("Case {", || search(4096, 0));
+    launch("auto", 4096).preload([planted_shim()]).scenario_fails("Case {", || search(4096, 0));
 }

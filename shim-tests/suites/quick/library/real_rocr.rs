@@ -39,17 +39,15 @@ fn hsa_sys_matches_the_headers() {
         .chain(signatures.map(|(name, types)| {
             format!("__builtin_types_compatible_p(typeof({name}), hsa_status_t({types}))")
         }));
-    let headers = made_by("stacks", ".cache/rocm-6.3.3/include");
+    let headers = cached("rocm-6.3.3", "include");
     assert_headers_agree(&headers, &["hsa/hsa_ext_amd.h"], claims);
 }
 
 #[test]
 fn the_shim_asks_the_real_library_and_leaves_it_unstarted() {
     let workshop = Workshop::new();
-    let (program, rocr) = (
-        workshop.program("real_rocr"),
-        text(top().join(".cache/rocm-6.3.3/lib/libhsa-runtime64.so.1")),
-    );
+    let (program, rocr) =
+        (workshop.program("real_rocr"), text(cached("rocm-6.3.3", "lib/libhsa-runtime64.so.1")));
     each_library_and_setup(|launch, _| {
         let finished = launch.traced().env("DMABUF_SHIM_LOG", "debug").run(&program, &[&rocr]).ok();
         assert!(finished.stderr.contains(&format!("found a GPU runtime: {rocr}")), "{finished:?}");

@@ -59,8 +59,7 @@ fn the_same_test_fails_without_the_shim() {
 #[test]
 fn the_same_test_fails_with_offset_zero_planted() {
     for setup in Setup::ALL {
-        let planted =
-            || Launch::default().set_up(setup).preload([mock("planted/libdmabuf_shim.so")]);
+        let planted = || Launch::default().set_up(setup).preload([planted_shim()]);
         planted().scenario_fails("Mismatch", || in_gpu_memory(Vendor::Rocm));
         planted().scenario_fails("Mismatch", in_a_cuda_pool);
         // This dma-buf starts at the range's own page, so only the unaligned range shows the bug.

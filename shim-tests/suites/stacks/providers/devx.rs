@@ -116,7 +116,7 @@ fn umems_are_rewritten_with_capped_page_sizes_and_with_fork_protection_on() {
         hostile(build)
             .without_shim()
             .scenario_fails("registration failed: EFAULT", umems_reach_the_callers_bytes);
-        let planted = hostile(build).preload([mock("planted/libdmabuf_shim.so")]);
+        let planted = hostile(build).preload([planted_shim()]);
         planted.scenario_fails("the NIC reaches other bytes", umems_reach_the_callers_bytes);
     }
 }
@@ -152,8 +152,8 @@ fn mori_1_2_0_and_1_2_2_make_their_gpu_resident_endpoint_and_abort_without_the_s
     for (wheel, layout) in
         [("amd-mori-1.2.0", "-UHAS_INLINE_SIZE"), ("amd-mori-1.2.2", "-DHAS_INLINE_SIZE")]
     {
-        let library =
-            made_by("test-stacks", format!(".cache/wheels/{wheel}/mori/libmori_application.so"));
+        let library = cached(&format!("wheels/{wheel}"), "mori/libmori_application.so");
+        make(&format!("target/mocks/clients/{wheel}/linked"));
         let run = |launch: Launch| {
             let program = launch.compile("mori_endpoint", "mori_endpoint", &[layout]);
             let launch =

@@ -64,7 +64,7 @@ fn both_of_the_kernels_encodings_on_each_provider() {
             build.launch(nic).set_up(setup).scenario(body);
         }
         build.launch(nic).mode("off").scenario_fails("registration failed: EFAULT", body);
-        let planted = build.launch(nic).preload([mock("planted/libdmabuf_shim.so")]);
+        let planted = build.launch(nic).preload([planted_shim()]);
         // It is not at a page's start, so the kernel notices.
         planted.scenario_fails("registration failed", body);
     }

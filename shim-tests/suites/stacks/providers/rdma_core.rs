@@ -20,10 +20,10 @@ impl RdmaCore {
         let launch = Launch::on_gpus().emulate("uverbs").env("EMULATED_NICS", nics);
         match self {
             Self::Debian12 => launch,
-            Self::CondaForge28 => launch.libraries(made_by("stacks", ".cache/rdma-core-28/lib")),
-            Self::CondaForge65 => launch.libraries(made_by("stacks", ".cache/rdma-core-65/lib")),
+            Self::CondaForge28 => launch.libraries(cached("rdma-core-28", "lib")),
+            Self::CondaForge65 => launch.libraries(cached("rdma-core-65", "lib")),
             Self::InNixl => {
-                let folder = made_by("test-stacks", ".cache/wheels/nixl-cu12-1.5.2/nixl_cu12.libs");
+                let folder = cached("wheels/nixl-cu12-1.5.2", "nixl_cu12.libs");
                 let bundled = |stem: &str| {
                     let mut files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap());
                     files

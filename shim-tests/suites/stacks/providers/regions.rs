@@ -42,7 +42,7 @@ fn is_served(build: RdmaCore, nic: &str) {
         build.launch(nic).set_up(setup).scenario(body);
     }
     build.launch(nic).without_shim().scenario_fails("registration failed: EFAULT", body);
-    let planted = build.launch(nic).preload([mock("planted/libdmabuf_shim.so")]);
+    let planted = build.launch(nic).preload([planted_shim()]);
     planted.scenario_fails("the NIC reaches other bytes", body);
 }
 
@@ -92,7 +92,7 @@ fn our_ibv_mr_init_attr_is_that_of_rdma_core_65() {
     let offsets =
         offsets.map(|(field, at)| format!("offsetof(struct ibv_mr_init_attr, {field}) == {at}"));
     let masks = masks.map(|(name, bit)| format!("IBV_REG_MR_MASK_{name} == {bit}"));
-    let headers = made_by("stacks", ".cache/rdma-core-65/include");
+    let headers = cached("rdma-core-65", "include");
     assert_headers_agree(&headers, &["infiniband/verbs.h"], offsets.into_iter().chain(masks));
 }
 
