@@ -12,28 +12,37 @@ KIT := target/gpu-kit
 # Prints where cargo has built the test program of this name.
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
 
-.PHONY: demo test test-full lint test-quick test-debug test-vm test-clients test-packages
+.PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
 
-test: lint test-quick test-debug test-stacks test-vm test-clients test-packages test-old-glibc
+check: style
+	env -u TEST_PRODUCT $(TEST) --quiet
 
-test-full: test test-debian-stacks test-soak test-aarch64 mutants
+TEST_PARTS := lint test-quick test-debug test-stacks test-vm test-clients test-packages test-old-glibc
 
-lint: build-tools test-tools
+test:
+	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS)
+
+test-full:
+	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-soak test-aarch64 mutants
+
+style: build-tools $(TOOLS)/installed
 	cargo fmt --all --check
+	$(TOOLS)/ruff format --check .
+	$(TOOLS)/ruff check .
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test guest --test gpu --test providers --test bench -- -D warnings
+
+lint: style test-tools
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --document-private-items --workspace --exclude cli
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps -p cli
 	.cache/checkers/bin/cargo-deny --locked --workspace check licenses
 	.cache/checkers/bin/actionlint .github/workflows/*.yml
 	$(TOOLS)/python -m kubernetes_validate --strict examples/deploy/*.yaml
 	shellcheck .ci/run shim-tests/fixtures/guest/init $$(find examples scripts shim-tests -name '*.sh')
-	$(TOOLS)/ruff check .
-	$(TOOLS)/ruff format --check .
 	$(TOOLS)/python -m mypy
 
 quick-fixtures: build mocks emulators planted test-tools .cache/rocm-6.3.3/installed
