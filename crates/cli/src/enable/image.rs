@@ -2,10 +2,10 @@
 
 use super::LIST;
 use crate::WrongCall;
-use anyhow::{Context, Result, ensure};
-use std::fs;
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::process::CommandExt;
+use std::os::unix::{fs::MetadataExt, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -17,12 +17,29 @@ pub struct Image {
 }
 
 impl Image {
+    fn real_root(&self) -> Result<PathBuf> {
+        let cannot_use =
+            |error| WrongCall(format!("cannot use {:?} as the root: {error}", self.root));
+        Ok(self.root.canonicalize().map_err(cannot_use)?)
+    }
+
+    /// Keeps any other `enable` or `disable` of this image waiting, until the result is dropped. The
+    /// lock is on the root folder, because the list itself is replaced and may not exist.
+    pub fn lock(&self) -> Result<File> {
+        let root = self.real_root()?;
+        let cannot_lock = || format!("cannot lock {root:?}");
+        let folder = File::open(&root).with_context(cannot_lock)?;
+        if let Err(TryLockError::WouldBlock) = folder.try_lock() {
+            eprintln!("dmabuf-shim: waiting for another process that has locked {root:?}");
+        }
+        folder.lock().with_context(cannot_lock)?;
+        Ok(folder)
+    }
+
     /// Where a path of the image is here. An absolute link in it would lead to this machine's files.
-    pub fn path(&self, within: &str) -> Result<PathBuf> {
-        let root = self.root.canonicalize().map_err(|error| {
-            WrongCall(format!("cannot use {:?} as the root: {error}", self.root))
-        })?;
-        let path = root.join(within.trim_start_matches('/'));
+    pub fn path(&self, within: &Path) -> Result<PathBuf> {
+        let root = self.real_root()?;
+        let path = root.join(within.strip_prefix("/").unwrap_or(within));
         let existing =
             path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(&root);
         let real = existing.canonicalize().ok().filter(|real| real.starts_with(&root));
@@ -32,17 +49,35 @@ impl Image {
         Ok(real.iter().chain(path.strip_prefix(existing)?).collect())
     }
 
-    pub fn read_list(&self) -> Result<(PathBuf, String)> {
-        let path = self.path(LIST)?;
-        match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok((path, String::new())),
-            text => Ok((path.clone(), text.with_context(|| format!("cannot read {path:?}"))?)),
+    pub fn read_list(&self) -> Result<(PathBuf, Vec<u8>)> {
+        let path = self.path(LIST.as_ref())?;
+        match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok((path, Vec::new())),
+            list => Ok((path.clone(), list.with_context(|| format!("cannot read {path:?}"))?)),
         }
     }
 
-    /// With the image's own shell and loader where it can: that takes root.
+    /// Every user's processes load what the list names, so every user must be able to reach it.
+    pub fn ensure_everyone_can_reach(&self, entry: &Path) -> Result<()> {
+        let root = self.real_root()?;
+        // A link in the entry leads through further folders.
+        for as_spelled in entry.ancestors().skip(1) {
+            let real = self.path(as_spelled)?;
+            for folder in real.ancestors().take_while(|folder| *folder != root) {
+                if fs::metadata(folder).is_ok_and(|found| found.mode() & 0o111 != 0o111) {
+                    bail!(WrongCall(format!(
+                        "not every user can enter {folder:?}, so their processes could not load the library. \
+                         Choose another folder with --under"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a shell with the library preloaded: the image's own if this runs as root, else this machine's.
     pub fn prove_it_loads(&self, library: &Path) -> Result<()> {
-        let root = self.root.canonicalize()?;
+        let root = self.real_root()?;
         // SAFETY: geteuid has no precondition.
         let can_enter =
             unsafe { libc::geteuid() } == 0 && root.join("bin/sh").symlink_metadata().is_ok();

@@ -1,40 +1,50 @@
-//! The text of `/etc/ld.so.preload`: paths between spaces or colons, and comments after `#`.
+//! The contents of `/etc/ld.so.preload`: paths between spaces or colons, and comments after `#`.
+//! The loader reads it as bytes, so it need not be UTF-8.
 
 use crate::installed::{DLSYM_LIBRARY, LIBRARY};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-fn is_separator(character: char) -> bool {
-    character == ':' || character.is_ascii_whitespace()
+fn is_separator(byte: &u8) -> bool {
+    *byte == b':' || byte.is_ascii_whitespace()
 }
 
-pub fn can_hold(path: &str) -> bool {
-    path.starts_with('/') && !path.contains(|character| is_separator(character) || character == '#')
+fn as_path(entry: &[u8]) -> &Path {
+    OsStr::from_bytes(entry).as_ref()
 }
 
-fn is_shim(entry: &str) -> bool {
-    [LIBRARY, DLSYM_LIBRARY].iter().any(|name| Path::new(entry).ends_with(name))
+pub fn can_hold(path: &Path) -> bool {
+    let is_special = |byte: &u8| is_separator(byte) || *byte == b'#';
+    path.is_absolute() && !path.as_os_str().as_bytes().iter().any(is_special)
 }
 
-/// The text without any shim, and the entries that were taken out. Other lines stay as they are.
-pub fn without_shim(text: &str) -> (String, Vec<&str>) {
-    let (mut kept, mut removed) = (String::new(), Vec::new());
-    for line in text.split_inclusive('\n') {
-        let (entries, comment) = line.split_at(line.find('#').unwrap_or(line.len()));
+fn is_shim(entry: &[u8]) -> bool {
+    [LIBRARY, DLSYM_LIBRARY].iter().any(|name| as_path(entry).ends_with(name))
+}
+
+/// The list without any shim, and the entries that were taken out. Other lines stay as they are.
+pub fn without_shim(list: &[u8]) -> (Vec<u8>, Vec<&Path>) {
+    let (mut kept, mut removed) = (Vec::new(), Vec::new());
+    for line in list.split_inclusive(|byte| *byte == b'\n') {
+        let comment_start = line.iter().position(|byte| *byte == b'#').unwrap_or(line.len());
+        let (entries, comment) = line.split_at(comment_start);
         let entries = entries.split(is_separator).filter(|entry| !entry.is_empty());
         let (ours, mut others): (Vec<_>, Vec<_>) = entries.partition(|entry| is_shim(entry));
-        others.extend(Some(comment.trim_end()).filter(|comment| !comment.is_empty()));
+        others.extend(Some(comment.trim_ascii_end()).filter(|comment| !comment.is_empty()));
         if ours.is_empty() {
-            kept += line;
+            kept.extend(line);
         } else if !others.is_empty() {
-            kept += &format!("{}\n", others.join(" "));
+            kept.extend(others.join(&b' '));
+            kept.push(b'\n');
         }
-        removed.extend(ours);
+        removed.extend(ours.into_iter().map(as_path));
     }
     (kept, removed)
 }
 
-pub fn with_shim(text: &str, library: &str) -> String {
-    let (others, _) = without_shim(text);
-    let gap = if others.is_empty() || others.ends_with('\n') { "" } else { "\n" };
-    format!("{others}{gap}{library}\n")
+pub fn with_shim(list: &[u8], library: &Path) -> Vec<u8> {
+    let (others, _) = without_shim(list);
+    let gap: &[u8] = if others.is_empty() || others.ends_with(b"\n") { b"" } else { b"\n" };
+    [&others, gap, library.as_os_str().as_bytes(), b"\n"].concat()
 }

@@ -13,7 +13,8 @@ use anyhow::Result;
 use files::{cannot_write, ensure_writable, put_in_place, stage};
 use image::Image;
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
 const LIST: &str = "/etc/ld.so.preload";
@@ -43,38 +44,45 @@ pub struct DisableOptions {
 }
 
 pub fn enable(EnableOptions { image, under }: EnableOptions) -> Result<ExitCode> {
-    let entry = format!("{}/{OUR_FOLDER}/{LIBRARY}", under.trim().trim_end_matches('/'));
-    if !list::can_hold(&entry) || entry.contains("/../") {
+    // Going through the components drops each `//` and `/.`.
+    let folder = format!("{}/{OUR_FOLDER}", under.trim());
+    let entry: PathBuf = Path::new(&folder).join(LIBRARY).components().collect();
+    if !list::can_hold(&entry) || entry.components().any(|part| part == Component::ParentDir) {
         return Err(WrongCall(format!(
             "{LIST} cannot hold {entry:?}: give an absolute path with no space, colon, # or .."
         ))
         .into());
     }
-    let ((list_path, text), copy) = (image.read_list()?, image.path(&entry)?);
+    let _until_the_end = image.lock()?;
+    let ((list_path, old_list), copy) = (image.read_list()?, image.path(&entry)?);
     ensure_writable(&list_path)?;
-    let new_list = stage(&list_path, list::with_shim(&text, &entry).as_bytes())?;
+    image.ensure_everyone_can_reach(&entry)?;
+    let new_list = stage(&list_path, &list::with_shim(&old_list, &entry))?;
     let new_copy = stage(&copy, &fs::read(installed::library(false)?)?)?;
     image.prove_it_loads(new_copy.path())?;
     put_in_place(new_copy, &copy)?;
     put_in_place(new_list, &list_path)?;
-    remove_copies(&image, list::without_shim(&text).1.into_iter().filter(|old| *old != entry))?;
+    // An old entry may be another name for the new copy, as `/lib` is for `/usr/lib`.
+    remove_copies(&image, list::without_shim(&old_list).1, Some(&copy))?;
     screen::line(format_args!(
-        "Enabled: {} names {entry}. Processes that start from now on have the shim.",
-        list_path.display()
+        "Enabled: {} names {}. Processes that start from now on have the shim.",
+        list_path.display(),
+        entry.display()
     ))?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn disable(DisableOptions { image }: DisableOptions) -> Result<ExitCode> {
-    let (list_path, text) = image.read_list()?;
-    let (others, removed) = list::without_shim(&text);
+    let _until_the_end = image.lock()?;
+    let (list_path, old_list) = image.read_list()?;
+    let (others, removed) = list::without_shim(&old_list);
     if !removed.is_empty() {
         ensure_writable(&list_path)?;
         match others.is_empty() {
             true => fs::remove_file(&list_path).map_err(|error| cannot_write(&list_path, error))?,
-            false => put_in_place(stage(&list_path, others.as_bytes())?, &list_path)?,
+            false => put_in_place(stage(&list_path, &others)?, &list_path)?,
         }
-        remove_copies(&image, removed)?;
+        remove_copies(&image, removed, None)?;
     }
     screen::line(format_args!(
         "Disabled: {} does not name the shim. Running processes keep it.",
@@ -83,15 +91,21 @@ pub fn disable(DisableOptions { image }: DisableOptions) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Only those that `enable` made.
-fn remove_copies<'a>(image: &Image, entries: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    for entry in entries
-        .into_iter()
-        .filter(|entry| Path::new(entry).ends_with(Path::new(OUR_FOLDER).join(LIBRARY)))
-    {
+/// Removes the files of these entries that `enable` has made, but never the one at `in_use`.
+fn remove_copies(image: &Image, entries: Vec<&Path>, in_use: Option<&Path>) -> Result<()> {
+    let ours = Path::new(OUR_FOLDER).join(LIBRARY);
+    for entry in entries.into_iter().filter(|entry| entry.ends_with(&ours)) {
         let copy = image.path(entry)?;
-        let _may_be_gone =
-            fs::remove_file(&copy).and_then(|()| fs::remove_dir(copy.with_file_name("")));
+        if !in_use.is_some_and(|in_use| is_same_file(in_use, &copy)) {
+            let _may_be_gone =
+                fs::remove_file(&copy).and_then(|()| fs::remove_dir(copy.with_file_name("")));
+        }
     }
     Ok(())
+}
+
+/// Two real paths can still be one file, through a bind mount.
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    let identity = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    identity(first) == identity(second)
 }

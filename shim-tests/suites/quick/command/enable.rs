@@ -4,6 +4,7 @@ use shim_tests::*;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
+use std::process::Stdio;
 
 const ENTRY: &str = "/usr/local/lib/dmabuf-shim-enabled/libdmabuf_shim.so";
 const LIST: &str = "/etc/ld.so.preload";
@@ -88,4 +89,72 @@ fn each_obstacle_is_explained_and_changes_nothing() {
     image.1 = image.0.command_beside_planted_shim();
     fs::write(image.0.path(SHIM), "not a library").unwrap();
     image.assert_refuses(&["enable"], "does not load");
+}
+
+impl Image {
+    /// Asserts that the list names one file at most, and that it is the library.
+    #[track_caller]
+    fn assert_is_sound(&self) {
+        let list = self.list().unwrap_or_default();
+        assert!(list.lines().count() <= 1, "{list}");
+        for entry in list.lines() {
+            let copy = fs::read(self.path(entry)).unwrap_or_else(|_| panic!("{entry} is no file"));
+            assert!(copy == fs::read(product(SHIM)).unwrap());
+        }
+    }
+}
+
+#[test]
+fn another_name_for_the_same_folder_keeps_the_library() {
+    let image = Image::new();
+    fs::create_dir_all(image.path("/usr/lib")).unwrap();
+    symlink("usr/lib", image.path("/lib")).unwrap();
+    for under in ["/usr/lib", "/lib", "/usr//lib", "/usr/./lib/.", "//lib/", " /usr/lib\r"] {
+        image.run(&["enable", "--under", under]).ok();
+        image.assert_is_sound();
+    }
+    assert_eq!(image.list().unwrap(), "/usr/lib/dmabuf-shim-enabled/libdmabuf_shim.so\n");
+    image.run(&["enable", "--under", "/opt"]).ok();
+    assert_eq!(fs::read_dir(image.path("/usr/lib")).unwrap().count(), 0);
+}
+
+#[test]
+fn commands_that_run_at_once_never_leave_an_entry_that_names_no_file() {
+    let image = Image::new();
+    let commands: [&[&str]; 4] =
+        [&["enable"], &["enable", "--under", "/opt"], &["disable"], &["enable"]];
+    for _ in 0..20 {
+        let start = |arguments: &[&str]| {
+            let mut command = image.0.command(&image.1);
+            command.args(arguments).args(["--root", "my image"]);
+            command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+        };
+        for child in commands.map(start) {
+            let ended = child.wait_with_output().unwrap();
+            assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+        }
+        image.assert_is_sound();
+    }
+}
+
+#[test]
+fn a_folder_that_not_every_user_can_enter_is_refused() {
+    let image = Image::new();
+    fs::create_dir_all(image.path("/root/lib")).unwrap();
+    fs::set_permissions(image.path("/root"), Permissions::from_mode(0o700)).unwrap();
+    symlink("root/lib", image.path("/into")).unwrap();
+    symlink("../etc", image.path("/root/out")).unwrap();
+    for under in ["/root", "/root/lib/new", "/into", "/root/out"] {
+        image.assert_refuses(&["enable", "--under", under], "not every user can enter");
+    }
+}
+
+#[test]
+fn bytes_that_are_not_utf_8_are_kept() {
+    let (image, others) = (Image::new(), b"# caf\xe9\n/opt/caf\xe9.so\n");
+    fs::write(image.path(LIST), others).unwrap();
+    image.run(&["enable"]).ok();
+    assert_eq!(fs::read(image.path(LIST)).unwrap(), [others, ENTRY.as_bytes(), b"\n"].concat());
+    image.run(&["disable"]).ok();
+    assert_eq!(fs::read(image.path(LIST)).unwrap(), others);
 }
