@@ -125,7 +125,7 @@ impl Cause {
     }
 
     pub fn because(self, evidence: Evidence) -> Refusal {
-        Refusal { cause: self, evidence, better_cure: None }
+        Refusal { cause: self, evidence, vmm_allocator: None }
     }
 }
 
@@ -144,8 +144,8 @@ pub enum Evidence {
 pub struct Refusal {
     pub cause: Cause,
     pub evidence: Evidence,
-    /// A cure that replaces the cause's general one, when more is known about this case.
-    pub better_cure: Option<&'static str>,
+    /// If this is known, its cure replaces the cause's general one.
+    pub vmm_allocator: Option<crate::VmmAllocator>,
 }
 
 impl From<Cause> for Refusal {
@@ -165,6 +165,9 @@ impl fmt::Display for Refusal {
             Evidence::HugePage { errno, size } => write!(f, " ({errno}; its pages are {size})")?,
             Evidence::Seen { errno, seen } => write!(f, " ({errno}; {seen})")?,
         }
-        write!(f, ". {}.", self.better_cure.unwrap_or(self.cause.cure()))
+        match self.vmm_allocator {
+            Some(allocator) => write!(f, ". {allocator}."),
+            None => write!(f, ". {}.", self.cause.cure()),
+        }
     }
 }

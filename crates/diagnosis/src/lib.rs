@@ -15,6 +15,7 @@ pub mod pci;
 pub mod settings;
 mod size;
 pub mod trace;
+mod vmm_allocator;
 mod warning;
 
 pub use cause::{Cause, Evidence, Refusal};
@@ -22,6 +23,7 @@ pub use errno::Errno;
 pub use failed::{FailedRegistration, NicLimits};
 pub use nic_driver::NicDriver;
 pub use size::Size;
+pub use vmm_allocator::VmmAllocator;
 pub use warning::Warning;
 
 /// The text that precedes the version in the library's file, so that `dmabuf-shim status` can find

@@ -3,7 +3,7 @@
 use super::hsa::Hsa;
 use super::mappings::{self, Table};
 use crate::gpu::{DmabufLocation, Export, FileStatus, Range};
-use diagnosis::{Cause, Evidence, Refusal, cures};
+use diagnosis::{Cause, Evidence, Refusal, VmmAllocator};
 
 pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
     let export = mappings::with_table(|table| export_recorded(table, range))?;
@@ -53,10 +53,7 @@ fn explain_absence(hsa: &Hsa, range: &Range) -> Refusal {
     match mappings::with_table(|table| (table.at(last_byte).next(), table.has_overflowed)) {
         (Some((_, last_mapping)), _) => {
             let size = (last_mapping.end - last_mapping.start) as u64;
-            Refusal {
-                better_cure: Some(cures::avoid_vmm(size, hsa.is_rocm_7)),
-                ..Cause::Vmm.into()
-            }
+            Refusal { vmm_allocator: VmmAllocator::infer(size, hsa.is_rocm_7), ..Cause::Vmm.into() }
         }
         (None, true) => Cause::VmmTableFull.into(),
         (None, false) => Cause::VmmUnseen.into(),

@@ -191,10 +191,19 @@ fn the_cure_names_what_made_the_handles() {
     }
     let workshop = crate::loader::Workshop::new();
     let saver = workshop.plugin("torch_memory_saver_hook_mode_preload.so", 1, &[]);
-    Launch::default()
-        .rocm(ROCM_7_2)
-        .preload([product(SHIM), saver.into()])
-        .scenario(|| refused_with(BLOCK, "SGLang's memory saver made it"));
+    for (rocm, cure) in
+        [(ROCM_6_4, "SGLang's memory saver made it"), (ROCM_7_2, "Turn off what made it")]
+    {
+        let launch = Launch::default().mock_rocm(rocm).preload([product(SHIM), (&saver).into()]);
+        launch.scenario(|| refused_with(BLOCK, cure));
+    }
+    let launch = Launch::default().rocm(ROCM_7_2).env("PYTORCH_ALLOC_CONF", expandable);
+    launch.env("PYTORCH_HIP_ALLOC_CONF", expandable).scenario(|| {
+        refused_with(
+            BLOCK,
+            "set PYTORCH_HIP_ALLOC_CONF=expandable_segments:False PYTORCH_ALLOC_CONF=expandable_segments:False.",
+        )
+    });
 }
 
 /// ROCr's look-up of a handle takes no lock, and can return another mapping's.
