@@ -62,6 +62,8 @@ enum Command {
     },
 }
 
+const WRONG_CALL: u8 = 2;
+
 /// A mistake in the arguments that only shows later, such as the name of a NIC that is not there.
 #[derive(Debug)]
 struct WrongCall(String);
@@ -104,6 +106,6 @@ fn main() -> ExitCode {
             let _already_failing =
                 screen::json(&serde_json::json!({"error": format!("{error:#}")}));
         }
-        ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+        ExitCode::from(if error.is::<WrongCall>() { WRONG_CALL } else { 1 })
     })
 }

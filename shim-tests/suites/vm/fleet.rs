@@ -54,3 +54,9 @@ fn status_finds_who_holds_a_nic_and_calls_what_it_cannot_read_unknown() {
         "{as_nobody:?}"
     );
 }
+
+#[test]
+fn status_says_when_no_process_holds_a_nic_and_a_strict_call_then_fails() {
+    assert!(shim(&["status"]).ok().stdout.contains("Nothing was checked"));
+    assert_eq!(shim(&["status", "--strict"]).status.code(), Some(1));
+}

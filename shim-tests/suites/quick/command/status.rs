@@ -46,8 +46,41 @@ fn it_tells_loaded_from_absent_and_unknown() {
     processes[1].kill().unwrap();
     while std::fs::read(format!("/proc/{without}/maps")).is_ok_and(|maps| !maps.is_empty()) {}
     assert_eq!(json(&launch, &["status", &without], 0)["processes"][0]["shim"], "unknown");
+    let strict = shim(&launch, &["status", "--strict", &without]);
+    assert!(strict.status.code() == Some(1) && strict.stdout.contains("Nothing was checked"));
     for mut process in processes {
         process.wait().unwrap();
     }
-    json(&launch, &["status", &without], 2);
+    assert!(json(&launch, &["status", &without], 2)["error"].is_string());
+}
+
+fn with_shim(launch: &Launch) -> (Child, String) {
+    let process = cat(launch, &[product("dmabuf-shim").to_str().unwrap(), "run"]);
+    let pid = process.id().to_string();
+    (process, pid)
+}
+
+#[test]
+fn a_process_whose_mode_is_off_is_a_finding_however_that_is_spelled() {
+    for spelling in ["off", " OFF\r", "0", "No"] {
+        let (_process, pid) = with_shim(&Launch::bare().mode(spelling));
+        let report = json(&Launch::bare(), &["status", &pid], 1);
+        let found = &report["processes"][0];
+        assert_eq!(
+            [&report["ok"], &found["shim"], &found["off"]],
+            [&json!(false), &json!("loaded"), &json!(true)]
+        );
+        assert!(shim(&Launch::bare(), &["status", &pid]).stdout.contains("cat  off"));
+    }
+}
+
+#[test]
+fn a_process_that_has_exited_is_gone_and_fails_only_a_strict_call() {
+    let launch = Launch::bare();
+    let [(_process, live), (mut process, exited)] = [with_shim(&launch), with_shim(&launch)];
+    process.wait().unwrap();
+    let processes = &json(&launch, &["status", &exited, &live], 0)["processes"];
+    assert_eq!([&processes[0]["shim"], &processes[1]["shim"]], ["gone", "loaded"]);
+    json(&launch, &["status", "--strict", &exited, &live], 1);
+    json(&launch, &["status", "--strict", &live], 0);
 }
