@@ -11,6 +11,7 @@ mod inherited;
 mod installed;
 mod loopback;
 mod manual;
+mod memory_saver;
 mod metrics;
 mod options;
 mod pairs;

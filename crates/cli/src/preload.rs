@@ -14,18 +14,22 @@ use std::process::Command;
 /// The loader splits the variable at these, and has no way to quote them.
 const SEPARATORS: &[u8] = b": ";
 
+/// The libraries in this process's own `LD_PRELOAD`.
+pub fn inherited() -> Vec<PathBuf> {
+    let variable = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = variable.as_bytes().split(|byte| SEPARATORS.contains(byte));
+    entries.filter(|entry| !entry.is_empty()).map(|entry| OsStr::from_bytes(entry).into()).collect()
+}
+
+/// The library that [`add_shim`] adds. An outer `run --hook-dlsym` keeps its effect.
+pub fn chosen_library(hook_dlsym: bool) -> Result<PathBuf> {
+    installed::library(hook_dlsym || inherited().iter().any(|entry| entry.ends_with(DLSYM_LIBRARY)))
+}
+
 /// Adds the shim after the other preloads, since AddressSanitizer must come first. It replaces a
 /// shim that is already there.
 pub fn add_shim(command: &mut Command, hook_dlsym: bool) -> Result<()> {
-    let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let entries = inherited
-        .as_bytes()
-        .split(|byte| SEPARATORS.contains(byte))
-        .filter(|entry| !entry.is_empty());
-    let mut entries: Vec<PathBuf> = entries.map(|entry| OsStr::from_bytes(entry).into()).collect();
-    let library = installed::library(
-        hook_dlsym || entries.iter().any(|entry| entry.ends_with(DLSYM_LIBRARY)),
-    )?;
+    let (mut entries, library) = (inherited(), chosen_library(hook_dlsym)?);
     entries.retain(|entry| !entry.ends_with(LIBRARY) && !entry.ends_with(DLSYM_LIBRARY));
     entries.push(if can_be_preloaded(&library) { library } else { link_to(&library)? });
     command.env("LD_PRELOAD", env::join_paths(entries)?);

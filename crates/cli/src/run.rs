@@ -1,10 +1,10 @@
 //! `dmabuf-shim run` and `dmabuf-shim path`.
 
-use crate::{WrongCall, check, inherited, installed, preload, screen};
+use crate::{WrongCall, check, enable, inherited, installed, memory_saver, preload, screen};
 use anyhow::{Result, ensure};
 use diagnosis::trace::{Destination, expand};
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::IntoRawFd;
 use std::os::unix::{fs::FileTypeExt, fs::OpenOptionsExt, process::CommandExt};
@@ -45,7 +45,12 @@ fn mode(text: &str) -> Result<&'static str, &'static str> {
 pub fn run(options: Options) -> Result<ExitCode> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]).envs(options.mode.map(|mode| ("DMABUF_SHIM_MODE", mode)));
-    preload::add_shim(&mut command, options.hook_dlsym)?;
+    if !is_enabled(&preload::chosen_library(options.hook_dlsym)?)? {
+        preload::add_shim(&mut command, options.hook_dlsym)?;
+        if let Some(conflict) = memory_saver::conflict(&options.command) {
+            eprintln!("dmabuf-shim: {conflict}");
+        }
+    }
     if options.check {
         ensure!(
             check::passes(options.mode)?,
@@ -62,6 +67,20 @@ pub fn run(options: Options) -> Result<ExitCode> {
     eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
     // As a shell would have it.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// Whether `/etc/ld.so.preload` names a copy of this very library. It says so if it names another shim.
+fn is_enabled(library: &Path) -> Result<bool> {
+    // The loader puts the first entry's symbols first.
+    let Some(enabled) = enable::enabled_libraries().into_iter().next() else { return Ok(false) };
+    let is_same = fs::read(&enabled).ok() == Some(fs::read(library)?);
+    if !is_same {
+        eprintln!(
+            "dmabuf-shim: the enabled library {enabled:?} differs from {library:?}, so this one goes into \
+             LD_PRELOAD. After an upgrade, run `dmabuf-shim enable` again."
+        );
+    }
+    Ok(is_same)
 }
 
 /// The file is made now, so that an empty one means "nothing registered" and a bad path shows at once.

@@ -3,8 +3,9 @@
 use diagnosis::pci;
 use gpu_memory::Vendor;
 use std::fs;
+use std::path::Path;
 
-pub fn names_in(folder: &str) -> Vec<String> {
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<String> =
         entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
@@ -25,7 +26,7 @@ pub fn carries_default_route(nic: &str) -> bool {
             .lines()
             .any(|route| route.split_whitespace().take(2).eq([interface.as_str(), "00000000"]))
     };
-    names_in(&format!("/sys/class/infiniband/{nic}/device/net")).iter().any(is_default)
+    names_in(format!("/sys/class/infiniband/{nic}/device/net")).iter().any(is_default)
 }
 
 pub struct PciGpu {

@@ -43,6 +43,12 @@ pub struct DisableOptions {
     image: Image,
 }
 
+/// The shims that every process here loads. A list that this user cannot read has no effect on them.
+pub fn enabled_libraries() -> Vec<PathBuf> {
+    let list = fs::read(LIST).unwrap_or_default();
+    list::without_shim(&list).1.into_iter().map(Into::into).collect()
+}
+
 pub fn enable(EnableOptions { image, under }: EnableOptions) -> Result<ExitCode> {
     // Going through the components drops each `//` and `/.`.
     let folder = format!("{}/{OUR_FOLDER}", under.trim());

@@ -5,6 +5,7 @@ mod children;
 mod doctor;
 mod enable;
 mod loopback;
+mod memory_saver;
 mod metrics;
 mod report;
 mod run;

@@ -110,3 +110,20 @@ fn path_prints_each_library() {
     assert_eq!(shim(&Launch::bare(), &["path"]).ok().stdout, real(SHIM) + "\n");
     assert_eq!(json(&Launch::bare(), &["path", "--hook-dlsym"], 0)["path"], real(DLSYM_SHIM));
 }
+
+#[test]
+fn ld_preload_is_left_alone_only_if_this_very_library_is_enabled() {
+    let launch = Launch::bare().host([("/etc/ld.so.preload", &*format!("libm.so.6\n./{SHIM}\n"))]);
+    let preloads_and_warns = |options: &[&str]| {
+        let finished =
+            shim(&launch, &[&["run"], options, &["printenv", "LD_PRELOAD"]].concat()).ok();
+        (finished.stdout.contains("libdmabuf_shim"), finished.stderr.contains("differs"))
+    };
+    let mut library = fs::read(product(SHIM)).unwrap();
+    fs::write(launch.path(SHIM), &library).unwrap();
+    assert_eq!(preloads_and_warns(&[]), (false, false));
+    assert_eq!(preloads_and_warns(&["--hook-dlsym"]), (true, true));
+    *library.last_mut().unwrap() ^= 1;
+    fs::write(launch.path(SHIM), &library).unwrap();
+    assert_eq!(preloads_and_warns(&[]), (true, true));
+}
