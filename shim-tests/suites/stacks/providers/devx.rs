@@ -5,7 +5,6 @@ use crate::rdma_core::{RdmaCore, RdmaCore::*, assert_reaches, told};
 use libloading::Library;
 use serde_json::json;
 use shim_tests::*;
-use std::os::unix::process::ExitStatusExt;
 
 const RIGHTS: u32 = 7;
 
@@ -145,32 +144,4 @@ fn a_umem_is_pinned_though_a_region_on_the_same_nic_is_not() {
         .host(old_amdgpu)
         .traced()
         .scenario(|| umem_is_refused("pinning_would_migrate"));
-}
-
-#[test]
-fn mori_1_2_0_and_1_2_2_make_their_gpu_resident_endpoint_and_abort_without_the_shim() {
-    for (wheel, layout) in
-        [("amd-mori-1.2.0", "-UHAS_INLINE_SIZE"), ("amd-mori-1.2.2", "-DHAS_INLINE_SIZE")]
-    {
-        let library = cached(&format!("wheels/{wheel}"), "mori/libmori_application.so");
-        make(&format!("target/mocks/clients/{wheel}/linked"));
-        let run = |launch: Launch| {
-            let program = launch.compile("mori_endpoint", "mori_endpoint", &[layout]);
-            let launch =
-                launch.mocks(&format!("clients/{wheel}")).env("MORI_RDMA_DEVICES", "mlx5_0");
-            launch.run(program, &[library.to_str().unwrap()])
-        };
-        let served = run(Debian12.launch("mlx5_0").traced()).ok();
-        let umems = served
-            .trace
-            .iter()
-            .flatten()
-            .filter(|line| line["entry"] == "ioctl_devx_umem" && line["outcome"] == "ok");
-        assert!(served.stdout.contains("made an endpoint") && umems.count() >= 2, "{served:?}");
-        let unserved = run(Debian12.launch("mlx5_0").without_shim());
-        assert!(
-            unserved.status.signal() == Some(libc::SIGABRT) && unserved.stderr.contains("Umem"),
-            "{unserved:?}"
-        );
-    }
 }

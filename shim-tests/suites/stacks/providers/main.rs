@@ -4,6 +4,7 @@
 mod devx;
 mod doctor;
 mod ioctl_hook;
+mod mori;
 mod quirks;
 mod rdma_core;
 mod regions;
