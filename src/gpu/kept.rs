@@ -57,7 +57,8 @@ fn vacant_slot(slots: &'static [Slot]) -> Option<&'static Slot> {
 
 /// Whether more than half of these descriptor numbers are free, judged by a sample of them.
 fn are_mostly_free(numbers: Range<usize>) -> bool {
-    const SAMPLE_SIZE: usize = 32;
+    // The kernel polls a list this short without allocating.
+    const SAMPLE_SIZE: usize = 16;
     let step = numbers.len().div_ceil(SAMPLE_SIZE).max(1);
     let probe = |fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 };
     let mut probes: Vec<_> = numbers.step_by(step).map(probe).collect();

@@ -196,19 +196,23 @@ fn eight_nics_share_one_export_and_the_vram_comes_back() {
         let (baseline, cache) = (gpu.usage().vram.unwrap(), buffer(&gpu, length));
         let on_every_nic =
             || nics.iter().map(|nic| register(nic, &cache, 0..length)).collect::<Vec<_>>();
-        let median_time = |work: &dyn Fn()| {
-            let mut times = [(); 101].map(|()| {
-                let start = Instant::now();
-                work();
-                start.elapsed().as_secs_f64() * 1e6
-            });
-            times.sort_by(f64::total_cmp);
-            times[50]
+        let microseconds = |work: &dyn Fn()| {
+            let start = Instant::now();
+            work();
+            start.elapsed().as_secs_f64() * 1e6
         };
-        let separate = median_time(&|| nics.iter().for_each(|_| drop(gpu.export(&cache).unwrap())));
-        let shared = median_time(&|| drop(on_every_nic()));
+        // The two take turns, so that a drift in the machine's speed affects both alike.
+        let rounds = [(); 1001].map(|()| {
+            let exports = || nics.iter().for_each(|_| drop(gpu.export(&cache).unwrap()));
+            [microseconds(&exports), microseconds(&|| drop(on_every_nic()))]
+        });
+        let [separate, shared] = [0, 1].map(|side| {
+            let mut times = rounds.map(|round| round[side]);
+            times.sort_by(f64::total_cmp);
+            times[times.len() / 2]
+        });
         let figures = format!(
-            "8 registrations take {shared:.0} us, and 8 exports {separate:.0} us: {:.2}x",
+            "8 registrations take {shared:.0} us, and 8 exports {separate:.0} us: {:.3}x",
             shared / separate
         );
         std::fs::write(top().join("target/gpu-kit/sharing.txt"), format!("{figures}\n")).unwrap();
