@@ -13,6 +13,7 @@ KIT := target/gpu-kit
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
 
 .PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
+.PHONY: test-sglang test-frameworks test-ray
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
@@ -21,13 +22,13 @@ demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 check: style
 	env -u TEST_PRODUCT $(TEST) --quiet
 
-TEST_PARTS := lint test-quick test-debug test-stacks test-vm test-clients test-packages test-old-glibc
+TEST_PARTS := lint test-quick test-debug test-stacks test-vm test-clients test-sglang test-packages test-old-glibc
 
 test:
 	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS)
 
 test-full:
-	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-soak test-aarch64 mutants
+	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-frameworks test-ray test-soak test-aarch64 mutants
 
 style: build-tools $(TOOLS)/installed
 	cargo fmt --all --check
@@ -82,6 +83,17 @@ test-vm: build rig planted test-tools .cache/rdma-core-65/installed
 
 test-clients: build rig planted clients test-tools
 	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/suites/clients
+
+# This is the one case of test-frameworks that `make test` has time for, on a runtime that does not move.
+test-sglang: build rig test-tools .cache/frameworks/installed .cache/wheels/cp312/$(MOONCAKE)/installed
+	VM_ROCM=6.3.3 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks/test_sglang.py -k 'with_the_shim and mooncake'
+
+test-frameworks: build rig planted test-tools frameworks
+	VM_ROCM=experimental VM_TIMEOUT=7200 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks
+
+test-ray: build mocks test-tools .cache/frameworks/installed
+	@scripts/need.sh vm
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - $(PYTEST) shim-tests/suites/ray
 
 test-packages: dist-native build rig test-tools
 	$(PYTEST) --numprocesses 2 shim-tests/suites/packages
