@@ -7,6 +7,7 @@ mod enable;
 mod loopback;
 mod memory_saver;
 mod metrics;
+mod released;
 mod report;
 mod run;
 mod status;
