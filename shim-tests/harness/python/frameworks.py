@@ -50,7 +50,12 @@ def variables_for(vendor: str) -> dict[str, str]:
     if vendor == "rocm":
         assert REAL_ROCM, "The ROCm cases need VM_ROCM."
         packages += [WHEELS / "mooncake-transfer-engine-non-cuda-0.3.13.post1", WHEELS / "amd-mori-1.2.2"]
-        libraries += [REAL_ROCM / "lib", TOP / ".cache/grpc/for-mori"]
+        # The real runtime comes first, so the mocks' folder supplies only ROCm SMI.
+        libraries += [
+            REAL_ROCM / "lib",
+            TOP / ".cache/grpc/for-mori",
+            TOP / "target/mocks/clients/cp312/amd-mori-1.2.2",
+        ]
     else:
         packages += [WHEELS / NIXL, WHEELS / "nixl-1.5.2"]
         libraries.append(TOP / "target/mocks/clients/cp312" / NIXL)
