@@ -1,6 +1,7 @@
 //! Runs work that may crash or hang in a process of its own, and collects its JSON answers.
 
-use crate::{installed, preload};
+use crate::install::files;
+use crate::install::preload;
 use anyhow::{Context, Result, bail};
 use diagnosis::{Cause, trace::Record};
 use jobs::Job;
@@ -34,7 +35,7 @@ impl Child {
     }
 
     pub fn for_job(job: &Job) -> Result<Self> {
-        let mut command = Command::new(installed::worker()?);
+        let mut command = Command::new(files::worker()?);
         // Without this, libibverbs does not say that it has no provider for a NIC.
         command.arg(serde_json::to_string(job)?).env("IBV_SHOW_WARNINGS", "1");
         Ok(Self::new(command))

@@ -1,7 +1,9 @@
 //! Finds libibverbs, the NICs and the GPUs. Drivers are touched only in child processes.
 
 use crate::child::Child;
-use crate::{gpu_trial, screen, sysfs};
+use crate::node::gpu_probe;
+use crate::output::screen;
+use crate::sysfs;
 use anyhow::{Context, Result, anyhow};
 use diagnosis::Errno;
 use gpu_memory::Vendor;
@@ -100,7 +102,7 @@ pub enum Inspection {
 impl Inspection {
     pub fn run(self) -> Result<ExitCode> {
         let gpus = |vendor| {
-            json!(gpu_trial::gpus(vendor).map(|gpus| gpus.map_err(|error| error.to_string())))
+            json!(gpu_probe::gpus(vendor).map(|gpus| gpus.map_err(|error| error.to_string())))
         };
         let answer = match self {
             Self::Rocm => gpus(Vendor::Rocm),

@@ -1,6 +1,6 @@
 //! Chooses which GPU is tested with which NIC.
 
-use crate::options::Selection;
+use crate::commands::options::Selection;
 use crate::{WrongCall, hardware, sysfs};
 use anyhow::{Result, anyhow, bail};
 use diagnosis::pci::PciPath;

@@ -6,8 +6,9 @@ mod trial;
 mod two_nodes;
 mod verdict;
 
-use crate::options::{Selection, size};
-use crate::{exit_code, pairs, screen};
+use crate::commands::options::{Selection, size};
+use crate::output::screen;
+use crate::{exit_code, pairs};
 use anyhow::Result;
 use clap::Parser;
 use diagnosis::settings::Settings;

@@ -4,7 +4,7 @@ use super::remedy::Variables;
 use super::verdict::Finding;
 use crate::attempt::{Placement, conclude};
 use crate::child::Child;
-use crate::options::Selection;
+use crate::commands::options::Selection;
 use crate::pairs::Pair;
 use anyhow::Result;
 use diagnosis::Size;

@@ -2,9 +2,9 @@
 
 use super::remedy::Variables;
 use crate::attempt::Placement;
-use crate::metrics::Metrics;
+use crate::output::metrics::Metrics;
+use crate::output::screen::{self, name_of};
 use crate::pairs::Pair;
-use crate::screen::{self, name_of};
 use jobs::Attempt;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};

@@ -6,7 +6,7 @@ mod migration;
 mod nics;
 mod topology;
 
-use crate::screen::{self, name_of};
+use crate::output::screen::{self, name_of};
 use crate::{exit_code, hardware, pairs};
 use anyhow::Result;
 use console::style;

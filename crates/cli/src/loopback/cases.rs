@@ -3,7 +3,7 @@
 use super::Options;
 use crate::attempt::conclude;
 use crate::child::Child;
-use crate::screen::name_of;
+use crate::output::screen::name_of;
 use anyhow::Result;
 use console::style;
 use diagnosis::Size;

@@ -4,8 +4,9 @@ mod cases;
 mod sweep;
 mod verdict;
 
-use crate::options::{Selection, size};
-use crate::{exit_code, pairs, screen};
+use crate::commands::options::{Selection, size};
+use crate::output::screen;
+use crate::{exit_code, pairs};
 use anyhow::Result;
 use cases::Row;
 use console::style;

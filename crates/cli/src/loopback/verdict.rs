@@ -2,8 +2,8 @@
 
 use super::cases::Row;
 use crate::attempt::{Placement, explain};
+use crate::output::screen::name_of;
 use crate::pairs::Pair;
-use crate::screen::name_of;
 use diagnosis::NicDriver;
 use diagnosis::amdgpu::{self, Amdgpu, Forecast};
 use gpu_memory::Vendor;

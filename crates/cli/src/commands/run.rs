@@ -1,6 +1,12 @@
 //! `dmabuf-shim run` and `dmabuf-shim path`.
 
-use crate::{WrongCall, check, enable, inherited, installed, memory_saver, preload, screen};
+use crate::install::enable;
+use crate::install::files;
+use crate::install::memory_saver;
+use crate::install::preload;
+use crate::install::signals;
+use crate::output::screen;
+use crate::{WrongCall, check};
 use anyhow::{Result, ensure};
 use diagnosis::trace::{Destination, expand};
 use std::ffi::OsString;
@@ -62,7 +68,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
             .map_err(|error| WrongCall(format!("cannot write the trace to {trace:?}: {error}")))?;
         command.env("DMABUF_SHIM_TRACE", std::path::absolute(trace)?);
     }
-    inherited::restore_signals(&mut command);
+    signals::restore_signals(&mut command);
     let error = command.exec();
     eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
     // As a shell would have it.
@@ -114,7 +120,7 @@ pub struct PathOptions {
 }
 
 pub fn print_path(options: PathOptions) -> Result<ExitCode> {
-    let library = installed::library(options.hook_dlsym)?;
+    let library = files::library(options.hook_dlsym)?;
     match options.json {
         true => screen::json(&serde_json::json!({"path": library.to_string_lossy()}))?,
         false => screen::line(library.display())?,

@@ -1,8 +1,8 @@
 //! A summary as a table, as JSON and as metrics.
 
-use super::summary::{Counts, Summary, Times};
-use crate::metrics::Metrics;
-use crate::screen;
+use crate::output::metrics::Metrics;
+use crate::output::screen;
+use crate::traces::summary::{Counts, Summary, Times};
 use anyhow::Result;
 use diagnosis::Cause;
 use serde_json::{Map, Value, json};

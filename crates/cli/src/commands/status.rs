@@ -1,10 +1,9 @@
 //! `dmabuf-shim status`: whether running processes have the shim.
 
-mod process;
-
-use crate::{WRONG_CALL, exit_code, screen, sysfs};
+use crate::install::process::{self, Process, Shim};
+use crate::output::screen;
+use crate::{WRONG_CALL, exit_code, sysfs};
 use anyhow::Result;
-use process::{Process, Shim};
 use serde::Serialize;
 use std::io::ErrorKind;
 use std::process::ExitCode;

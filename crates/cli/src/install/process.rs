@@ -1,6 +1,6 @@
 //! What `/proc` shows of the shim in one process.
 
-use crate::screen::name_of;
+use crate::output::screen::name_of;
 use diagnosis::settings::{Mode, Settings};
 use serde::Serialize;
 use std::collections::BTreeMap;

@@ -3,15 +3,16 @@
 //! The list names a copy of the library, which no package owns. If it named the package's own,
 //! uninstalling that would make the loader complain at the start of every process.
 
-mod files;
 mod image;
 mod list;
+mod staging;
 
-use crate::installed::{self, LIBRARY};
-use crate::{WrongCall, screen};
+use crate::WrongCall;
+use crate::install::files::{self, LIBRARY};
+use crate::output::screen;
 use anyhow::Result;
-use files::{cannot_write, ensure_writable, put_in_place, stage};
 use image::Image;
+use staging::{cannot_write, ensure_writable, put_in_place, stage};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -64,7 +65,7 @@ pub fn enable(EnableOptions { image, under }: EnableOptions) -> Result<ExitCode>
     ensure_writable(&list_path)?;
     image.ensure_everyone_can_reach(&entry)?;
     let new_list = stage(&list_path, &list::with_shim(&old_list, &entry))?;
-    let new_copy = stage(&copy, &fs::read(installed::library(false)?)?)?;
+    let new_copy = stage(&copy, &fs::read(files::library(false)?)?)?;
     image.prove_it_loads(new_copy.path())?;
     put_in_place(new_copy, &copy)?;
     put_in_place(new_list, &list_path)?;

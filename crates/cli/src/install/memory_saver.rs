@@ -1,7 +1,8 @@
 //! torch_memory_saver before 0.0.10 assumes that it is alone in `LD_PRELOAD`. It replaces the
 //! variable for the workers that it starts, and loads the whole variable as one path.
 
-use crate::{preload, sysfs};
+use crate::install::preload;
+use crate::sysfs;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

@@ -1,14 +1,12 @@
 //! `dmabuf-shim report`.
 
-mod input;
-mod output;
-mod summary;
-
 use crate::exit_code;
+use crate::output::report as output;
+use crate::traces::input;
+use crate::traces::summary::Summary;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use summary::Summary;
 
 /// Sum up trace files by host, process, NIC and GPU.
 #[derive(clap::Args)]

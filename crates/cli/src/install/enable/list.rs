@@ -1,7 +1,7 @@
 //! The contents of `/etc/ld.so.preload`: paths between spaces or colons, and comments after `#`.
 //! The loader reads it as bytes, so it need not be UTF-8.
 
-use crate::installed::{DLSYM_LIBRARY, LIBRARY};
+use crate::install::files::{DLSYM_LIBRARY, LIBRARY};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! Puts the shim in a command's `LD_PRELOAD`.
 
-use crate::installed::{self, DLSYM_LIBRARY, LIBRARY};
+use crate::install::files::{self, DLSYM_LIBRARY, LIBRARY};
 use anyhow::{Context, Result, ensure};
 use std::env;
 use std::ffi::OsStr;
@@ -23,7 +23,7 @@ pub fn inherited() -> Vec<PathBuf> {
 
 /// The library that [`add_shim`] adds. An outer `run --hook-dlsym` keeps its effect.
 pub fn chosen_library(hook_dlsym: bool) -> Result<PathBuf> {
-    installed::library(hook_dlsym || inherited().iter().any(|entry| entry.ends_with(DLSYM_LIBRARY)))
+    files::library(hook_dlsym || inherited().iter().any(|entry| entry.ends_with(DLSYM_LIBRARY)))
 }
 
 /// Adds the shim after the other preloads, since AddressSanitizer must come first. It replaces a

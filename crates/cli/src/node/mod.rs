@@ -1,0 +1,3 @@
+//! What this node has.
+
+pub mod gpu_probe;

@@ -1,0 +1,4 @@
+//! Reads trace files, and sums them up.
+
+pub mod input;
+pub mod summary;
