@@ -4,13 +4,13 @@ use crate::child::Ended;
 use crate::pairs::Pair;
 use diagnosis::{Refusal, pci};
 use gpu_memory::{Usage, Vendor};
-use jobs::{Attempt, CaseResult};
+use jobs::{CaseResult, Measurement};
 use serde::Serialize;
 
 /// `IBV_WC_LOC_PROT_ERR`, and the two forms in which the far end of a loopback reports the same.
 const PROTECTION_ERRORS: [u32; 3] = [4, 10, 11];
 
-pub fn conclude(ended: Ended<Attempt>) -> Attempt {
+pub fn conclude(ended: Ended<Measurement>) -> Measurement {
     let mishap = ended.mishap();
     let mut attempt = ended.answer.unwrap_or_default();
     if let Some(cause) = ended.last_cause.filter(|_| attempt.cause.is_none()) {
@@ -47,7 +47,7 @@ impl Placement {
         "Whether the buffer stays in VRAM is unknown: the driver's counters cannot be read.";
 
     /// Other jobs move the counters too, so every registration must tell the same story.
-    pub fn of(attempts: &[&Attempt]) -> Self {
+    pub fn of(attempts: &[&Measurement]) -> Self {
         let registered: Vec<_> = attempts.iter().filter(|attempt| attempt.registered).collect();
         let all_grew = |counter: fn(Usage) -> Option<i64>| {
             registered.iter().all(|attempt| {
@@ -82,7 +82,7 @@ impl Placement {
 }
 
 /// For GPU memory that failed under the shim.
-pub fn explain(pair: &Pair, attempt: &Attempt) -> String {
+pub fn explain(pair: &Pair, attempt: &Measurement) -> String {
     let is_blocked = attempt.wc_status.is_none_or(|status| PROTECTION_ERRORS.contains(&status));
     let reading = match attempt.result {
         CaseResult::RegFailed if attempt.cause.is_some() => return attempt.detail.clone(),

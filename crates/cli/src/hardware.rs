@@ -7,7 +7,7 @@ use crate::sysfs;
 use anyhow::{Context, Result, anyhow};
 use diagnosis::Errno;
 use gpu_memory::Vendor;
-use jobs::{GpuFacts, Job, NicFacts};
+use jobs::{GpuProbe, Job, NicProbe};
 use libloading::Library;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -50,7 +50,7 @@ pub fn libibverbs() -> Result<Libibverbs> {
 }
 
 pub struct Nics {
-    pub listed: Vec<NicFacts>,
+    pub listed: Vec<NicProbe>,
     /// Those that only the kernel has, each with what libibverbs said of it.
     pub left_out: Vec<(String, Option<String>)>,
 }
@@ -58,7 +58,7 @@ pub struct Nics {
 pub fn nics() -> Result<Nics> {
     let ended = Child::for_job(&Job::ListNics)?.run(LIMIT, |_| ())?;
     let complaints = ended.complaints.clone();
-    let listed: Vec<NicFacts> = ended.into_answer().context("cannot list the NICs")?;
+    let listed: Vec<NicProbe> = ended.into_answer().context("cannot list the NICs")?;
     let with_warning = |name: String| {
         let warning =
             complaints.iter().find(|line| line.split([' ', '/']).any(|word| word == name));
@@ -74,7 +74,7 @@ pub fn nics() -> Result<Nics> {
 }
 
 /// `None` if the runtime is not installed.
-pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuFacts>>> {
+pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuProbe>>> {
     let answer: Result<Option<Result<_, String>>> = in_child(&vendor.to_string());
     let gpus = answer.transpose()?.and_then(|gpus| gpus.map_err(|error| anyhow!(error)));
     Some(gpus.with_context(|| format!("the {vendor} runtime does not start")))

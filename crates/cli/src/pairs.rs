@@ -5,12 +5,12 @@ use crate::{WrongCall, hardware, sysfs};
 use anyhow::{Result, anyhow, bail};
 use diagnosis::pci::PciPath;
 use gpu_memory::Vendor;
-use jobs::{GpuFacts, NicFacts};
+use jobs::{GpuProbe, NicProbe};
 use std::cmp::Reverse;
 
 #[derive(Clone)]
 pub struct Pair {
-    pub gpu: GpuFacts,
+    pub gpu: GpuProbe,
     pub nic: String,
 }
 
@@ -52,7 +52,7 @@ pub fn choose(selection: &Selection) -> Result<Chosen> {
     let nics: Vec<String> = kept.into_iter().map(|nic| nic.name.clone()).collect();
     let pairs = match selection.all_pairs {
         true => {
-            let with_each = |gpu: GpuFacts| {
+            let with_each = |gpu: GpuProbe| {
                 nics.iter().map(move |nic| Pair { gpu: gpu.clone(), nic: nic.clone() })
             };
             gpus.into_iter().flat_map(with_each).collect()
@@ -63,7 +63,7 @@ pub fn choose(selection: &Selection) -> Result<Chosen> {
 }
 
 /// Of NICs that are equally near, each GPU gets the least used.
-pub fn nearest(gpus: &[GpuFacts], nics: &[String]) -> Vec<Pair> {
+pub fn nearest(gpus: &[GpuProbe], nics: &[String]) -> Vec<Pair> {
     let mut pairs: Vec<Pair> = Vec::new();
     for gpu in gpus {
         let place = PciPath::of_gpu(gpu.pci_address.as_deref());
@@ -76,20 +76,20 @@ pub fn nearest(gpus: &[GpuFacts], nics: &[String]) -> Vec<Pair> {
     pairs
 }
 
-fn active_port(nic: &NicFacts) -> Option<u8> {
+fn active_port(nic: &NicProbe) -> Option<u8> {
     nic.opened.as_ref().ok()?.active_port
 }
 
-fn those_up(nics: &[NicFacts]) -> Vec<&NicFacts> {
+fn those_up(nics: &[NicProbe]) -> Vec<&NicProbe> {
     let any_is_up = nics.iter().any(|nic| active_port(nic).is_some());
     nics.iter().filter(|nic| active_port(nic).is_some() == any_is_up).collect()
 }
 
 /// Leaves out front-end NICs: those slower than the fastest, and the one with the default route
 /// if the GPUs have one each without it.
-pub fn back_end(nics: &[NicFacts], gpu_count: usize) -> Vec<&NicFacts> {
+pub fn back_end(nics: &[NicProbe], gpu_count: usize) -> Vec<&NicProbe> {
     let mut nics = those_up(nics);
-    let rate = |nic: &NicFacts| sysfs::link_rate(&nic.name, active_port(nic)?);
+    let rate = |nic: &NicProbe| sysfs::link_rate(&nic.name, active_port(nic)?);
     let fastest = nics.iter().filter_map(|nic| rate(nic)).fold(0.0, f64::max);
     nics.retain(|nic| rate(nic).is_none_or(|rate| rate >= fastest));
     let others: Vec<_> =
@@ -97,7 +97,7 @@ pub fn back_end(nics: &[NicFacts], gpu_count: usize) -> Vec<&NicFacts> {
     if others.len() >= gpu_count.max(1) { others } else { nics }
 }
 
-fn find_gpus() -> Result<Vec<GpuFacts>> {
+fn find_gpus() -> Result<Vec<GpuProbe>> {
     let (mut gpus, mut problem) = (Vec::new(), anyhow!(hardware::NO_RUNTIME));
     for found in Vendor::ALL.into_iter().filter_map(hardware::gpus) {
         problem =
@@ -106,7 +106,7 @@ fn find_gpus() -> Result<Vec<GpuFacts>> {
     if gpus.is_empty() { Err(problem.context("no GPU was found")) } else { Ok(gpus) }
 }
 
-fn find_nics() -> Result<Vec<NicFacts>> {
+fn find_nics() -> Result<Vec<NicProbe>> {
     hardware::libibverbs().map_err(|error| anyhow!("{error}. {}", hardware::INSTALL_VERBS))?;
     let nics = hardware::nics()?;
     match (&nics.listed[..], nics.left_out.first()) {

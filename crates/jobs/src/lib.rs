@@ -10,15 +10,15 @@ use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    /// Answered by `Vec<NicFacts>`.
+    /// Answered by `Vec<NicProbe>`.
     ListNics,
-    /// Answered by `Attempt`.
+    /// Answered by `Measurement`.
     Case { case: Case, gpu: GpuId, link: Link, size: usize },
-    /// Every NIC registers one large buffer. Answered by `Attempt`.
+    /// Every NIC registers one large buffer. Answered by `Measurement`.
     Cache { gpu: GpuId, links: Vec<Link>, size: usize },
-    /// One round with the node at the other end of standard input. Answered by `Attempt`.
+    /// One round with the node at the other end of standard input. Answered by `Measurement`.
     Exchange { gpu: GpuId, link: Link, limit: Duration },
-    /// Answered by `Reach`. With no GPU, it sweeps host memory.
+    /// Answered by `SweepProgress`. With no GPU, it sweeps host memory.
     Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
 }
 
@@ -35,7 +35,7 @@ impl fmt::Display for GpuId {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct GpuFacts {
+pub struct GpuProbe {
     pub id: GpuId,
     pub pci_address: Option<String>,
     pub capacity: Option<u64>,
@@ -57,7 +57,7 @@ pub struct Link {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct NicFacts {
+pub struct NicProbe {
     pub name: String,
     pub opened: Result<OpenNic, String>,
 }
@@ -111,7 +111,7 @@ impl CaseResult {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct Measurement {
     pub result: CaseResult,
     pub detail: String,
     /// A cause as traces name it.
@@ -135,7 +135,7 @@ pub enum Goal {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Reach {
+pub struct SweepProgress {
     pub bytes: u64,
     /// Whether it was the allocator, and not registration, that set the limit.
     pub out_of_memory: bool,

@@ -1,11 +1,11 @@
 //! A KV cache as Mooncake treats it: one buffer that every NIC registers, each from its own thread.
 
-use crate::attempt::{self, BOTH_SIDES, Meter, Stop};
+use crate::measure::{self, BOTH_SIDES, Meter, Stop};
 use diagnosis::Size;
 use endpoint::check::{Failure, Target};
 use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
 use gpu_memory::Buffer;
-use jobs::{Attempt, CaseResult, GpuId, Link};
+use jobs::{CaseResult, GpuId, Link, Measurement};
 use std::thread;
 
 /// The cache starts this far into its allocation, so that a dropped offset shows.
@@ -28,13 +28,13 @@ pub fn run(
     id: GpuId,
     links: &[Link],
     size: usize,
-    attempt: &mut Attempt,
+    measurement: &mut Measurement,
 ) -> Result<CaseResult, Stop> {
     let nics = links.iter().map(|link| Nic::open(&link.nic)).collect::<Result<Vec<_>, _>>()?;
     let gpu = id.vendor.open(id.index)?;
     let allocation = Buffer::new(&*gpu, LEAD + size)?;
     let cache = allocation.part(LEAD..LEAD + size)?;
-    attempt.allocation = allocation.length() as u64;
+    measurement.allocation = allocation.length() as u64;
 
     let meter = Meter::start(Some(&*gpu), &cache.part(0..WINDOW)?)?;
     let register = |nic| Region::plain(nic, Binding::Linked, cache.address(), size, READ_AND_WRITE);
@@ -44,27 +44,27 @@ pub fn run(
     });
     let mut regions = Vec::new();
     for (nic, result) in nics.iter().zip(results) {
-        attempt.failed_on = Some(nic.name.clone());
+        measurement.failed_on = Some(nic.name.clone());
         regions.push(result.map_err(Stop::RefusedPlain)?);
     }
-    attempt.registered = true;
-    meter.sample(attempt);
+    measurement.registered = true;
+    meter.sample(measurement);
 
     for ((nic, link), region) in nics.iter().zip(links).zip(&regions) {
-        attempt.failed_on = Some(nic.name.clone());
-        let Some(pair) = attempt::looped_pair(nic, link, READ_AND_WRITE)? else { continue };
+        measurement.failed_on = Some(nic.name.clone());
+        let Some(pair) = measure::looped_pair(nic, link, READ_AND_WRITE)? else { continue };
         for start in places(size) {
             let window = cache.part(start..start + WINDOW)?;
             let target = Target::new(&window, GUARD..WINDOW - GUARD, region);
             for transfer in BOTH_SIDES {
                 transfer
-                    .check(&pair, &target, &meter, attempt)
+                    .check(&pair, &target, &meter, measurement)
                     .map_err(|stop| placed(stop, start))?;
             }
         }
     }
-    attempt.failed_on = None;
-    Ok(if attempt.transfers > 0 { CaseResult::DataOk } else { CaseResult::Registered })
+    measurement.failed_on = None;
+    Ok(if measurement.transfers > 0 { CaseResult::DataOk } else { CaseResult::Registered })
 }
 
 fn placed(stop: Stop, start: usize) -> Stop {

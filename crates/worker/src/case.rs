@@ -1,10 +1,10 @@
 //! One kind of region on one NIC: a row of `loopback`, or a trial of `check`.
 
-use crate::attempt::{self, BOTH_SIDES, Meter, Stop, Transfer};
+use crate::measure::{self, BOTH_SIDES, Meter, Stop, Transfer};
 use endpoint::check::Target;
 use endpoint::{ALL_RIGHTS, Binding, Nic, Operation, READ_AND_WRITE, Region};
 use gpu_memory::{Buffer, Gpu, Host, Vendor};
-use jobs::{Attempt, Case, CaseResult, GpuId, Link};
+use jobs::{Case, CaseResult, GpuId, Link, Measurement};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
@@ -33,7 +33,7 @@ pub fn run(
     id: GpuId,
     link: &Link,
     size: usize,
-    attempt: &mut Attempt,
+    measurement: &mut Measurement,
 ) -> Result<CaseResult, Stop> {
     let nic = Nic::open(&link.nic)?;
     let gpu = (case != Case::Host).then(|| id.vendor.open(id.index)).transpose()?;
@@ -43,24 +43,24 @@ pub fn run(
         (Some(gpu), Case::PlainVmm | Case::ShimVmm) => gpu.map_vmm(length),
         (Some(gpu), _) => Buffer::new(gpu, length),
     }?;
-    attempt.allocation = length as u64;
+    measurement.allocation = length as u64;
 
     let meter = Meter::start(gpu.as_deref(), &buffer)?;
     let start = buffer.address() + range.start;
     let region = match &gpu {
         None => Region::plain(&nic, Binding::Linked, start, size, READ_AND_WRITE)
-            .map_err(|errno| attempt::refused_host(&nic, errno, size))?,
+            .map_err(|errno| measure::refused_host(&nic, errno, size))?,
         Some(gpu) => register(case, &nic, (id.vendor, &**gpu), &buffer, &range)?,
     };
-    attempt.registered = true;
-    meter.sample(attempt);
+    measurement.registered = true;
+    meter.sample(measurement);
 
-    let Some(pair) = attempt::looped_pair(&nic, link, rights(case))? else {
+    let Some(pair) = measure::looped_pair(&nic, link, rights(case))? else {
         return Ok(CaseResult::Registered);
     };
     let target = Target::new(&buffer, range, &region);
     for transfer in if case == Case::ShimAtomics { ATOMIC } else { BOTH_SIDES } {
-        transfer.check(&pair, &target, &meter, attempt)?;
+        transfer.check(&pair, &target, &meter, measurement)?;
     }
     Ok(CaseResult::DataOk)
 }
@@ -96,5 +96,5 @@ fn register<'a>(
     };
     let (fd, offset) = exported.map_err(Stop::NotExported)?;
     Region::dmabuf(nic, Binding::Linked, (fd.as_raw_fd(), offset), address, length, rights(case))
-        .map_err(|errno| Stop::Refused(attempt::failed(nic, errno, length).as_dmabuf()))
+        .map_err(|errno| Stop::Refused(measure::failed(nic, errno, length).as_dmabuf()))
 }

@@ -2,13 +2,13 @@
 //! then compares the whole of its own buffer.
 
 use crate::answer;
-use crate::attempt::{self, Stop};
+use crate::measure::{self, Stop};
 use anyhow::{Result, anyhow};
 use endpoint::check::{Failure, pattern};
 use endpoint::{Address, Binding, Nic, Operation, Piece, READ_AND_WRITE, Region};
 use gpu_memory::Buffer;
 use jobs::wire::{Message, Offer, Wire};
-use jobs::{Attempt, CaseResult, GpuId, Link};
+use jobs::{CaseResult, GpuId, Link, Measurement};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -36,7 +36,7 @@ pub fn run(
     id: GpuId,
     link: &Link,
     limit: Duration,
-    attempt: &mut Attempt,
+    measurement: &mut Measurement,
 ) -> Result<CaseResult, Stop> {
     let (wire, nic) = (standard_input(limit)?, Nic::open(&link.nic)?);
     if !nic.has_rc() {
@@ -50,10 +50,10 @@ pub fn run(
     let start = buffer.address() + REGISTERED.start;
     let region = Region::plain(&nic, Binding::Linked, start, REGISTERED.len(), READ_AND_WRITE)
         .map_err(Stop::RefusedPlain)?;
-    attempt.registered = true;
-    answer(attempt);
+    measurement.registered = true;
+    answer(measurement);
 
-    let pair = attempt::queue_pair(&nic, link)?;
+    let pair = measure::queue_pair(&nic, link)?;
     let Address { lid, gid, mtu, number } = pair.address;
     let (iova, rkey) = (buffer.address() as u64, region.mr().rkey);
     let ours = Message::Offer(Offer { lid, gid, mtu, queue_pair: number, iova, rkey, seed });
@@ -63,7 +63,7 @@ pub fn run(
     })?;
     let Offer { lid, gid, mtu, queue_pair: number, iova, rkey, .. } = theirs;
     pair.connect_to(Address { lid, gid, mtu, number }, READ_AND_WRITE)?;
-    answer(attempt);
+    answer(measurement);
     wire.meet()?;
 
     for (operation, local, remote) in
@@ -73,8 +73,8 @@ pub fn run(
         let remote = Piece { iova: iova.wrapping_add(remote.start as u64), rkey, ..local };
         pair.run(operation, local, remote)
             .map_err(|error| Stop::Check(Failure::Transfer(error)))?;
-        attempt.transfers += 1;
-        answer(attempt);
+        measurement.transfers += 1;
+        answer(measurement);
     }
     wire.meet()?;
     match first_fault(&buffer.read(0, BUFFER)?, seed, theirs.seed) {

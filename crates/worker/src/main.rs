@@ -1,15 +1,15 @@
 //! `dmabuf-shim-loopback`: does one job for the `dmabuf-shim` command. It is a program of its own
 //! because it links libibverbs, and because a job may crash or hang.
 
-mod attempt;
 mod cache;
 mod case;
 mod exchange;
+mod measure;
 mod sweep;
 
 use anyhow::{Context, Result};
 use endpoint::{Binding, Nic, Region};
-use jobs::{Job, NicFacts, OpenNic};
+use jobs::{Job, NicProbe, OpenNic};
 use serde::Serialize;
 
 fn main() -> Result<()> {
@@ -17,14 +17,18 @@ fn main() -> Result<()> {
     match job.context("this program is run by the `dmabuf-shim` command")? {
         Job::ListNics => answer(&Nic::names().into_iter().map(inspect).collect::<Vec<_>>()),
         Job::Case { case, gpu, link, size } => {
-            attempt::run(link.patience, |attempt| case::run(case, gpu, &link, size, attempt));
+            measure::run(link.patience, |measurement| {
+                case::run(case, gpu, &link, size, measurement)
+            });
         }
         Job::Cache { gpu, links, size } => {
             let patience = links.first().context("the job names no NIC")?.patience;
-            attempt::run(patience, |attempt| cache::run(gpu, &links, size, attempt));
+            measure::run(patience, |measurement| cache::run(gpu, &links, size, measurement));
         }
         Job::Exchange { gpu, link, limit } => {
-            attempt::run(link.patience, |attempt| exchange::run(gpu, &link, limit, attempt));
+            measure::run(link.patience, |measurement| {
+                exchange::run(gpu, &link, limit, measurement)
+            });
         }
         Job::Sweep { goal, gpu, nic, cap } => sweep::run(goal, gpu, &nic, cap)?,
     }
@@ -36,7 +40,7 @@ fn answer(value: &impl Serialize) {
     println!("\n{}", serde_json::json!(value));
 }
 
-fn inspect(name: String) -> NicFacts {
+fn inspect(name: String) -> NicProbe {
     let opened = Nic::open(&name).and_then(|nic| {
         let limits = nic.limits()?;
         Ok(OpenNic {
@@ -48,5 +52,5 @@ fn inspect(name: String) -> NicFacts {
                 .map_or(0, |errno| errno.0),
         })
     });
-    NicFacts { name, opened: opened.map_err(|error| error.to_string()) }
+    NicProbe { name, opened: opened.map_err(|error| error.to_string()) }
 }

@@ -4,7 +4,7 @@ use crate::answer;
 use anyhow::Result;
 use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
 use gpu_memory::{Buffer, Host, Memory};
-use jobs::{Goal, GpuId, Reach};
+use jobs::{Goal, GpuId, SweepProgress};
 
 const STEP: usize = 2 << 20;
 const LARGEST_PIECE: usize = 256 << 20;
@@ -20,17 +20,17 @@ pub fn run(goal: Goal, gpu: Option<GpuId>, nic: &str, cap: usize) -> Result<()> 
     let register = |buffer: &Buffer| {
         Region::plain(&nic, Binding::Linked, buffer.address(), buffer.length(), READ_AND_WRITE).ok()
     };
-    let mut reach = Reach::default();
+    let mut progress = SweepProgress::default();
     match goal {
         Goal::LargestRegion => {
             let (mut fits, mut too_many, mut steps) = (0, cap / STEP + 1, 1);
             while too_many - fits > 1 {
                 match allocate(steps * STEP).map(|buffer| register(&buffer).is_some()) {
                     Some(true) => fits = steps,
-                    failed => (too_many, reach.out_of_memory) = (steps, failed.is_none()),
+                    failed => (too_many, progress.out_of_memory) = (steps, failed.is_none()),
                 }
-                reach.bytes = (fits * STEP) as u64;
-                answer(&reach);
+                progress.bytes = (fits * STEP) as u64;
+                answer(&progress);
                 // Doubles until something fails, and then bisects.
                 steps = if too_many > cap / STEP {
                     (2 * fits).min(cap / STEP)
@@ -42,18 +42,18 @@ pub fn run(goal: Goal, gpu: Option<GpuId>, nic: &str, cap: usize) -> Result<()> 
         Goal::Total => {
             let (mut held, mut piece) = (Vec::new(), LARGEST_PIECE);
             while piece >= STEP {
-                let is_wanted = reach.bytes as usize + piece <= cap;
-                let is_affordable = reach.bytes as usize + piece <= most_at_once;
+                let is_wanted = progress.bytes as usize + piece <= cap;
+                let is_affordable = progress.bytes as usize + piece <= most_at_once;
                 let buffer = (is_wanted && is_affordable).then(|| allocate(piece)).flatten();
-                reach.out_of_memory = is_wanted && buffer.is_none();
+                progress.out_of_memory = is_wanted && buffer.is_none();
                 match buffer.and_then(|buffer| Some((register(&buffer)?, buffer))) {
                     Some(registered) => {
                         held.push(registered);
-                        reach.bytes += piece as u64;
+                        progress.bytes += piece as u64;
                     }
                     None => piece /= 2,
                 }
-                answer(&reach);
+                answer(&progress);
             }
         }
     }

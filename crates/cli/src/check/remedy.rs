@@ -2,7 +2,7 @@
 
 use diagnosis::Cause;
 use diagnosis::settings::{Mode, Settings};
-use jobs::Attempt;
+use jobs::Measurement;
 use std::collections::BTreeMap;
 use std::env;
 use std::os::unix::ffi::OsStringExt;
@@ -13,7 +13,7 @@ pub type Variables = BTreeMap<&'static str, &'static str>;
 pub const MODE: &str = "DMABUF_SHIM_MODE";
 
 /// Each remedy rules itself out once it is in `variables`, so a search comes to an end.
-pub fn next(failed: &Attempt, variables: &Variables) -> Option<(&'static str, &'static str)> {
+pub fn next(failed: &Measurement, variables: &Variables) -> Option<(&'static str, &'static str)> {
     let (settings, _) = Settings::read(&|name| match variables.get(name) {
         Some(&value) => value.into(),
         None => env::var_os(name).unwrap_or_default().into_vec(),

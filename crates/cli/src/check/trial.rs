@@ -8,7 +8,7 @@ use crate::commands::options::Selection;
 use crate::pairs::Pair;
 use anyhow::Result;
 use diagnosis::Size;
-use jobs::{Attempt, Case, Job};
+use jobs::{Case, Job, Measurement};
 use std::sync::RwLock;
 
 const TRANSFER: usize = 64 << 10;
@@ -63,7 +63,7 @@ impl Bench<'_> {
         Ok(Finding { trial: trial.names().0, attempt: first, placement })
     }
 
-    fn attempt(&self, trial: Trial, pair: &Pair, variables: &Variables) -> Result<Attempt> {
+    fn attempt(&self, trial: Trial, pair: &Pair, variables: &Variables) -> Result<Measurement> {
         let (gpu, link) = (pair.gpu.id, self.selection.link(&pair.nic));
         let case = |case| (Job::Case { case, gpu, link: link.clone(), size: TRANSFER }, TRANSFER);
         let (job, size) = match trial {

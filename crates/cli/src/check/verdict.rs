@@ -5,7 +5,7 @@ use crate::attempt::Placement;
 use crate::output::metrics::Metrics;
 use crate::output::screen::{self, name_of};
 use crate::pairs::Pair;
-use jobs::Attempt;
+use jobs::Measurement;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -25,7 +25,7 @@ pub enum Answer {
 pub struct Finding {
     pub trial: &'static str,
     #[serde(flatten)]
-    pub attempt: Attempt,
+    pub attempt: Measurement,
     pub placement: Placement,
 }
 

@@ -5,13 +5,13 @@ use super::{Check, TRUST_CHECK, about};
 use crate::{hardware, sysfs};
 use diagnosis::Cause;
 use gpu_memory::Vendor;
-use jobs::GpuFacts;
+use jobs::GpuProbe;
 
 const CUDA_NOT_PERMITTED: u32 = 800;
 const PASS_GPUS_IN: &str =
     "In a container, pass the GPUs in (`--gpus all`, or `--device /dev/kfd --device /dev/dri`)";
 
-pub fn check(checks: &mut Vec<Check>) -> Vec<GpuFacts> {
+pub fn check(checks: &mut Vec<Check>) -> Vec<GpuProbe> {
     let (mut gpus, mut errors) = (Vec::new(), Vec::new());
     for vendor in Vendor::ALL {
         match hardware::gpus(vendor) {
@@ -65,7 +65,7 @@ pub fn check(checks: &mut Vec<Check>) -> Vec<GpuFacts> {
     gpus
 }
 
-pub fn imex(gpus: &[GpuFacts]) -> Check {
+pub fn imex(gpus: &[GpuProbe]) -> Check {
     let subject = about("IMEX channels");
     match gpus.iter().find_map(|gpu| gpu.fabric_status) {
         None => subject.ok("not needed: no GPU offers fabric handles"),

@@ -4,12 +4,12 @@ use super::Status::{self, Failure, Warning};
 use super::{Check, TRUST_CHECK, about};
 use crate::hardware::{self, Libibverbs, Nics};
 use diagnosis::{Cause, Errno, FailedRegistration, NicDriver, Size};
-use jobs::{NicFacts, OpenNic};
+use jobs::{NicProbe, OpenNic};
 
 const PASS_NICS_IN: &str = "Load the NIC's driver and install its provider (ibverbs-providers); in a container, pass in /dev/infiniband";
 const MATCH_PROVIDER: &str = "Install the provider that matches the host's driver, usually its vendor's own, in place of the distribution's";
 
-pub fn check(checks: &mut Vec<Check>) -> Vec<NicFacts> {
+pub fn check(checks: &mut Vec<Check>) -> Vec<NicProbe> {
     let verbs = match hardware::libibverbs() {
         Ok(verbs) => verbs,
         Err(error) => {
@@ -37,13 +37,13 @@ pub fn check(checks: &mut Vec<Check>) -> Vec<NicFacts> {
         checks.push(about("NICs").is(Failure, hardware::NO_NIC, PASS_NICS_IN));
     }
     // One unusable NIC among good ones is common, and may be meant for something else.
-    let is_usable = |nic: &NicFacts| {
+    let is_usable = |nic: &NicProbe| {
         let can_register =
             |open| matches!(lack(&nic.name, open, &verbs), None | Some(Cause::ProviderTooOld));
         nic.opened.as_ref().is_ok_and(|open| open.active_port.is_some() && can_register(open))
     };
     let severity = if listed.iter().any(is_usable) { Warning } else { Failure };
-    for NicFacts { name, opened } in &listed {
+    for NicProbe { name, opened } in &listed {
         match opened {
             Ok(open) => checks.extend(check_open(name, open, &verbs, severity)),
             Err(error) => {

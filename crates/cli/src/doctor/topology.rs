@@ -9,10 +9,10 @@ use diagnosis::mapping::{Mapping, NicPosition};
 use diagnosis::pci::{self, PciPath};
 use diagnosis::settings::Settings;
 use diagnosis::{NicDriver, Size, kernel};
-use jobs::GpuFacts;
+use jobs::GpuProbe;
 use std::collections::BTreeSet;
 
-pub fn check(gpus: &[GpuFacts], pairs: &[Pair], settings: &Settings) -> Vec<Check> {
+pub fn check(gpus: &[GpuProbe], pairs: &[Pair], settings: &Settings) -> Vec<Check> {
     let places: Vec<_> = pairs.iter().map(Pair::places).collect();
     let mut checks = Vec::new();
     if !pairs.is_empty() {
@@ -123,7 +123,7 @@ fn mapping(pair: &Pair, settings: &Settings) -> Check {
     }
 }
 
-fn bar(gpu: &GpuFacts) -> Check {
+fn bar(gpu: &GpuProbe) -> Check {
     let place = PciPath::of_gpu(gpu.pci_address.as_deref());
     let subject = about(format!("BAR1 of {}", gpu.id));
     match (place.largest_bar(), gpu.capacity) {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use console::style;
 use diagnosis::Size;
 use gpu_memory::Vendor;
-use jobs::{Attempt, Case, CaseResult, GpuId, Job};
+use jobs::{Case, CaseResult, GpuId, Job, Measurement};
 use serde::Serialize;
 use std::fmt;
 
@@ -27,7 +27,7 @@ pub struct Row {
     title: &'static str,
     expected: Expected,
     #[serde(flatten)]
-    pub attempt: Attempt,
+    pub attempt: Measurement,
 }
 
 fn table_for(vendor: Vendor) -> [(Case, &'static str, Expected); 10] {
@@ -88,7 +88,7 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Attempt { result, taken, detail, cause, .. } = &self.attempt;
+        let Measurement { result, taken, detail, cause, .. } = &self.attempt;
         let (expected, is_as_expected) = match self.expected {
             Expected::DataOk => ("DATA_OK", result.is_success()),
             Expected::Either => ("either", result.is_success() || *result == CaseResult::RegFailed),

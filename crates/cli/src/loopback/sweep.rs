@@ -5,7 +5,7 @@ use crate::child::Child;
 use anyhow::Result;
 use diagnosis::{Cause, Refusal, Size};
 use indicatif::{ProgressBar, ProgressStyle};
-use jobs::{Goal, GpuId, Job, Reach};
+use jobs::{Goal, GpuId, Job, SweepProgress};
 use serde::Serialize;
 use std::fmt;
 
@@ -37,7 +37,7 @@ fn find(options: &Options, gpu: Option<GpuId>, nic: &str, goal: Goal) -> Result<
     let limit = options.selection.limit_for(cap);
     let child = Child::for_job(&Job::Sweep { goal, gpu, nic: nic.into(), cap })?
         .under_permissive_shim("auto")?;
-    let ended = child.run(limit, |reach: &Reach| bar.set_position(reach.bytes))?;
+    let ended = child.run(limit, |reach: &SweepProgress| bar.set_position(reach.bytes))?;
     bar.finish_and_clear();
 
     let (mishap, reach) = (ended.mishap(), ended.answer.unwrap_or_default());

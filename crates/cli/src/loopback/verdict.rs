@@ -7,7 +7,7 @@ use crate::pairs::Pair;
 use diagnosis::NicDriver;
 use diagnosis::amdgpu::{self, Amdgpu, Forecast};
 use gpu_memory::Vendor;
-use jobs::{Attempt, Case, CaseResult};
+use jobs::{Case, CaseResult, Measurement};
 use serde::Serialize;
 use std::fmt;
 
@@ -43,7 +43,7 @@ pub fn of(pair: &Pair, rows: &[Row]) -> Verdict {
         [Case::WholeAllocation, Case::RightOffset, Case::ShimLinked, Case::ShimDlvsym].map(attempt);
     let placement = Placement::of(&exported);
     let failure = exported[2..].iter().find(|attempt| !attempt.result.is_success());
-    let is_right = |attempt: &Attempt| attempt.result == CaseResult::DataOk;
+    let is_right = |attempt: &Measurement| attempt.result == CaseResult::DataOk;
     let only_shim_serves_vmm =
         !is_right(plain_vmm) && is_right(shim_vmm) && placement.fault().is_none();
 
@@ -82,7 +82,7 @@ fn unverified(how: &str) -> String {
     )
 }
 
-fn host_failure(host: &Attempt) -> String {
+fn host_failure(host: &Measurement) -> String {
     let advice = if host.cause.is_some() {
         ""
     } else {
@@ -91,7 +91,7 @@ fn host_failure(host: &Attempt) -> String {
     format!("even host memory fails on this NIC: {}{advice}", host.detail)
 }
 
-fn cure(kind: &str, pair: &Pair, plain: &Attempt, placement: Placement) -> String {
+fn cure(kind: &str, pair: &Pair, plain: &Measurement, placement: Placement) -> String {
     // `auto` would keep a plain region that registers and then fails.
     let mode = if plain.registered { " --mode always" } else { "" };
     let pins = || Some(NicDriver::of(&pair.nic)?.pins);

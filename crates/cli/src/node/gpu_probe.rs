@@ -5,13 +5,13 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAllocationHandleType
 use diagnosis::Cause;
 use gpu_memory::cuda::Cuda;
 use gpu_memory::{Buffer, Vendor};
-use jobs::{GpuFacts, GpuId};
+use jobs::{GpuId, GpuProbe};
 use std::thread;
 
 const TRIAL_SIZE: usize = 2 << 20;
 
 /// `None` if the runtime is not installed.
-pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuFacts>>> {
+pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuProbe>>> {
     Some(vendor.gpu_count()?.map(|count| {
         // Side by side, since each context takes a while to make.
         let start = |index| thread::spawn(move || inspect(GpuId { vendor, index }));
@@ -20,8 +20,8 @@ pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuFacts>>> {
     }))
 }
 
-fn inspect(id: GpuId) -> GpuFacts {
-    let mut facts = GpuFacts {
+fn inspect(id: GpuId) -> GpuProbe {
+    let mut facts = GpuProbe {
         id,
         pci_address: None,
         capacity: None,
@@ -46,7 +46,7 @@ fn inspect(id: GpuId) -> GpuFacts {
         }
         gpu.export(&Buffer::new(&*gpu, TRIAL_SIZE)?)
     });
-    GpuFacts { export_error: trial.err().map(|error| error.to_string()), ..facts }
+    GpuProbe { export_error: trial.err().map(|error| error.to_string()), ..facts }
 }
 
 fn try_fabric_handle(gpu: &Cuda) -> Option<u32> {

@@ -6,7 +6,7 @@ use diagnosis::{Errno, FailedRegistration, Refusal};
 use endpoint::check::{Failure, Target};
 use endpoint::{Nic, Operation, QueuePair, TransferError};
 use gpu_memory::{Buffer, Gpu, Usage};
-use jobs::{Attempt, CaseResult, Link};
+use jobs::{CaseResult, Link, Measurement};
 use std::time::Duration;
 
 pub enum Stop {
@@ -24,13 +24,13 @@ impl From<anyhow::Error> for Stop {
 }
 
 /// Runs `job`, and gives its final answer. `patience` is how long a transfer was waited for.
-pub fn run(patience: Duration, job: impl FnOnce(&mut Attempt) -> Result<CaseResult, Stop>) {
-    let mut attempt = Attempt::default();
-    (attempt.result, attempt.detail) = match job(&mut attempt) {
+pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<CaseResult, Stop>) {
+    let mut measurement = Measurement::default();
+    (measurement.result, measurement.detail) = match job(&mut measurement) {
         Ok(CaseResult::Registered) => (CaseResult::Registered, "no RC queue pairs".into()),
         Ok(result) => (result, String::new()),
         Err(Stop::Refused(refusal)) => {
-            attempt.cause = Some(refusal.cause.code().into());
+            measurement.cause = Some(refusal.cause.code().into());
             (CaseResult::RegFailed, refusal.to_string())
         }
         Err(Stop::RefusedPlain(errno) | Stop::Check(Failure::Staging(errno))) => {
@@ -47,12 +47,12 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Attempt) -> Result<CaseResu
                 (CaseResult::Timeout, format!("no completion in {patience:?}"))
             }
             TransferError::Status(status) => {
-                attempt.wc_status = Some(status);
+                measurement.wc_status = Some(status);
                 (CaseResult::WcError, format!("completion status {status}"))
             }
         },
     };
-    answer(&attempt);
+    answer(&measurement);
 }
 
 pub fn queue_pair<'a>(nic: &'a Nic, link: &Link) -> Result<QueuePair<'a>> {
@@ -84,12 +84,12 @@ impl<'a> Meter<'a> {
     }
 
     /// Keeps the largest, since the GPU's next copy brings a buffer that bounces home again.
-    pub fn sample(&self, attempt: &mut Attempt) {
+    pub fn sample(&self, measurement: &mut Measurement) {
         let (now, before) = (self.gpu.map(Gpu::usage).unwrap_or_default(), self.before);
         let growth = |now: Option<i64>, before: Option<i64>| Some(now? - before?);
-        attempt.taken.vram = attempt.taken.vram.max(growth(now.vram, before.vram));
-        attempt.taken.system = attempt.taken.system.max(growth(now.system, before.system));
-        answer(attempt);
+        measurement.taken.vram = measurement.taken.vram.max(growth(now.vram, before.vram));
+        measurement.taken.system = measurement.taken.system.max(growth(now.system, before.system));
+        answer(measurement);
     }
 }
 
@@ -115,7 +115,7 @@ impl Transfer {
         pair: &QueuePair,
         target: &Target,
         meter: &Meter,
-        attempt: &mut Attempt,
+        measurement: &mut Measurement,
     ) -> Result<(), Stop> {
         let effect = match self {
             Self::AsRemote(operation) => operation,
@@ -128,15 +128,15 @@ impl Transfer {
                 Self::ReadInto => pair.run(Operation::Read, region, host),
                 Self::WriteFrom => pair.run(Operation::Write, region, host),
             }?;
-            meter.sample(attempt);
+            meter.sample(measurement);
             Ok(())
         });
         checked.map_err(|failure| match failure {
             Failure::Staging(errno) => refused_host(pair.nic, errno, target.range.len()),
             other => Stop::Check(other),
         })?;
-        attempt.transfers += 1;
-        answer(attempt);
+        measurement.transfers += 1;
+        answer(measurement);
         Ok(())
     }
 }
