@@ -56,11 +56,15 @@ def variables_for(vendor: str) -> dict[str, str]:
             TOP / ".cache/grpc/for-mori",
             TOP / "target/mocks/clients/cp312/amd-mori-1.2.2",
         ]
+        # On a busy machine, the guest is too slow for MORI's own time limit.
+        variables["MORI_IO_CP_TIMEOUT_MS"] = "120000"
     else:
         packages += [WHEELS / NIXL, WHEELS / "nixl-1.5.2"]
         libraries.append(TOP / "target/mocks/clients/cp312" / NIXL)
         # UCX needs the shim only if its own dma-buf path is off.
         variables.update(NIXL_PACKAGE="nixl_cu12", UCX_TLS="rc,cuda_copy", UCX_CUDA_COPY_DMABUF="no")
+        # The mock cannot tell UCX that memory is VMM, so UCX takes it for a pool's, and would never register it.
+        variables["UCX_CUDA_COPY_ASYNC_MEM_TYPE"] = "cuda"
     return {
         **variables,
         "PYTHONPATH": os.pathsep.join(map(str, packages)),
