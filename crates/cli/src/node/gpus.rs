@@ -1,0 +1,87 @@
+//! The GPUs that the runtimes list, and those that are only on the PCI bus.
+
+use super::{Place, inspection};
+use crate::sysfs;
+use diagnosis::{amdgpu, pci::PciPath};
+use gpu_memory::Vendor;
+use jobs::GpuProbe;
+
+pub struct Gpu {
+    pub probe: GpuProbe,
+    pub place: Place,
+    pub largest_bar: Option<u64>,
+    /// Whether this is an APU, whose buffers are in system RAM from the start.
+    pub is_apu: bool,
+}
+
+impl Gpu {
+    fn read(probe: GpuProbe) -> Self {
+        let path = PciPath::of_gpu(probe.pci_address.as_deref());
+        let (largest_bar, is_apu) =
+            (path.largest_bar(), amdgpu::keeps_buffers_in_system_ram(&path));
+        Self { probe, place: Place::read(path), largest_bar, is_apu }
+    }
+
+    pub fn name(&self) -> String {
+        self.probe.id.to_string()
+    }
+
+    /// A name that the partitions of one physical GPU share.
+    pub fn device(&self) -> String {
+        self.place.address().map_or_else(|| self.name(), Into::into)
+    }
+}
+
+pub struct BusGpu {
+    pub address: String,
+    pub maker: &'static str,
+    /// `None` if the shim does not serve it.
+    pub vendor: Option<Vendor>,
+    pub place: Place,
+}
+
+const MAKERS: [(&str, &str, Option<Vendor>); 10] = [
+    ("0x10de", "NVIDIA", Some(Vendor::Cuda)),
+    ("0x1002", "AMD", Some(Vendor::Rocm)),
+    ("0x8086", "Intel", None),
+    ("0x1da3", "Intel Gaudi", None),
+    ("0x19e5", "Huawei Ascend", None),
+    ("0x1d94", "Hygon", None),
+    ("0x1ed5", "Moore Threads", None),
+    ("0x9999", "MetaX", None),
+    ("0x1e3e", "Iluvatar", None),
+    ("0xcabc", "Cambricon", None),
+];
+
+/// The runtimes' GPUs, and the error of each installed runtime that gives none.
+pub fn listed() -> (Vec<Gpu>, Vec<(Vendor, String)>) {
+    let (mut gpus, mut errors) = (Vec::new(), Vec::new());
+    for vendor in Vendor::ALL {
+        match inspection::gpus(vendor) {
+            Some(Ok(found)) if found.is_empty() => {
+                errors.push((vendor, format!("the {vendor} runtime sees no GPU")))
+            }
+            Some(Ok(found)) => gpus.extend(found.into_iter().map(Gpu::read)),
+            Some(Err(error)) => errors.push((vendor, format!("{error:#}"))),
+            None => {}
+        }
+    }
+    (gpus, errors)
+}
+
+pub fn unlisted(listed: &[Gpu]) -> Vec<BusGpu> {
+    let identify = |address: String| {
+        let read = |name| sysfs::read(format!("/sys/bus/pci/devices/{address}/{name}"));
+        let (class, id) = (read("class")?, read("vendor")?);
+        let &(_, maker, vendor) = MAKERS.iter().find(|(known, ..)| *known == id)?;
+        // Another maker's VGA controller is the console of the server or of its CPU.
+        let is_console = class.starts_with("0x0300") && vendor.is_none();
+        let is_gpu = class.starts_with("0x03") || class.starts_with("0x12");
+        let place =
+            (is_gpu && !is_console).then(|| Place::read(PciPath::of_gpu(Some(&address))))?;
+        Some(BusGpu { address, maker, vendor, place })
+    };
+    let mut addresses = sysfs::names_in("/sys/bus/pci/devices");
+    addresses.retain(|address| listed.iter().all(|gpu| gpu.place.address() != Some(address)));
+    addresses.into_iter().filter_map(identify).collect()
+}

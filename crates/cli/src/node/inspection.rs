@@ -1,0 +1,57 @@
+//! The parts of the inventory that the command reads in a new process of its own.
+
+use super::gpu_probe;
+use crate::child::Child;
+use anyhow::{Context, Result, anyhow, bail};
+use diagnosis::Errno;
+use gpu_memory::Vendor;
+use jobs::GpuProbe;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use std::process::Command;
+use std::time::Duration;
+
+/// A cold driver can take most of this to start eight GPUs.
+pub const LIMIT: Duration = Duration::from_secs(90);
+const DESCRIPTOR_SHARING: &str = "descriptor-sharing";
+
+/// `None` if the runtime is not installed.
+pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuProbe>>> {
+    let answer: Result<Option<Result<_, String>>> = in_child(&vendor.to_string());
+    let gpus = answer.transpose()?.and_then(|gpus| gpus.map_err(|error| anyhow!(error)));
+    Some(gpus.with_context(|| format!("the {vendor} runtime does not start")))
+}
+
+/// Whether a process may take a descriptor from one that is not its child, as ranks that share HIP
+/// memory do.
+pub fn descriptor_sharing() -> Result<Result<(), Errno>> {
+    in_child(DESCRIPTOR_SHARING).map(|errno: Option<i32>| errno.map(Errno).map_or(Ok(()), Err))
+}
+
+fn in_child<T: DeserializeOwned>(inspection: &str) -> Result<T> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["inspect", inspection]);
+    Child::new(command).run(LIMIT, |_| ())?.into_answer()
+}
+
+/// Does the work of the new process.
+pub fn answer(inspection: &str) -> Result<Value> {
+    match Vendor::ALL.into_iter().find(|vendor| vendor.to_string() == inspection) {
+        Some(vendor) => {
+            Ok(json!(gpu_probe::gpus(vendor).map(|gpus| gpus.map_err(|error| error.to_string()))))
+        }
+        None if inspection == DESCRIPTOR_SHARING => {
+            Ok(json!(take_parents_descriptor().err().map(|errno| errno.0)))
+        }
+        None => bail!("there is no inspection {inspection:?}"),
+    }
+}
+
+fn take_parents_descriptor() -> Result<(), Errno> {
+    let checked = |result| if result < 0 { Err(Errno::last()) } else { Ok(result) };
+    // SAFETY: both calls take only integers. The process is about to exit, which closes the results.
+    unsafe {
+        let parent = checked(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))?;
+        checked(libc::syscall(libc::SYS_pidfd_getfd, parent, libc::STDERR_FILENO, 0)).map(drop)
+    }
+}

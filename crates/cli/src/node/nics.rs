@@ -1,0 +1,135 @@
+//! libibverbs, and the NICs that it or the kernel has.
+
+use super::{Place, inspection};
+use crate::child::Child;
+use crate::sysfs;
+use anyhow::{Context, Result};
+use diagnosis::{NicDriver, pci::PciPath};
+use jobs::{Job, NicProbe, OpenNic};
+use libloading::Library;
+
+pub struct Libibverbs {
+    pub path: String,
+    pub has_dmabuf: bool,
+}
+
+impl Libibverbs {
+    /// The release of rdma-core, from a name such as `libibverbs.so.1.14.44.0`.
+    pub fn rdma_core(&self) -> Option<u32> {
+        self.path.rsplit_once(".so.")?.1.split('.').nth(2)?.parse().ok()
+    }
+}
+
+pub fn libibverbs() -> Result<Libibverbs, String> {
+    // SAFETY: libibverbs has no constructor that touches a device.
+    let library = unsafe { Library::new("libibverbs.so.1") }
+        .map_err(|_| "libibverbs.so.1 cannot be loaded")?;
+    // The real file's name ends in its version.
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let path = maps
+        .lines()
+        .find(|line| line.contains("/libibverbs"))
+        .and_then(|line| line.find('/').map(|at| &line[at..]));
+    // SAFETY: the symbol is only looked up.
+    let has_dmabuf = unsafe { library.get::<usize>("ibv_reg_dmabuf_mr") }.is_ok();
+    Ok(Libibverbs { path: path.unwrap_or("libibverbs.so.1").into(), has_dmabuf })
+}
+
+pub struct Nic {
+    pub name: String,
+    pub place: Place,
+    pub access: Access,
+    pub is_active: bool,
+    /// The rate at which the port has trained, in Gb/s.
+    pub rate: Option<f64>,
+    pub has_default_route: bool,
+    pub driver: Option<&'static NicDriver>,
+    pub may_use_large_blocks: bool,
+}
+
+pub enum Access {
+    Open(OpenNic),
+    CannotOpen(String),
+    /// Only the kernel has the NIC. This holds libibverbs's warning about it, if there was one.
+    Unlisted(Option<String>),
+    /// The NIC's node is not in `/dev/infiniband`, as in a container that was not given it.
+    NoDeviceNode,
+}
+
+impl Nic {
+    fn read(name: String, access: Access) -> Self {
+        let folder = format!("/sys/class/infiniband/{name}");
+        let active_port = match &access {
+            Access::Open(open) => open.active_port,
+            _ => sysfs::read(format!("{folder}/ports/1/state"))
+                .filter(|state| state.ends_with("ACTIVE"))
+                .map(|_| 1),
+        };
+        let rate = active_port.and_then(|port| sysfs::read(format!("{folder}/ports/{port}/rate")));
+        Self {
+            place: Place::read(PciPath::of_nic(&name)),
+            is_active: active_port.is_some(),
+            rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
+            has_default_route: has_default_route(&sysfs::names_in(format!("{folder}/device/net"))),
+            driver: NicDriver::of(&name),
+            may_use_large_blocks: NicDriver::may_use_large_blocks(&name),
+            name,
+            access,
+        }
+    }
+
+    pub fn can_be_tried(&self) -> bool {
+        self.is_active && matches!(self.access, Access::Open(_))
+    }
+
+    /// The card's name, and this port's PCI function on it. A virtual function is a card of its own.
+    pub fn card_and_function(&self) -> (&str, &str) {
+        let address = self.place.address().filter(|_| self.place.physical_function.is_none());
+        address.and_then(|address| address.rsplit_once('.')).unwrap_or((&self.name, "0"))
+    }
+
+    pub fn card(&self) -> &str {
+        self.card_and_function().0
+    }
+}
+
+pub fn all() -> Result<Vec<Nic>> {
+    let ended = Child::for_job(&Job::ListNics)?.run(inspection::LIMIT, |_| ())?;
+    let warnings = ended.complaints.clone();
+    let listed: Vec<NicProbe> = ended.into_answer().context("cannot list the NICs")?;
+    let mut nics = Vec::new();
+    for NicProbe { name, opened } in listed {
+        nics.push(Nic::read(name, opened.map_or_else(Access::CannotOpen, Access::Open)));
+    }
+    for name in sysfs::names_in("/sys/class/infiniband") {
+        if nics.iter().all(|nic| nic.name != name) {
+            let warning =
+                warnings.iter().find(|line| line.split([' ', '/']).any(|word| word == name));
+            let access = if lacks_device_node(&name) {
+                Access::NoDeviceNode
+            } else {
+                Access::Unlisted(warning.cloned())
+            };
+            nics.push(Nic::read(name, access));
+        }
+    }
+    nics.sort_by_key(|nic| (nic.place.address().map(str::to_owned), nic.name.clone()));
+    Ok(nics)
+}
+
+fn lacks_device_node(nic: &str) -> bool {
+    const NODES: &str = "/sys/class/infiniband_verbs";
+    let is_its = |node: &String| {
+        sysfs::read(format!("{NODES}/{node}/ibdev")).is_some_and(|name| name == nic)
+    };
+    let node = sysfs::names_in(NODES).into_iter().find(is_its);
+    node.is_some_and(|node| !sysfs::names_in("/dev/infiniband").contains(&node))
+}
+
+fn has_default_route(interfaces: &[String]) -> bool {
+    let routes = sysfs::read("/proc/net/route").unwrap_or_default();
+    let is_default = |interface: &String| {
+        routes.lines().any(|route| route.split_whitespace().take(2).eq([interface, "00000000"]))
+    };
+    interfaces.iter().any(is_default)
+}

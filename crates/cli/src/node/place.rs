@@ -1,0 +1,111 @@
+//! Where a device sits on the PCI bus, and how the links on its way have trained.
+
+use crate::sysfs;
+use diagnosis::pci::PciPath;
+use std::{fmt, fs};
+
+#[derive(Clone, Default)]
+pub struct Place {
+    pub path: PciPath,
+    /// The vendor and device ids.
+    pub model: Option<(u32, u32)>,
+    pub numa_node: Option<String>,
+    /// The type of the device's IOMMU domain, such as `identity` or `DMA-FQ`.
+    pub iommu_domain: Option<String>,
+    /// For a virtual function, the address of its physical one.
+    pub physical_function: Option<String>,
+    /// The links that sysfs describes, from the device's own towards the root.
+    pub links: Vec<PcieLink>,
+}
+
+#[derive(Clone)]
+pub struct PcieLink {
+    /// The address of the link's lower end.
+    pub device: String,
+    pub trained: Lanes,
+    /// The most that both ends can do.
+    pub capable: Lanes,
+}
+
+#[derive(Clone, Copy)]
+pub struct Lanes {
+    pub width: u32,
+    /// In GT/s.
+    pub speed: f64,
+}
+
+impl Place {
+    pub fn read(path: PciPath) -> Self {
+        let physical_function = path.chain.last().and_then(|address| {
+            let link = fs::read_link(format!("/sys/bus/pci/devices/{address}/physfn")).ok()?;
+            Some(link.file_name()?.to_string_lossy().into())
+        });
+        // Below the root complex, a port and the device at the other end of its link take turns.
+        let ends = path.chain.get(1..).unwrap_or_default().rchunks_exact(2);
+        Self {
+            model: path.id(),
+            numa_node: path.read("numa_node"),
+            iommu_domain: path.read("iommu_group/type"),
+            physical_function,
+            links: ends.filter_map(|ends| PcieLink::read(&ends[0], &ends[1])).collect(),
+            path,
+        }
+    }
+
+    pub fn address(&self) -> Option<&str> {
+        self.path.chain.last().map(String::as_str)
+    }
+
+    /// Whether the two are under one PCIe switch.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.path.shares_a_bridge(&other.path)
+    }
+
+    /// A key that sorts nearer devices higher: the bridges in common, and then a common NUMA node.
+    pub fn nearness(&self, other: &Self) -> (usize, bool) {
+        (self.path.shared_depth(&other.path), self.numa_node == other.numa_node)
+    }
+
+    /// This device's links that traffic to `other` crosses.
+    pub fn links_towards<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a PcieLink> {
+        self.links.iter().filter(|link| !other.path.chain.contains(&link.device))
+    }
+
+    pub fn iommu_translates(&self) -> bool {
+        self.iommu_domain.as_ref().is_some_and(|domain| domain.starts_with("DMA"))
+    }
+}
+
+impl PcieLink {
+    fn read(port: &str, device: &str) -> Option<Self> {
+        let (ours, ports) = (Lanes::read(device, "max")?, Lanes::read(port, "max")?);
+        let capable =
+            Lanes { width: ours.width.min(ports.width), speed: ours.speed.min(ports.speed) };
+        Some(Self { device: device.into(), trained: Lanes::read(device, "current")?, capable })
+    }
+}
+
+impl Lanes {
+    fn read(address: &str, kind: &str) -> Option<Self> {
+        let read = |what| sysfs::read(format!("/sys/bus/pci/devices/{address}/{kind}_link_{what}"));
+        let speed = read("speed")?.split_whitespace().next()?.parse().ok()?;
+        Some(Self { width: read("width")?.parse().ok()?, speed })
+    }
+
+    /// What the link carries in Gb/s, net of its encoding and of packet headers.
+    pub fn payload(self) -> f64 {
+        const SHARE_OF_PAYLOAD: f64 = 0.9;
+        let encoding = match self.speed {
+            ..=5.0 => 0.8,
+            ..=32.0 => 128.0 / 130.0,
+            _ => 1.0,
+        };
+        f64::from(self.width) * self.speed * encoding * SHARE_OF_PAYLOAD
+    }
+}
+
+impl fmt::Display for Lanes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} GT/s x{}", self.speed, self.width)
+    }
+}
