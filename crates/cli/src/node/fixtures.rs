@@ -1,0 +1,104 @@
+//! Inventories that are built by hand, for the tests of planning and judging.
+
+use super::place::Lanes;
+use super::{Access, BusGpu, Gpu, Host, Inventory, Libibverbs, Nic, PcieLink, Place};
+use diagnosis::pci::PciPath;
+use gpu_memory::Vendor;
+use jobs::{GpuId, GpuProbe, OpenNic};
+
+pub const CONNECTX_7: u32 = 0x1021;
+pub const CONNECTX_6: u32 = 0x101d;
+
+/// A place under the PCIe switch of this number, or with no number, on a flat bus.
+fn place(switch: Option<usize>, address: String, model: u32) -> Place {
+    let lanes = Lanes { width: 16, speed: 32.0 };
+    let link = PcieLink { device: address.clone(), trained: lanes, capable: lanes };
+    let mut chain = vec!["pci0000:00".into()];
+    if let Some(switch) = switch {
+        chain.extend([
+            format!("root port {switch}"),
+            format!("switch {switch}"),
+            format!("port of {address}"),
+        ]);
+    }
+    chain.push(address);
+    let links = Vec::from_iter(switch.map(|_| link));
+    Place { path: PciPath { chain }, model: Some((0x15b3, model)), links, ..Place::default() }
+}
+
+impl Inventory {
+    pub fn empty() -> Self {
+        Self {
+            host: Host { open_file_limit: 1 << 20, ..Host::default() },
+            verbs: Ok(Libibverbs { path: "libibverbs.so.1".into(), has_dmabuf: true }),
+            nics: Vec::new(),
+            nic_listing_error: None,
+            gpus: Vec::new(),
+            unlisted_gpus: Vec::new(),
+            runtime_errors: Vec::new(),
+        }
+    }
+
+    /// Each GPU has a switch of its own, with the card `rN`, unless the bus is flat.
+    pub fn with_rails(count: usize, is_flat: bool) -> Self {
+        let mut node = Self::empty();
+        for index in 0..count {
+            node.add_gpu((!is_flat).then_some(index));
+            node.add_nic(&format!("r{index}"), (!is_flat).then_some(index), CONNECTX_7);
+        }
+        node
+    }
+
+    pub fn add_gpu(&mut self, switch: Option<usize>) {
+        let index = self.gpus.len() as u32;
+        let probe = GpuProbe {
+            id: GpuId { vendor: Vendor::Cuda, index },
+            pci_address: None,
+            capacity: None,
+            is_coherent: false,
+            export_error: None,
+            fabric_status: None,
+        };
+        let place = place(switch, format!("gpu{index}.0"), 0);
+        self.gpus.push(Gpu { probe, place, largest_bar: None, is_apu: false });
+    }
+
+    /// A name such as `r0.1` is the second port of the card `r0`.
+    pub fn add_nic(&mut self, name: &str, switch: Option<usize>, model: u32) -> &mut Nic {
+        let open = OpenNic {
+            active_port: Some(1),
+            max_mr_size: u64::MAX,
+            has_atomics: true,
+            dmabuf_probe_errno: libc::EBADF,
+        };
+        let address = if name.contains('.') { name.into() } else { format!("{name}.0") };
+        self.nics.push(Nic {
+            name: name.into(),
+            place: place(switch, address, model),
+            access: Access::Open(open),
+            is_active: true,
+            rate: Some(400.0),
+            has_default_route: false,
+            driver: None,
+            may_use_large_blocks: true,
+        });
+        self.nic(name)
+    }
+
+    pub fn nic(&mut self, name: &str) -> &mut Nic {
+        self.nics.iter_mut().find(|nic| nic.name == name).unwrap()
+    }
+
+    /// Leaves the GPU on the bus, and takes it from the runtime.
+    pub fn hide_gpu(&mut self, index: usize) {
+        let gpu = self.gpus.remove(index);
+        let (address, vendor) = (gpu.device(), Some(Vendor::Cuda));
+        self.unlisted_gpus.push(BusGpu { address, maker: "NVIDIA", vendor, place: gpu.place });
+    }
+}
+
+impl Nic {
+    pub fn go_down(&mut self) {
+        (self.is_active, self.rate) = (false, None);
+    }
+}

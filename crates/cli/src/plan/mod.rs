@@ -1,0 +1,140 @@
+//! From the inventory and the options to the pairs that are tested, and the NICs that are left out.
+
+pub mod loopback;
+mod rails;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+pub use rails::{Basis, LeftOut};
+pub use trial::Trial;
+
+use crate::node::{Gpu, Inventory, Nic};
+use crate::wrong_call::WrongCall;
+use std::cmp::Reverse;
+
+/// The devices that the user has named. An empty list stands for the default.
+#[derive(Default)]
+pub struct Selection {
+    pub gpus: Vec<String>,
+    pub nics: Vec<String>,
+    pub all_pairs: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pair<'a> {
+    pub gpu: &'a Gpu,
+    pub nic: &'a Nic,
+}
+
+impl Pair<'_> {
+    pub fn has_gpu(&self, gpu: &Gpu) -> bool {
+        self.gpu.probe.id == gpu.probe.id
+    }
+
+    pub fn has_nic(&self, nic: &Nic) -> bool {
+        self.nic.name == nic.name
+    }
+}
+
+pub struct Plan<'a> {
+    pub gpus: Vec<&'a Gpu>,
+    /// The NICs that the verdict covers, whether or not they work.
+    pub rails: Vec<&'a Nic>,
+    /// Each of those GPUs and rails is in at least one pair. The pairs are in the order of the GPUs.
+    pub pairs: Vec<Pair<'a>>,
+    /// Every other NIC.
+    pub left_out: Vec<(&'a Nic, LeftOut)>,
+    /// All of the node's rails, also those outside the verdict. A rail's rate is compared with theirs.
+    pub siblings: Vec<&'a Nic>,
+    pub basis: Basis,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(inventory: &'a Inventory, selection: &Selection) -> Result<Self, WrongCall> {
+        let gpus = select("GPU", &inventory.gpus, &selection.gpus, |gpu| {
+            vec![gpu.name(), gpu.probe.id.index.to_string()]
+        })?;
+        let mut sorted = rails::sort(inventory);
+        let siblings = sorted.rails.clone();
+        sorted.leave_out_what_is_not_here(inventory);
+        let is_selected = |pair: &Pair| gpus.iter().any(|gpu| pair.has_gpu(gpu));
+
+        let mut nics = sorted.rails.clone();
+        if !selection.nics.is_empty() {
+            nics = select("NIC", &inventory.nics, &selection.nics, |nic| vec![nic.name.clone()])?;
+            (sorted.basis, sorted.left_out) = (Basis::Named, Vec::new());
+        } else if selection.all_pairs {
+            nics = inventory
+                .nics
+                .iter()
+                .filter(|nic| nic.can_be_tried() || contains(&nics, nic))
+                .collect();
+        }
+        let pairs = if selection.all_pairs {
+            gpus.iter().flat_map(|&gpu| nics.iter().map(move |&nic| Pair { gpu, nic })).collect()
+        } else if sorted.basis == Basis::Named {
+            nearest(&gpus, &nics)
+        } else {
+            // Pairing all the GPUs first gives a selected one the same rails as in a whole check.
+            let every_gpu: Vec<_> = inventory.gpus.iter().collect();
+            nearest(&every_gpu, &nics).into_iter().filter(is_selected).collect()
+        };
+
+        // With no GPU there is no pair, but `doctor` still judges the rails.
+        nics.retain(|nic| gpus.is_empty() || pairs.iter().any(|pair| pair.has_nic(nic)));
+        let others = inventory.nics.iter().filter(|nic| !contains(&nics, nic));
+        let left_out = others
+            .map(|nic| (nic, sorted.reason_for(nic).unwrap_or(LeftOut::NotSelected)))
+            .collect();
+        Ok(Self { gpus, rails: nics, pairs, left_out, siblings, basis: sorted.basis })
+    }
+}
+
+pub fn contains(nics: &[&Nic], nic: &Nic) -> bool {
+    nics.iter().any(|other| other.name == nic.name)
+}
+
+/// Gives each GPU its nearest NIC, and then each NIC that is left its nearest GPU. Of devices that
+/// are equally near, the least used is taken.
+fn nearest<'a>(gpus: &[&'a Gpu], nics: &[&'a Nic]) -> Vec<Pair<'a>> {
+    let mut pairs: Vec<Pair> = Vec::new();
+    let distance = |pair: &Pair| Reverse(pair.gpu.place.nearness(&pair.nic.place));
+    for &gpu in gpus {
+        let uses = |nic| pairs.iter().filter(|pair| pair.has_nic(nic)).count();
+        let candidates = nics.iter().map(|&nic| Pair { gpu, nic });
+        pairs.extend(candidates.min_by_key(|pair| (distance(pair), uses(pair.nic))));
+    }
+    for &nic in nics {
+        if !pairs.iter().any(|pair| pair.has_nic(nic)) {
+            let uses = |gpu| pairs.iter().filter(|pair| pair.has_gpu(gpu)).count();
+            let candidates = gpus.iter().map(|&gpu| Pair { gpu, nic });
+            pairs.extend(candidates.min_by_key(|pair| (distance(pair), uses(pair.gpu))));
+        }
+    }
+    pairs.sort_by_key(|pair| gpus.iter().position(|gpu| pair.has_gpu(gpu)));
+    pairs
+}
+
+/// The devices that were asked for by any of their names, or all if none was.
+fn select<'a, T>(
+    kind: &str,
+    devices: &'a [T],
+    wanted: &[String],
+    names: fn(&T) -> Vec<String>,
+) -> Result<Vec<&'a T>, WrongCall> {
+    let answers_to = |device: &T, wanted: &String| {
+        names(device).iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))
+    };
+    let is_unknown = |wanted: &&String| !devices.iter().any(|device| answers_to(device, wanted));
+    if let Some(unknown) = wanted.iter().find(is_unknown) {
+        let present: Vec<_> = devices.iter().map(|device| names(device).remove(0)).collect();
+        return Err(WrongCall(format!(
+            "there is no {kind} {unknown:?}. This node has: {}",
+            present.join(", ")
+        )));
+    }
+    let is_wanted =
+        |device: &&T| wanted.is_empty() || wanted.iter().any(|wanted| answers_to(device, wanted));
+    Ok(devices.iter().filter(is_wanted).collect())
+}
