@@ -1,0 +1,13 @@
+//! Runs trials in worker processes, and records what happened without judging it.
+
+mod exchange;
+pub mod loopback;
+mod measured;
+pub mod one_node;
+mod remedy;
+mod workers;
+
+pub use exchange::Exchange;
+pub use measured::{Measured, Placement};
+pub use remedy::{MODE, Variables};
+pub use workers::{LinkOptions, Task, Workers};

@@ -1,0 +1,93 @@
+//! Turns a trial into a job for a worker under the shim, and keeps its deadline.
+
+use super::measured::conclude;
+use super::{Placement, Variables};
+use crate::child::Child;
+use crate::node::Nic;
+use crate::plan::{Pair, Trial};
+use anyhow::Result;
+use jobs::{Case, Job, Link, Measurement};
+use std::sync::RwLock;
+use std::time::Duration;
+
+const TRANSFER: usize = 64 << 10;
+/// The least for which NICs share an export. It also stands well clear of the counters' noise.
+const SHARED_BUFFER: usize = 64 << 20;
+
+/// How a worker uses a NIC.
+#[derive(Clone, Copy)]
+pub struct LinkOptions {
+    pub port: Option<u8>,
+    pub gid_index: Option<u8>,
+    /// How long a worker may go without progress.
+    pub limit: Duration,
+}
+
+impl LinkOptions {
+    /// The limit for a job that registers this much at once.
+    pub fn limit_for(&self, bytes: usize) -> Duration {
+        const PINNED_EACH_SECOND: usize = 256 << 20;
+        self.limit + Duration::from_secs((bytes / PINNED_EACH_SECOND) as u64)
+    }
+
+    pub fn link(&self, nic: &Nic) -> Link {
+        // A transfer times out well inside the limit, so that a lost request is told from a hung process.
+        let patience = self.limit / 4;
+        Link { nic: nic.name.clone(), port: self.port, gid_index: self.gid_index, patience }
+    }
+}
+
+/// One trial to run.
+pub struct Task<'a> {
+    pub trial: Trial,
+    pub pair: Pair<'a>,
+    /// The pair's NIC, and for `EveryNic` the others too.
+    pub nics: Vec<&'a Nic>,
+    pub variables: Variables,
+}
+
+pub struct Workers {
+    pub options: LinkOptions,
+    /// The variables that every worker gets, unless its task sets them.
+    pub variables: Variables,
+    /// A trial that measures VRAM use takes this lock for writing, so that it runs alone.
+    counters: RwLock<()>,
+}
+
+impl Workers {
+    pub fn new(options: LinkOptions, variables: Variables) -> Self {
+        Self { options, variables, counters: RwLock::new(()) }
+    }
+
+    pub fn measure(&self, task: &Task) -> Result<(Measurement, Placement)> {
+        let first = {
+            let _with_others = self.counters.read();
+            self.run(task)?
+        };
+        let mut placement = Placement::of(&[&first]);
+        // A process that starts on one GPU takes memory on the others too.
+        if placement.is_fault() {
+            let _alone = self.counters.write();
+            placement = Placement::of(&[&first, &self.run(task)?]);
+        }
+        Ok((first, placement))
+    }
+
+    fn run(&self, task: &Task) -> Result<Measurement> {
+        let (gpu, link) = (task.pair.gpu.probe.id, self.options.link(task.pair.nic));
+        let links = task.nics.iter().map(|nic| self.options.link(nic)).collect();
+        let case = |case| (Job::Case { case, gpu, link, size: TRANSFER }, TRANSFER);
+        let cache = |size| (Job::Cache { gpu, links, size }, size);
+        let (job, size) = match task.trial {
+            Trial::Ordinary => case(Case::ShimLinked),
+            Trial::Vmm => case(Case::ShimVmm),
+            Trial::Atomics => case(Case::ShimAtomics),
+            Trial::EveryNic => cache(SHARED_BUFFER),
+            Trial::Large(size) => cache(size),
+            Trial::TwoNodes => unreachable!("an exchange is run in steps, by `Exchange`"),
+        };
+        let variables = self.variables.clone().into_iter().chain(task.variables.clone());
+        let child = Child::for_job(&job)?.under_shim(variables)?;
+        child.run(self.options.limit_for(size), |_| ()).map(conclude)
+    }
+}
