@@ -1,0 +1,67 @@
+//! Makes the one TCP connection between two nodes. Either may start first.
+
+use anyhow::{Context, Result, anyhow, bail};
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const RETRY: Duration = Duration::from_millis(200);
+const ONE_ATTEMPT: Duration = Duration::from_secs(5);
+
+pub enum Rendezvous {
+    Listen(SocketAddr),
+    Connect(String),
+}
+
+impl Rendezvous {
+    pub fn meet(&self, wait: Duration) -> Result<TcpStream> {
+        match self {
+            Self::Listen(address) => accept(*address, wait),
+            Self::Connect(peer) => connect(peer, wait),
+        }
+    }
+}
+
+/// Stops listening once one peer has come.
+fn accept(address: SocketAddr, wait: Duration) -> Result<TcpStream> {
+    let listener =
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    eprintln!("listening on {} for {wait:?}", listener.local_addr()?);
+    listener.set_nonblocking(true)?;
+    let deadline = Instant::now() + wait;
+    while Instant::now() < deadline {
+        match listener.accept() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(RETRY),
+            accepted => return Ok(accepted?.0),
+        }
+    }
+    bail!("no peer connected in {wait:?}; --wait sets that limit")
+}
+
+fn connect(peer: &str, wait: Duration) -> Result<TcpStream> {
+    let deadline = Instant::now() + wait;
+    loop {
+        match connect_once(peer, wait.min(ONE_ATTEMPT)) {
+            Ok(stream) => return Ok(stream),
+            Err(_) if Instant::now() < deadline => thread::sleep(RETRY),
+            Err(error) => bail!("cannot connect to {peer} in {wait:?}: {error:#}"),
+        }
+    }
+}
+
+/// The name is looked up at each attempt, because a pod's name resolves only once that pod is up.
+fn connect_once(peer: &str, limit: Duration) -> Result<TcpStream> {
+    let mut failure = anyhow!("its name has no address");
+    for address in peer.to_socket_addrs().context("its name does not resolve")? {
+        match TcpStream::connect_timeout(&address, limit) {
+            // With no listener on a local port, the kernel may give the socket that very port.
+            Ok(stream) if stream.local_addr()? == stream.peer_addr()? => {
+                failure = anyhow!("nothing listens there, and the socket connected to itself");
+            }
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error.into(),
+        }
+    }
+    Err(failure)
+}
