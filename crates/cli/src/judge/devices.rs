@@ -1,0 +1,150 @@
+//! Accounts for every GPU and NIC: those that are missing, unusable or left out.
+
+use super::Status::{Failure, Skipped, Warning};
+use super::finding::about;
+use super::{Finding, Subject};
+use crate::node::{Access, BusGpu, Gpu, Inventory, Nic};
+use crate::plan::{Basis, LeftOut, Plan};
+use diagnosis::Cause;
+
+const INSTALL_VERBS: &str = "Install rdma-core: `apt install libibverbs1 ibverbs-providers`";
+const PASS_GPUS_IN: &str =
+    "In a container, pass the GPUs in (`--gpus all`, or `--device /dev/kfd --device /dev/dri`)";
+const PASS_NICS_IN: &str = "Load the NIC's driver and install its provider (ibverbs-providers); in a container, pass in /dev/infiniband";
+const MATCH_PROVIDER: &str = "Install the provider that matches the host's driver, usually its vendor's own, in place of the distribution's";
+const NAME_THE_RAILS: &str = "If that is wrong, name the rails with --nic";
+
+pub fn findings(inventory: &Inventory, plan: &Plan) -> Vec<Finding> {
+    let mut findings = absences(inventory);
+    findings.extend(
+        inventory.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_some()).map(unlisted_gpu),
+    );
+    for gpu in inventory
+        .gpus
+        .iter()
+        .filter(|gpu| plan.gpus.iter().all(|chosen| chosen.probe.id != gpu.probe.id))
+    {
+        findings.push(
+            about(format!("GPU {}", gpu.name()))
+                .on(Subject::of_gpu(gpu))
+                .skipped("not tested, because of --gpu"),
+        );
+    }
+    findings.extend(plan.rails.iter().filter_map(|nic| fault_of(nic)));
+    findings.extend(plan.left_out.iter().map(|&(nic, why)| left_out(nic, why)));
+
+    if plan.rails.is_empty() && !inventory.nics.is_empty() {
+        findings.push(about("rails").is(
+            Failure,
+            "every NIC was left out, so nothing can be tested",
+            NAME_THE_RAILS,
+        ));
+    } else if plan.basis == Basis::Topology {
+        findings.extend(plan.gpus.iter().filter_map(|gpu| lacks_a_rail(gpu, plan)));
+    } else if plan.basis == Basis::Model {
+        let assumed = "the PCI bus does not show which NICs are beside the GPUs, so those of the commonest model are assumed to be the rails";
+        findings.push(about("rails").is(Skipped, assumed, NAME_THE_RAILS));
+    }
+    findings
+}
+
+/// The libraries and the kinds of device that are missing altogether.
+pub fn absences(inventory: &Inventory) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let severity = if inventory.gpus.is_empty() { Failure } else { Warning };
+    for gpu in inventory.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_none()) {
+        let reason = format!(
+            "the {} GPU at {} is not tested: the shim serves only AMD's and NVIDIA's",
+            gpu.maker, gpu.address
+        );
+        let subject = about(format!("{} GPU", gpu.maker)).on(Subject::Gpu(gpu.address.clone()));
+        findings.push(subject.is(severity, reason, Cause::UnservedDevice.cure()));
+    }
+    for (vendor, error) in &inventory.runtime_errors {
+        let subject = about(format!("{vendor} runtime"));
+        let is_on_the_bus = inventory.unlisted_gpus.iter().any(|gpu| gpu.vendor == Some(*vendor));
+        // An image may hold the runtime of a vendor whose GPU is absent.
+        findings.push(
+            match is_on_the_bus || inventory.gpus.is_empty() && inventory.unlisted_gpus.is_empty() {
+                true => subject.is(severity, error, PASS_GPUS_IN),
+                false => subject.skipped(format!("{error}, and the PCI bus has no GPU for it")),
+            },
+        );
+    }
+    if inventory.gpus.is_empty() && findings.iter().all(|finding| finding.status != Failure) {
+        let reason = "no GPU was found: neither libamdhip64 (ROCm) nor libcuda (NVIDIA) can be loaded for one";
+        findings.push(about("GPUs").is(Failure, reason, PASS_GPUS_IN));
+    }
+
+    if let Err(error) = &inventory.verbs {
+        findings.push(about("libibverbs").is(Failure, error, INSTALL_VERBS));
+    } else if let Some(error) = &inventory.nic_listing_error {
+        findings.push(about("NICs").is(
+            Failure,
+            error,
+            "Mend that error first, since it hides the NICs themselves",
+        ));
+    } else if inventory.nics.is_empty() {
+        findings.push(about("NICs").is(Failure, "no RDMA NIC was found", PASS_NICS_IN));
+    }
+    findings
+}
+
+fn unlisted_gpu(gpu: &BusGpu) -> Finding {
+    about(format!("GPU {}", gpu.address)).on(Subject::Gpu(gpu.address.clone())).is(
+        Skipped,
+        "not tested: the GPU is on the PCI bus, but its runtime does not list it, as is normal in a container that was not given it",
+        "If it should be here, look in the kernel's log, and add --expect-gpus to make this a failure",
+    )
+}
+
+/// Why no trial can run on this NIC.
+pub fn fault_of(nic: &Nic) -> Option<Finding> {
+    const UNLISTED: &str = "the kernel has this NIC, but libibverbs leaves it out";
+    let (reason, cure) = match &nic.access {
+        Access::Open(_) if nic.is_active => return None,
+        Access::Open(_) => ("the NIC is down: it has no active port".into(), "Bring its link up"),
+        Access::CannotOpen(error) => (error.clone(), PASS_NICS_IN),
+        Access::Unlisted(Some(warning)) => (format!("{UNLISTED}: {warning}"), MATCH_PROVIDER),
+        Access::Unlisted(None) => (UNLISTED.into(), PASS_NICS_IN),
+        Access::NoDeviceNode => {
+            ("the kernel has this NIC, but /dev/infiniband lacks its node".into(), PASS_NICS_IN)
+        }
+    };
+    Some(about(format!("NIC {}", nic.name)).on(Subject::of_nic(nic)).is(Failure, reason, cure))
+}
+
+fn left_out(nic: &Nic, why: LeftOut) -> Finding {
+    let reason = match why {
+        LeftOut::VirtualFunction => "a virtual function of a NIC that is listed itself",
+        LeftOut::FarFromGpus => {
+            "taken for a front-end or storage NIC, because it is under no GPU's PCIe switch"
+        }
+        LeftOut::OtherModel => {
+            "taken for a front-end or storage NIC, because it is another model than the rails"
+        }
+        LeftOut::DefaultRoute => {
+            "taken for a front-end NIC, because its card has the default route"
+        }
+        LeftOut::Spare => "a spare port, which the sibling cards leave down too",
+        LeftOut::NoDeviceNode => "this container has no node for it in /dev/infiniband",
+        LeftOut::GpuIsNotHere => "the GPU beside it is not available here",
+        LeftOut::NotSelected => "outside what --gpu and --nic select",
+    };
+    let fault = fault_of(nic).filter(|_| !matches!(why, LeftOut::Spare | LeftOut::NoDeviceNode));
+    let state = fault.map(|fault| format!("; also, {}", fault.reason)).unwrap_or_default();
+    // A NIC that works has a line of its own in `doctor`, under the plain name.
+    let topic = format!("NIC {}{}", nic.name, if nic.can_be_tried() { " role" } else { "" });
+    about(topic).on(Subject::of_nic(nic)).skipped(format!("not tested: {reason}{state}"))
+}
+
+fn lacks_a_rail(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
+    if plan.rails.iter().any(|nic| nic.place.is_beside(&gpu.place)) {
+        return None;
+    }
+    Some(about(format!("rail of {}", gpu.name())).on(Subject::of_gpu(gpu)).is(
+        Warning,
+        "this GPU has no NIC nearby, under its own PCIe switch, so its traffic takes a slower path",
+        "Look for a missing NIC with `lspci`, and add --expect-rails to make this a failure",
+    ))
+}

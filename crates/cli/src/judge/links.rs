@@ -1,0 +1,122 @@
+//! Judges each rail's rate and PCIe links, and the counts that the user expects.
+
+use super::Status::Failure;
+use super::finding::about;
+use super::{Finding, Subject};
+use crate::node::{Gpu, Inventory, Nic, PcieLink};
+use crate::plan::Plan;
+
+const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
+
+#[derive(Default)]
+pub struct Expectations {
+    pub gpus: Option<usize>,
+    pub rails: Option<usize>,
+    /// In Gb/s.
+    pub rate: Option<f64>,
+}
+
+pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
+    let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.can_be_tried()).collect();
+    let mut findings: Vec<_> =
+        working.iter().filter_map(|nic| slow_port(nic, plan, expected.rate)).collect();
+    findings.extend(shortfall("GPUs", plan.gpus.len(), expected.gpus));
+    findings.extend(shortfall("rails", plan.rails.len(), expected.rails));
+
+    let not_judged = |nic: &Nic, what| {
+        about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).skipped(what)
+    };
+    for &nic in &working {
+        if nic.rate.is_none() && expected.rate.is_none() {
+            findings.push(not_judged(nic, "its link was not judged: sysfs does not show its rate"));
+        } else if inventory.host.is_virtual_machine || nic.place.physical_function.is_some() {
+            findings.push(not_judged(nic, "its PCIe link was not judged: in a VM or on a virtual function, sysfs may be false"));
+        } else if nic.place.links.is_empty() {
+            findings.push(not_judged(nic, "its PCIe link was not judged: sysfs does not show it"));
+        } else {
+            findings.extend(degraded_nic_link(nic, plan));
+        }
+    }
+    if !inventory.host.is_virtual_machine {
+        findings.extend(plan.gpus.iter().filter_map(|gpu| narrow_gpu_link(gpu, plan)));
+    }
+    findings
+}
+
+fn shortfall(kind: &str, found: usize, expected: Option<usize>) -> Option<Finding> {
+    let expected = expected.filter(|&expected| found < expected)?;
+    let reason = format!("{expected} {kind} are expected, and only {found} are here");
+    Some(about(format!("number of {kind}")).is(
+        Failure,
+        reason,
+        "Look for the missing ones among those skipped, and with `lspci`",
+    ))
+}
+
+fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
+    let is_rail = plan.siblings.iter().any(|sibling| sibling.name == nic.name);
+    let siblings =
+        plan.siblings.iter().filter(|sibling| is_rail && sibling.place.model == nic.place.model);
+    let fastest = siblings.filter_map(|sibling| sibling.rate).fold(0.0, f64::max);
+    let reason = match (nic.rate, expected) {
+        (None, Some(expected)) => {
+            format!("{expected} Gb/s are expected, and sysfs does not show the port's rate")
+        }
+        (Some(rate), Some(expected)) if rate < expected => {
+            format!("the port runs at {rate} Gb/s, and {expected} are expected")
+        }
+        (Some(rate), _) if rate < fastest => {
+            format!("the port runs at {rate} Gb/s, and its siblings at up to {fastest}")
+        }
+        _ => return None,
+    };
+    let subject = about(format!("NIC {} rate", nic.name)).on(Subject::of_nic(nic));
+    Some(subject.is(Failure, reason, "Check the cable, the transceiver and the switch's port"))
+}
+
+/// A link that is below its best is no fault while it still carries all that the card's ports can.
+fn degraded_nic_link(nic: &Nic, plan: &Plan) -> Option<Finding> {
+    let need: f64 = plan
+        .rails
+        .iter()
+        .filter(|rail| rail.card() == nic.card())
+        .filter_map(|rail| rail.rate)
+        .sum();
+    let pairs = plan.pairs.iter().filter(|pair| pair.has_nic(nic));
+    let nearest = pairs.max_by_key(|pair| nic.place.nearness(&pair.gpu.place))?;
+    let is_degraded = |link: &&PcieLink| link.trained.payload() < link.capable.payload().min(need);
+    let link = nic.place.links_towards(&nearest.gpu.place).find(is_degraded)?;
+    Some(about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).is(
+        Failure,
+        describe(link, need),
+        RESEAT,
+    ))
+}
+
+/// An idle GPU lowers its link's speed, so only the width counts. A coherent GPU is not reached by
+/// its own link.
+fn narrow_gpu_link(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
+    let nics = || plan.pairs.iter().filter(|pair| pair.has_gpu(gpu)).map(|pair| pair.nic);
+    let nearest = nics()
+        .max_by_key(|nic| gpu.place.nearness(&nic.place))
+        .filter(|_| !gpu.probe.is_coherent)?;
+    let beside: f64 =
+        nics().filter(|nic| nic.place.is_beside(&gpu.place)).filter_map(|nic| nic.rate).sum();
+    let need = beside.max(nearest.rate.unwrap_or_default());
+    let is_narrow = |link: &&PcieLink| {
+        let share = f64::from(link.trained.width) / f64::from(link.capable.width);
+        share < 1.0 && share * link.capable.payload() < need
+    };
+    let link = gpu.place.links_towards(&nearest.place).find(is_narrow)?;
+    Some(about(format!("GPU {} link", gpu.name())).on(Subject::of_gpu(gpu)).is(
+        Failure,
+        describe(link, need),
+        RESEAT,
+    ))
+}
+
+fn describe(PcieLink { device, trained, capable }: &PcieLink, need: f64) -> String {
+    format!(
+        "the PCIe link of {device} has trained to {trained} of {capable}, which is too little for {need} Gb/s"
+    )
+}

@@ -1,0 +1,209 @@
+//! The plan, the schedule and the judge together, on built inventories and simulated workers.
+
+use super::{Expectations, Status, Subject, Verdict};
+use crate::node::fixtures::{CONNECTX_6, CONNECTX_7};
+use crate::node::{Access, Inventory};
+use crate::plan::{Plan, Selection, Trial};
+use crate::runner::one_node::Schedule;
+use crate::runner::{Placement, Task};
+use jobs::{CaseResult, Measurement};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// Whether a trial fails for a GPU and a NIC, given their names.
+type Fails<'a> = &'a (dyn Fn(Trial, &str, &str) -> bool + Sync);
+
+/// The failures and the warnings, each as its GPU and NIC.
+fn subjects(node: &Inventory, expected: &Expectations, fails: Fails) -> [Vec<String>; 2] {
+    let measure = |task: &Task| {
+        let failing =
+            task.nics.iter().find(|nic| fails(task.trial, &task.pair.gpu.name(), &nic.name));
+        let result = if failing.is_some() { CaseResult::Timeout } else { CaseResult::DataOk };
+        let failed_on =
+            failing.filter(|_| task.trial == Trial::EveryNic).map(|nic| nic.name.clone());
+        Ok((
+            Measurement { result, failed_on, registered: true, ..Measurement::default() },
+            Placement::Stayed,
+        ))
+    };
+    let plan = Plan::new(node, &Selection::default()).unwrap();
+    let trials = Trial::for_each_pair(Some(1 << 30));
+    let schedule = Schedule {
+        trials: &trials,
+        settings: &node.host.settings,
+        measure: &measure,
+        on_pair_done: &|_| (),
+    };
+    let judgement = super::check::judge(
+        node,
+        &plan,
+        schedule.run(&plan).unwrap(),
+        super::devices(node, &plan, expected),
+    );
+
+    let name = |subject: &Subject| match subject {
+        Subject::Node | Subject::EveryPair => format!("{subject:?}"),
+        _ => Vec::from_iter(subject.gpu().into_iter().chain(subject.nic())).join("+"),
+    };
+    let found = [Status::Failure, Status::Warning].map(|status| {
+        let findings = judgement.findings.iter().filter(|finding| finding.status == status);
+        let mut names: Vec<_> = findings.map(|finding| name(&finding.subject)).collect();
+        names.sort();
+        names
+    });
+    assert_eq!(judgement.verdict == Verdict::Pass, found[0].is_empty());
+    found
+}
+
+#[test]
+fn a_failed_trial_has_one_culprit() {
+    let table: [(Fails, &[&str]); 7] = [
+        (&|_, _, _| false, &[]),
+        (&|_, _, nic| nic == "r1", &["r1"]),
+        (&|_, gpu, _| gpu == "cuda:2", &["cuda:2"]),
+        (&|_, gpu, nic| (gpu, nic) == ("cuda:1", "r1"), &["cuda:1+r1"]),
+        (&|_, gpu, nic| (gpu, nic) == ("cuda:0", "r2"), &["cuda:0+r2"]),
+        (&|trial, _, nic| matches!(trial, Trial::Large(_)) && nic == "r0", &["r0"]),
+        (&|_, _, _| true, &["EveryPair"]),
+    ];
+    for (fails, expected) in table {
+        assert_eq!(
+            subjects(&Inventory::with_rails(3, false), &Expectations::default(), fails),
+            [expected, &[]]
+        );
+    }
+}
+
+#[test]
+fn a_link_fails_only_below_both_its_ends_and_its_ports_need() {
+    fn narrow(node: &mut Inventory) {
+        node.nic("r1").place.links[0].trained.width = 8;
+    }
+    type Change = fn(&mut Inventory);
+    let table: [(&[Change], &[&str]); 8] = [
+        (&[narrow], &["r1"]),
+        (&[|node| node.nic("r1").place.links[0].trained.speed = 16.0], &["r1"]),
+        (&[narrow, |node| node.nic("r1").place.links[0].capable.width = 8], &[]),
+        (&[narrow, |node| node.nics.iter_mut().for_each(|nic| nic.rate = Some(200.0))], &[]),
+        (&[narrow, |node| node.host.is_virtual_machine = true], &[]),
+        (&[narrow, |node| node.nic("r1").place.physical_function = Some("hidden".into())], &[]),
+        (&[|node| node.gpus[0].place.links[0].trained.speed = 2.5], &[]),
+        (&[|node| node.gpus[0].place.links[0].trained.width = 8], &["cuda:0"]),
+    ];
+    for (changes, expected) in table {
+        let mut node = Inventory::with_rails(2, false);
+        changes.iter().for_each(|change| change(&mut node));
+        assert_eq!(subjects(&node, &Expectations::default(), &|_, _, _| false), [expected, &[]]);
+    }
+}
+
+#[test]
+fn a_shortfall_fails_only_if_it_is_expected() {
+    let mut node = Inventory::with_rails(3, false);
+    node.nics.pop();
+    for (gpus, rails, rate, expected) in [
+        (Some(3), Some(2), Some(400.0), &[][..]),
+        (Some(4), None, None, &["Node"]),
+        (None, Some(3), None, &["Node"]),
+        (None, None, Some(800.0), &["r0", "r1"]),
+    ] {
+        assert_eq!(
+            subjects(&node, &Expectations { gpus, rails, rate }, &|_, _, _| false),
+            [expected, &["cuda:2"]]
+        );
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    None,
+    Down,
+    Unlisted,
+    Slow,
+    Narrow,
+    Broken,
+    BrokenBesideOthers,
+}
+
+/// A PCIe switch: whether its GPU is broken, and the fault of each of its rails.
+type Switch = (bool, Vec<Fault>);
+
+fn random_switch() -> impl Strategy<Value = Switch> {
+    use Fault::*;
+    let faults =
+        prop::sample::select(&[Down, Unlisted, Slow, Narrow, Broken, BrokenBesideOthers][..]);
+    (
+        prop::bool::weighted(0.15),
+        prop::collection::vec(prop_oneof![3 => Just(None), 1 => faults], 1..=3),
+    )
+}
+
+/// The node, and the fault of each faulty device by its name.
+fn build(
+    switches: &[Switch],
+    has_spares: bool,
+    is_flat: bool,
+) -> (Inventory, Vec<(String, Fault)>) {
+    let (mut node, mut planted) = (Inventory::empty(), Vec::new());
+    for (index, (is_broken, rails)) in switches.iter().enumerate() {
+        let switch = (!is_flat).then_some(index);
+        node.add_gpu(switch);
+        planted.extend(is_broken.then(|| (format!("cuda:{index}"), Fault::Broken)));
+        for (number, &fault) in rails.iter().enumerate() {
+            let name = format!("r{index}-{number}");
+            let nic = node.add_nic(&name, switch, CONNECTX_7);
+            match fault {
+                Fault::Down => nic.go_down(),
+                Fault::Unlisted => nic.access = Access::Unlisted(None),
+                // A flat bus shows no link, so such a rail is made slow instead.
+                Fault::Narrow if !is_flat => nic.place.links[0].trained.width = 4,
+                Fault::Slow | Fault::Narrow => nic.rate = Some(200.0),
+                Fault::None | Fault::Broken | Fault::BrokenBesideOthers => {}
+            }
+            if has_spares {
+                node.add_nic(&format!("{name}.1"), switch, CONNECTX_7).go_down();
+            }
+            planted.extend((fault != Fault::None).then_some((name, fault)));
+        }
+    }
+    node.add_nic("front", (!is_flat).then_some(99), CONNECTX_6).has_default_route = true;
+    (node, planted)
+}
+
+#[test]
+fn the_judge_names_exactly_the_faults_that_are_planted_in_a_random_node() {
+    // One switch is always healthy, because a culprit shows only beside a partner that works.
+    let switches = prop::collection::vec(random_switch(), 0..8).prop_map(|mut switches| {
+        switches.push((false, vec![Fault::None]));
+        switches
+    });
+    let config = Config {
+        cases: 500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let nodes = (switches.prop_shuffle(), any::<[bool; 3]>());
+    let result =
+        TestRunner::new(config).run(&nodes, |(switches, [has_spares, is_flat, is_reversed])| {
+            let (mut node, planted) = build(&switches, has_spares, is_flat);
+            if is_reversed {
+                node.nics.reverse();
+            }
+            let fails = |trial, gpu: &str, nic: &str| {
+                let shows = |fault| {
+                    fault == Fault::Broken
+                        || fault == Fault::BrokenBesideOthers && trial == Trial::EveryNic
+                };
+                planted.iter().any(|(name, fault)| (name == gpu || name == nic) && shows(*fault))
+            };
+            let mut expected: Vec<_> = planted.iter().map(|(name, _)| name.clone()).collect();
+            expected.sort();
+            prop_assert_eq!(
+                subjects(&node, &Expectations::default(), &fails),
+                [expected, Vec::new()]
+            );
+            Ok(())
+        });
+    result.unwrap();
+}
