@@ -1,0 +1,208 @@
+//! `check`'s judgement as a table, as JSON and as metrics.
+
+use super::findings::{self, colour_of};
+use super::json::{FindingJson, MeasurementJson, placement_name, status_name};
+use super::metrics::Metrics;
+use super::screen::{self, harmless};
+use crate::judge::{JudgedPair, Judgement, Status, Verdict};
+use crate::plan::Trial;
+use crate::runner::{Measured, Variables};
+use anyhow::Result;
+use console::{Style, truncate_str};
+use serde::Serialize;
+use std::io::Write;
+use std::time::UNIX_EPOCH;
+
+/// With names cut to these widths, a row fits 100 columns.
+const WIDEST_NIC: usize = 20;
+const WIDEST_PEER: usize = 28;
+
+#[derive(Serialize)]
+struct ReportJson<'a> {
+    host: &'a str,
+    verdict: &'static str,
+    settings: &'a Variables,
+    pairs: Vec<PairJson<'a>>,
+    cross_checks: Vec<CrossCheckJson<'a>>,
+    findings: Vec<FindingJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct PairJson<'a> {
+    gpu: String,
+    nic: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer: Option<PeerJson<'a>>,
+    verdict: &'static str,
+    reason: &'a str,
+    settings: &'a Variables,
+    caveats: &'a [String],
+    trials: Vec<TrialJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct PeerJson<'a> {
+    host: &'a str,
+    nic: &'a str,
+}
+
+#[derive(Serialize)]
+struct TrialJson<'a> {
+    trial: &'static str,
+    #[serde(flatten)]
+    measurement: MeasurementJson<'a>,
+    placement: &'static str,
+}
+
+#[derive(Serialize)]
+struct CrossCheckJson<'a> {
+    gpu: String,
+    nic: &'a str,
+    #[serde(flatten)]
+    trial: TrialJson<'a>,
+}
+
+fn verdict_name(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "pass",
+        Verdict::NeedsSettings => "needs_settings",
+        Verdict::Unverified => "unverified",
+        Verdict::Fail => "fail",
+    }
+}
+
+fn trial_json<'a>(measured: &'a Measured) -> TrialJson<'a> {
+    let trial = match measured.trial {
+        Trial::Ordinary => "ordinary",
+        Trial::Vmm => "vmm",
+        Trial::Atomics => "atomics",
+        Trial::EveryNic => "every_nic",
+        Trial::Large(_) => "large",
+        Trial::TwoNodes => "two_nodes",
+    };
+    TrialJson {
+        trial,
+        measurement: (&measured.measurement).into(),
+        placement: placement_name(measured.placement),
+    }
+}
+
+fn pair_json<'a>(judged: &'a JudgedPair) -> PairJson<'a> {
+    PairJson {
+        gpu: judged.pair.gpu.name(),
+        nic: &judged.pair.nic.name,
+        peer: judged.peer.as_ref().map(|(host, nic)| PeerJson { host, nic }),
+        verdict: verdict_name(judged.verdict),
+        reason: &judged.reason,
+        settings: &judged.settings,
+        caveats: &judged.caveats,
+        trials: judged.trials.iter().map(trial_json).collect(),
+    }
+}
+
+fn cross_check_json<'a>(measured: &'a Measured) -> CrossCheckJson<'a> {
+    CrossCheckJson {
+        gpu: measured.pair.gpu.name(),
+        nic: &measured.pair.nic.name,
+        trial: trial_json(measured),
+    }
+}
+
+pub fn json(mut out: impl Write, host: &str, judgement: &Judgement) -> Result<()> {
+    let report = ReportJson {
+        host,
+        verdict: verdict_name(judgement.verdict),
+        settings: &judgement.settings,
+        pairs: judgement.pairs.iter().map(pair_json).collect(),
+        cross_checks: judgement.cross_checks.iter().map(cross_check_json).collect(),
+        findings: judgement.findings.iter().map(Into::into).collect(),
+    };
+    Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?)
+}
+
+pub fn metrics(out: impl Write, judgement: &Judgement) -> Result<()> {
+    let metrics = Metrics::default();
+    metrics.value("check_pass", "1 if the node passed.", u8::from(judgement.passes()).into())?;
+    metrics.value(
+        "check_timestamp_seconds",
+        "When the check ended.",
+        UNIX_EPOCH.elapsed()?.as_secs() as f64,
+    )?;
+    let verdicts = metrics.gauge(
+        "check_pair",
+        "1 for each pair, with its verdict.",
+        &["gpu", "nic", "verdict"],
+    )?;
+    let caveats =
+        metrics.gauge("check_caveats", "How many caveats a pair has.", &["gpu", "nic"])?;
+    for judged in &judgement.pairs {
+        let (gpu, nic) = (&*judged.pair.gpu.name(), &*judged.pair.nic.name);
+        verdicts.with_label_values(&[gpu, nic, verdict_name(judged.verdict)]).set(1.0);
+        caveats.with_label_values(&[gpu, nic]).set(judged.caveats.len() as f64);
+    }
+    let findings = metrics.gauge(
+        "check_findings",
+        "How many findings a device has.",
+        &["gpu", "nic", "status"],
+    )?;
+    for finding in &judgement.findings {
+        let [gpu, nic] =
+            [finding.subject.gpu(), finding.subject.nic()].map(Option::unwrap_or_default);
+        findings.with_label_values(&[gpu, nic, status_name(finding.status)]).inc();
+    }
+    metrics.print(out)
+}
+
+/// `paint` gives a style the stream that `out` is.
+pub fn table(mut out: impl Write, judgement: &Judgement, paint: fn(Style) -> Style) -> Result<()> {
+    let in_words = |verdict| {
+        let status = match verdict {
+            Verdict::Pass => Status::Ok,
+            Verdict::NeedsSettings | Verdict::Unverified => Status::Warning,
+            Verdict::Fail => Status::Failure,
+        };
+        paint(colour_of(status)).apply_to(verdict_name(verdict).replace('_', " "))
+    };
+    let has_peer = judgement.pairs.iter().any(|judged| judged.peer.is_some());
+    let heading = format!("GPU\tNIC\tLINK\tPCIE\t{}RESULT", if has_peer { "PEER\t" } else { "" });
+    let rows = judgement
+        .pairs
+        .iter()
+        .map(|judged| format!("{}\t{}", cells(judged, has_peer), in_words(judged.verdict)));
+    screen::table_to(&mut out, [heading].into_iter().chain(rows))?;
+    writeln!(out)?;
+    findings::print(&mut out, &judgement.findings, paint)?;
+
+    let count = judgement.pairs.iter().filter(|judged| judged.verdict == judgement.verdict).count();
+    match count {
+        0 => write!(out, "Verdict: {}, though no pair has failed.", in_words(judgement.verdict))?,
+        _ => write!(
+            out,
+            "Verdict: {}, on {count} of {} pairs.",
+            in_words(judgement.verdict),
+            judgement.pairs.len()
+        )?,
+    }
+    if !judgement.settings.is_empty() {
+        write!(out, " Add:")?;
+    }
+    judgement.settings.iter().try_for_each(|(name, value)| write!(out, " {name}={value}"))?;
+    Ok(writeln!(out)?)
+}
+
+fn cells(JudgedPair { pair, peer, .. }: &JudgedPair, has_peer: bool) -> String {
+    let cut = |text: &str, width| truncate_str(&harmless(text), width, "...").into_owned();
+    let rate = match pair.nic.rate {
+        Some(rate) => format!("{rate} Gb/s"),
+        None => (if pair.nic.is_active { "-" } else { "down" }).into(),
+    };
+    let pcie = pair.nic.place.links.first().map_or("-".into(), |link| link.trained.to_string());
+    let mut cells = vec![pair.gpu.name(), cut(&pair.nic.name, WIDEST_NIC), rate, pcie];
+    if has_peer {
+        cells.push(
+            peer.as_ref()
+                .map_or("-".into(), |(host, nic)| cut(&format!("{nic} of {host}"), WIDEST_PEER)),
+        );
+    }
+    cells.join("\t")
+}

@@ -1,0 +1,95 @@
+//! The parts of the released JSON that several commands share. No name here may change.
+
+use crate::judge::{Finding, Status};
+use crate::runner::Placement;
+use jobs::{CaseResult, Measurement};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct MeasurementJson<'a> {
+    result: &'static str,
+    detail: &'a str,
+    cause: Option<&'a str>,
+    wc_status: Option<u32>,
+    registered: bool,
+    transfers: u32,
+    allocation: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed_on: Option<&'a str>,
+    taken: Taken,
+}
+
+#[derive(Serialize)]
+struct Taken {
+    vram: Option<i64>,
+    system: Option<i64>,
+}
+
+impl<'a> From<&'a Measurement> for MeasurementJson<'a> {
+    fn from(measurement: &'a Measurement) -> Self {
+        Self {
+            result: result_name(measurement.result),
+            detail: &measurement.detail,
+            cause: measurement.cause.as_deref(),
+            wc_status: measurement.wc_status,
+            registered: measurement.registered,
+            transfers: measurement.transfers,
+            allocation: measurement.allocation,
+            failed_on: measurement.failed_on.as_deref(),
+            taken: Taken { vram: measurement.taken.vram, system: measurement.taken.system },
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct FindingJson<'a> {
+    status: &'static str,
+    gpu: Option<&'a str>,
+    nic: Option<&'a str>,
+    reason: &'a str,
+    cure: Option<&'a str>,
+}
+
+impl<'a> From<&'a Finding> for FindingJson<'a> {
+    fn from(Finding { status, subject, reason, cure, .. }: &'a Finding) -> Self {
+        Self {
+            status: status_name(*status),
+            gpu: subject.gpu(),
+            nic: subject.nic(),
+            reason,
+            cure: cure.as_deref(),
+        }
+    }
+}
+
+pub fn status_name(status: Status) -> &'static str {
+    match status {
+        Status::Ok => "ok",
+        Status::Skipped => "skipped",
+        Status::Unknown => "unknown",
+        Status::Warning => "warning",
+        Status::Failure => "failure",
+    }
+}
+
+pub fn result_name(result: CaseResult) -> &'static str {
+    match result {
+        CaseResult::DataOk => "DATA_OK",
+        CaseResult::Registered => "REGISTERED",
+        CaseResult::DataMismatch => "DATA_MISMATCH",
+        CaseResult::RegFailed => "REG_FAILED",
+        CaseResult::WcError => "WC_ERROR",
+        CaseResult::Crashed => "CRASHED",
+        CaseResult::Timeout => "TIMEOUT",
+        CaseResult::SetupFailed => "SETUP_FAILED",
+    }
+}
+
+pub fn placement_name(placement: Placement) -> &'static str {
+    match placement {
+        Placement::Stayed => "stayed",
+        Placement::Moved => "moved",
+        Placement::Doubled => "doubled",
+        Placement::Unknown => "unknown",
+    }
+}
