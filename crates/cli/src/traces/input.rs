@@ -1,7 +1,7 @@
 //! Reads trace files, a line at a time.
 
 use super::summary::Summary;
-use crate::WrongCall;
+use crate::wrong_call::WrongCall;
 use anyhow::{Result, bail};
 use diagnosis::trace::{Record, VERSION};
 use std::fs::{self, File};

@@ -87,6 +87,8 @@ pub struct Summary {
     pub by_gpu: Groups,
     pub by_cause: Groups,
     pub skipped_lines: u64,
+    /// How many of the `plain` lines are a program's own dma-buf, with an offset that is unproven.
+    unproven: u64,
 }
 
 impl Summary {
@@ -106,6 +108,7 @@ impl Summary {
                 times.add(record.micros);
             }
         }
+        self.unproven += u64::from(record.route == Route::Plain && record.offset.is_some());
         self.by_process.add(host, &record.pid.to_string(), record);
         self.by_nic.add(host, &record.nic, record);
         self.by_gpu.add(host, record.gpu.as_deref().unwrap_or("host"), record);
@@ -139,6 +142,9 @@ impl Summary {
         match self.total {
             Counts { rewritten: 1.., .. } => vec![],
             Counts { failed: 1.., .. } => vec!["registration failed, for the causes listed"],
+            _ if self.unproven > 0 => vec![
+                "the program uses dma-buf itself, and the shim could not prove its offset 0 right, so it may reach the wrong bytes",
+            ],
             Counts { repaired: 1.., .. } => {
                 vec!["the program uses dma-buf itself, and the shim only repaired its offsets"]
             }

@@ -108,6 +108,15 @@ fn when_nothing_was_rewritten_it_gives_the_likely_reasons() {
     }
 }
 
+#[test]
+fn an_unproven_offset_is_not_taken_for_working_peer_memory() {
+    let mut unproven: Value = serde_json::from_str(&line(2)).unwrap();
+    (unproven["offset"], unproven["cause"]) = (json!(0), json!("export_failed"));
+    let notes = &report(format!("{unproven}\n"), 1)["notes"];
+    assert_says(notes, "could not prove its offset");
+    assert!(!notes.to_string().contains("peer memory works"));
+}
+
 fn on(host: &str, line: &str) -> String {
     line.replace("\"pid\"", &format!("\"host\":{},\"pid\"", json!(host)))
 }
