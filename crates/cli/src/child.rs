@@ -68,43 +68,19 @@ impl Child {
 
     /// `limit` is how long it may go without an answer.
     pub fn run<T: DeserializeOwned>(
-        mut self,
+        self,
         limit: Duration,
         on_answer: impl Fn(&T),
     ) -> Result<Ended<T>> {
-        let (mut stdout, mut stderr) = (Output::new()?, Output::new()?);
-        self.0.stdout(stdout.file.try_clone()?).stderr(stderr.file.try_clone()?);
-        let mut process =
-            self.spawn().with_context(|| format!("cannot run {:?}", self.0.get_program()))?;
-        let (mut answer, mut deadline) = (None, Instant::now() + limit);
-        let status = loop {
-            let status = process.try_wait()?;
-            for newer in
-                stdout.new_lines()?.lines().filter_map(|line| serde_json::from_str(line).ok())
-            {
-                on_answer(answer.insert(newer));
-                deadline = Instant::now() + limit;
-            }
-            if status.is_some() || Instant::now() > deadline {
-                break status;
-            }
-            thread::sleep(POLL);
-        };
-        // With all that it has started. It is not waited for: one stuck in a driver may never die.
-        // SAFETY: it takes integers, and the group is the child's own.
-        unsafe { libc::killpg(process.id() as i32, libc::SIGKILL) };
+        self.start()?.finish(limit, on_answer)
+    }
 
-        let mut ended = Ended { answer, status, complaints: Vec::new(), last_cause: None };
-        for line in stderr.new_lines()?.lines().filter(|line| !line.trim().is_empty()) {
-            match serde_json::from_str::<Record>(line) {
-                Ok(record) => {
-                    ended.last_cause =
-                        record.cause.and_then(|code| Cause::from_code(&code)).or(ended.last_cause);
-                }
-                Err(_) => ended.complaints.push(line.into()),
-            }
-        }
-        Ok(ended)
+    pub fn start(mut self) -> Result<Running> {
+        let (stdout, stderr) = (Output::new()?, Output::new()?);
+        self.0.stdout(stdout.file.try_clone()?).stderr(stderr.file.try_clone()?);
+        let process =
+            self.spawn().with_context(|| format!("cannot run {:?}", self.0.get_program()))?;
+        Ok(Running { process, stdout, stderr })
     }
 
     /// The child dies with the command, however that is ended.
@@ -121,6 +97,51 @@ impl Child {
             })
         }
         .spawn()
+    }
+}
+
+pub struct Running {
+    process: process::Child,
+    stdout: Output,
+    stderr: Output,
+}
+
+impl Running {
+    /// Waits for the end, or until there has been no answer for as long as `limit`.
+    pub fn finish<T: DeserializeOwned>(
+        mut self,
+        limit: Duration,
+        on_answer: impl Fn(&T),
+    ) -> Result<Ended<T>> {
+        let (mut answer, mut deadline) = (None, Instant::now() + limit);
+        let status = loop {
+            let status = self.process.try_wait()?;
+            for newer in
+                self.stdout.new_lines()?.lines().filter_map(|line| serde_json::from_str(line).ok())
+            {
+                on_answer(answer.insert(newer));
+                deadline = Instant::now() + limit;
+            }
+            if status.is_some() || Instant::now() > deadline {
+                break status;
+            }
+            thread::sleep(POLL);
+        };
+        // The whole group is killed, and is not waited for: a process stuck in a driver may never die.
+        // SAFETY: it takes integers, and the group is the child's own.
+        unsafe { libc::killpg(self.process.id() as i32, libc::SIGKILL) };
+
+        let mut ended = Ended { answer, status, complaints: Vec::new(), last_cause: None };
+        for line in self.stderr.new_lines()?.lines().filter(|line| !line.trim().is_empty()) {
+            match serde_json::from_str::<Record>(line) {
+                Ok(record) => {
+                    ended.last_cause =
+                        record.cause.and_then(|code| Cause::from_code(&code)).or(ended.last_cause);
+                }
+                Err(_) => ended.complaints.push(line.into()),
+            }
+        }
+        Ok(ended)
     }
 }
 

@@ -1,107 +1,22 @@
 //! The `dmabuf-shim` command. It links neither libibverbs nor a GPU library, so it starts anywhere.
+//!
+//! Data flows one way, and each step imports only earlier ones: `node`, `plan`, `runner`, `peers`,
+//! `judge`, `output`. `commands` wires them together.
 
-mod attempt;
-mod check;
 mod child;
 mod commands;
-mod doctor;
-mod hardware;
 mod install;
-mod loopback;
+mod judge;
 mod node;
 mod output;
-mod pairs;
+mod parallel;
+mod peers;
+mod plan;
+mod runner;
 mod sysfs;
 mod traces;
+mod wrong_call;
 
-use clap::{CommandFactory, Parser, Subcommand};
-use commands::{manual, report, run, status};
-use install::enable;
-use output::screen;
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::{fmt, io};
-
-/// GPUDirect RDMA through dma-buf, for unmodified programs on hosts with no peer-memory driver.
-#[derive(Parser)]
-#[command(name = "dmabuf-shim", version, propagate_version = true, after_help = EXAMPLES)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-const EXAMPLES: &str = "Examples:
-  dmabuf-shim check                         Will this node move the right bytes?
-  dmabuf-shim run -- python -m my_server    Run a program under it
-  dmabuf-shim doctor                        If not, what is wrong?
-
-Exit status: 0 when all is well, 1 for a finding, 2 for a wrong call.";
-
-#[derive(Subcommand)]
-enum Command {
-    Check(check::Options),
-    Run(run::Options),
-    Enable(enable::EnableOptions),
-    Disable(enable::DisableOptions),
-    Status(status::Options),
-    Path(run::PathOptions),
-    Loopback(loopback::Options),
-    Doctor(doctor::Options),
-    Report(report::Options),
-    /// One of the inspections that the other commands run in a process of their own.
-    #[command(hide = true, subcommand)]
-    Inspect(hardware::Inspection),
-    /// Write the man pages and the shell completions into a package's `share` folder.
-    #[command(hide = true)]
-    Manual {
-        share: PathBuf,
-    },
-}
-
-const WRONG_CALL: u8 = 2;
-
-/// A mistake in the arguments that only shows later, such as the name of a NIC that is not there.
-#[derive(Debug)]
-struct WrongCall(String);
-
-impl fmt::Display for WrongCall {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for WrongCall {}
-
-fn exit_code(all_is_well: bool) -> ExitCode {
-    ExitCode::from(u8::from(!all_is_well))
-}
-
-fn main() -> ExitCode {
-    let (as_json, result) = match Arguments::parse().command {
-        Command::Check(options) => (options.json, check::run(options)),
-        Command::Run(options) => (false, run::run(options)),
-        Command::Enable(options) => (false, enable::enable(options)),
-        Command::Disable(options) => (false, enable::disable(options)),
-        Command::Status(options) => (options.json, status::run(options)),
-        Command::Manual { share } => (false, manual::write(Arguments::command(), &share)),
-        Command::Path(options) => (options.json, run::print_path(options)),
-        Command::Loopback(options) => (options.json, loopback::run(options)),
-        Command::Doctor(options) => (options.json, doctor::run(options)),
-        Command::Report(options) => (options.json, report::run(options)),
-        Command::Inspect(inspection) => (false, inspection.run()),
-    };
-    result.unwrap_or_else(|error| {
-        // Whoever closed the pipe has read enough.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
-        {
-            eprintln!("dmabuf-shim: {error:#}");
-        }
-        if as_json {
-            let _already_failing =
-                screen::json(&serde_json::json!({"error": format!("{error:#}")}));
-        }
-        ExitCode::from(if error.is::<WrongCall>() { WRONG_CALL } else { 1 })
-    })
+fn main() -> std::process::ExitCode {
+    commands::main()
 }

@@ -8,6 +8,7 @@ const ACS_CAPABILITY: u32 = 0x000d;
 /// egress control.
 const ACS_REDIRECTS: u32 = 0x2c;
 
+#[derive(Clone, Default)]
 pub struct PciPath {
     /// The root complex, each bridge, and then the device.
     pub chain: Vec<String>,
@@ -97,10 +98,9 @@ impl PciPath {
         shared_length(self.bridges(), other.bridges()) > 0
     }
 
-    /// A key that sorts nearer devices higher: the bridges in common, and then a common NUMA node.
-    pub fn nearness(&self, other: &Self) -> (usize, bool) {
-        let shared = shared_length(&self.chain, &other.chain);
-        (shared, self.read("numa_node") == other.read("numa_node"))
+    /// How many of the root complex and the bridges the two have in common.
+    pub fn shared_depth(&self, other: &Self) -> usize {
+        shared_length(&self.chain, &other.chain)
     }
 
     /// The bridges that traffic between the two crosses: each side's own, and the one where they meet.

@@ -1,11 +1,11 @@
 //! What the command asks of `dmabuf-shim-loopback`, and what that answers: a job as its argument,
-//! and JSON lines on its standard output, each of which replaces the one before.
-
-pub mod wire;
+//! and JSON lines on its standard output, each of which replaces the one before. The two ship together,
+//! so none of this is a public format.
 
 use gpu_memory::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::net::Ipv6Addr;
 use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
@@ -16,8 +16,9 @@ pub enum Job {
     Case { case: Case, gpu: GpuId, link: Link, size: usize },
     /// Every NIC registers one large buffer. Answered by `Measurement`.
     Cache { gpu: GpuId, links: Vec<Link>, size: usize },
-    /// One round with the node at the other end of standard input. Answered by `Measurement`.
-    Exchange { gpu: GpuId, link: Link, limit: Duration },
+    /// One round with another node. Standard input is a socket, on which the command answers each
+    /// `Step` with the other node's. Answered by `Measurement`.
+    Exchange { gpu: GpuId, link: Link },
     /// Answered by `SweepProgress`. With no GPU, it sweeps host memory.
     Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
 }
@@ -139,4 +140,25 @@ pub struct SweepProgress {
     pub bytes: u64,
     /// Whether it was the allocator, and not registration, that set the limit.
     pub out_of_memory: bool,
+}
+
+/// A point in an exchange at which each node waits for the other.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Offer(Offer),
+    Ready,
+}
+
+/// A queue pair, and scratch memory of a size that both nodes know.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Offer {
+    pub lid: u16,
+    pub gid: Option<Ipv6Addr>,
+    pub mtu: u32,
+    pub queue_pair: u32,
+    pub iova: u64,
+    pub rkey: u32,
+    /// The seed of the pattern that fills the memory.
+    pub seed: u64,
 }

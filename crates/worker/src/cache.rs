@@ -1,12 +1,13 @@
 //! A KV cache as Mooncake treats it: one buffer that every NIC registers, each from its own thread.
 
+use crate::answer;
 use crate::measure::{self, BOTH_SIDES, Meter, Stop};
 use diagnosis::Size;
 use endpoint::check::{Failure, Target};
 use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
 use gpu_memory::Buffer;
 use jobs::{CaseResult, GpuId, Link, Measurement};
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 /// The cache starts this far into its allocation, so that a dropped offset shows.
 const LEAD: usize = 1 << 20;
@@ -38,20 +39,20 @@ pub fn run(
 
     let meter = Meter::start(Some(&*gpu), &cache.part(0..WINDOW)?)?;
     let register = |nic| Region::plain(nic, Binding::Linked, cache.address(), size, READ_AND_WRITE);
-    let results: Vec<_> = thread::scope(|scope| {
+    let regions = thread::scope(|scope| {
         let threads: Vec<_> = nics.iter().map(|nic| scope.spawn(move || register(nic))).collect();
-        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
+        let wait = |(nic, thread): (&Nic, ScopedJoinHandle<_>)| {
+            announce(nic, measurement);
+            thread.join().expect("it does not panic")
+        };
+        nics.iter().zip(threads).map(wait).collect::<Result<Vec<_>, _>>()
     });
-    let mut regions = Vec::new();
-    for (nic, result) in nics.iter().zip(results) {
-        measurement.failed_on = Some(nic.name.clone());
-        regions.push(result.map_err(Stop::RefusedPlain)?);
-    }
+    let regions = regions.map_err(Stop::RefusedPlain)?;
     measurement.registered = true;
     meter.sample(measurement);
 
     for ((nic, link), region) in nics.iter().zip(links).zip(&regions) {
-        measurement.failed_on = Some(nic.name.clone());
+        announce(nic, measurement);
         let Some(pair) = measure::looped_pair(nic, link, READ_AND_WRITE)? else { continue };
         for start in places(size) {
             let window = cache.part(start..start + WINDOW)?;
@@ -64,7 +65,14 @@ pub fn run(
         }
     }
     measurement.failed_on = None;
-    Ok(if measurement.transfers > 0 { CaseResult::DataOk } else { CaseResult::Registered })
+    answer(measurement);
+    Ok(if nics.iter().all(Nic::has_rc) { CaseResult::DataOk } else { CaseResult::Registered })
+}
+
+/// Tells the command which NIC is at work, before that NIC has the chance to hang or crash.
+fn announce(nic: &Nic, measurement: &mut Measurement) {
+    measurement.failed_on = Some(nic.name.clone());
+    answer(measurement);
 }
 
 fn placed(stop: Stop, start: usize) -> Stop {

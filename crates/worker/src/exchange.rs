@@ -3,16 +3,16 @@
 
 use crate::answer;
 use crate::measure::{self, Stop};
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use endpoint::check::{Failure, pattern};
 use endpoint::{Address, Binding, Nic, Operation, Piece, READ_AND_WRITE, Region};
 use gpu_memory::Buffer;
-use jobs::wire::{Message, Offer, Wire};
-use jobs::{CaseResult, GpuId, Link, Measurement};
+use jobs::{CaseResult, GpuId, Link, Measurement, Offer, Step};
 use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::os::unix::net::UnixStream;
 
 const BUFFER: usize = 4 << 20;
 const PART: usize = 128 << 10;
@@ -28,17 +28,16 @@ const READ_FROM: Range<usize> = part(2);
 const READ_INTO: Range<usize> = part(3);
 const REGISTERED: Range<usize> = WRITTEN_FROM.start..READ_INTO.end;
 
-fn standard_input(limit: Duration) -> Result<Wire> {
-    Ok(Wire { stream: std::io::stdin().as_fd().try_clone_to_owned()?.into(), limit })
+/// Gives the command this node's step, and waits for the other node's. The command keeps the time.
+fn swap(ours: Step) -> Result<Step> {
+    let mut command = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    writeln!(command, "{}", serde_json::json!(ours))?;
+    let theirs = io::stdin().lines().next().context("the other node did not go on")?;
+    Ok(serde_json::from_str(&theirs?)?)
 }
 
-pub fn run(
-    id: GpuId,
-    link: &Link,
-    limit: Duration,
-    measurement: &mut Measurement,
-) -> Result<CaseResult, Stop> {
-    let (wire, nic) = (standard_input(limit)?, Nic::open(&link.nic)?);
+pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<CaseResult, Stop> {
+    let nic = Nic::open(&link.nic)?;
     if !nic.has_rc() {
         return Err(
             anyhow!("{} has no RC queue pairs, so its bytes are unverified", nic.name).into()
@@ -56,15 +55,14 @@ pub fn run(
     let pair = measure::queue_pair(&nic, link)?;
     let Address { lid, gid, mtu, number } = pair.address;
     let (iova, rkey) = (buffer.address() as u64, region.mr().rkey);
-    let ours = Message::Offer(Offer { lid, gid, mtu, queue_pair: number, iova, rkey, seed });
-    let theirs = wire.swap(&ours, |message| match message {
-        Message::Offer(offer) => Some(offer),
-        _ => None,
-    })?;
+    let ours = Offer { lid, gid, mtu, queue_pair: number, iova, rkey, seed };
+    let Step::Offer(theirs) = swap(Step::Offer(ours))? else {
+        return Err(anyhow!("the other node made no offer").into());
+    };
     let Offer { lid, gid, mtu, queue_pair: number, iova, rkey, .. } = theirs;
     pair.connect_to(Address { lid, gid, mtu, number }, READ_AND_WRITE)?;
     answer(measurement);
-    wire.meet()?;
+    swap(Step::Ready)?;
 
     for (operation, local, remote) in
         [(Operation::Write, WRITTEN_FROM, WRITTEN_TO), (Operation::Read, READ_INTO, READ_FROM)]
@@ -76,7 +74,7 @@ pub fn run(
         measurement.transfers += 1;
         answer(measurement);
     }
-    wire.meet()?;
+    swap(Step::Ready)?;
     match first_fault(&buffer.read(0, BUFFER)?, seed, theirs.seed) {
         Some(fault) => Err(Stop::Check(Failure::Mismatch(fault.into()))),
         None => Ok(CaseResult::DataOk),

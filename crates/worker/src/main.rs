@@ -25,10 +25,8 @@ fn main() -> Result<()> {
             let patience = links.first().context("the job names no NIC")?.patience;
             measure::run(patience, |measurement| cache::run(gpu, &links, size, measurement));
         }
-        Job::Exchange { gpu, link, limit } => {
-            measure::run(link.patience, |measurement| {
-                exchange::run(gpu, &link, limit, measurement)
-            });
+        Job::Exchange { gpu, link } => {
+            measure::run(link.patience, |measurement| exchange::run(gpu, &link, measurement));
         }
         Job::Sweep { goal, gpu, nic, cap } => sweep::run(goal, gpu, &nic, cap)?,
     }

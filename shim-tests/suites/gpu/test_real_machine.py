@@ -87,7 +87,7 @@ def test_check_registers_each_kind_of_real_memory():
     finished = subprocess.run(
         [COMMAND, "check", "--gpu", "0", "--size", "40G", "--json"], env=variables, capture_output=True
     )
-    (pair,) = json.loads(finished.stdout)["pairs"]
+    pair, _with_the_other_nic = json.loads(finished.stdout)["pairs"]
     assert (pair["verdict"], finished.returncode) == ("unverified", 1), pair
     assert [(trial["result"], trial["placement"]) for trial in pair["trials"]] == [("REGISTERED", "stayed")] * 5
 

@@ -41,6 +41,35 @@ fn two_nodes_write_and_read_each_others_gpu_memory() {
 #[test]
 fn both_fail_when_one_has_a_shim_that_drops_the_offset() {
     for (status, line) in verdicts(7472, Launch::command_beside_planted_shim) {
-        assert_eq!((status, line.as_str()), (Some(1), "Verdict: fail, on 1 of 1 pairs."));
+        assert_eq!((status, line.as_str()), (Some(1), "Verdict: fail, on 2 of 2 pairs."));
     }
+}
+
+/// With one port to choose from, the kernel gives the socket the very port that it connects to.
+#[test]
+fn a_socket_that_connects_to_itself_is_no_peer() {
+    let script = "ip link set lo up && echo 40000 40000 >/proc/sys/net/ipv4/ip_local_port_range && \
+                  exec \"$0\" check --connect 127.0.0.1:40000 --wait 1";
+    let command = product("dmabuf-shim");
+    let finished = Launch::on_gpus()
+        .without_shim()
+        .run("unshare", &["--net", "sh", "-c", script, command.to_str().unwrap()]);
+    assert!(
+        finished.status.code() == Some(1) && finished.stderr.contains("connected to itself"),
+        "{finished:?}"
+    );
+}
+
+/// A private `/etc/hosts` learns the listener's name only after the connecting node has asked for it.
+#[test]
+fn the_peers_name_may_start_to_resolve_during_the_wait() {
+    let script = "echo 'hosts: files' >nsswitch && mount --bind nsswitch /etc/nsswitch.conf && \
+                  : >hosts && mount --bind hosts /etc/hosts && \
+                  { \"$0\" check --gpu cuda:0 --nic rxe1 --connect late:7473 & } && sleep 10 && \
+                  echo 192.0.2.1 late >>hosts && \"$0\" check --gpu cuda:0 --nic rxe0 --listen 192.0.2.1:7473 && wait $!";
+    let command = product("dmabuf-shim");
+    Launch::on_gpus()
+        .without_shim()
+        .run("unshare", &["--mount", "sh", "-c", script, command.to_str().unwrap()])
+        .ok();
 }

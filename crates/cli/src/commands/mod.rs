@@ -1,7 +1,99 @@
-//! Each subcommand's flags, and the wiring of its steps.
+//! Each subcommand's flags, and the wiring of its steps. No other module knows clap.
 
-pub mod manual;
-pub mod options;
-pub mod report;
-pub mod run;
-pub mod status;
+mod check;
+mod doctor;
+mod enable;
+mod loopback;
+mod manual;
+mod options;
+mod report;
+mod run;
+mod status;
+
+use crate::node::inspection;
+use crate::output::screen;
+use crate::wrong_call::WrongCall;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// GPUDirect RDMA through dma-buf, for unmodified programs on hosts with no peer-memory driver.
+#[derive(Parser)]
+#[command(name = "dmabuf-shim", version, propagate_version = true, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  dmabuf-shim check                         Will this node move the right bytes?
+  dmabuf-shim run -- python -m my_server    Run a program under it
+  dmabuf-shim doctor                        If not, what is wrong?
+
+Exit status: 0 when all is well, 1 for a finding, 2 for a wrong call.";
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(about = check::ABOUT, after_help = check::EXAMPLES)]
+    Check(check::Options),
+    Run(run::Options),
+    Enable(enable::EnableOptions),
+    Disable(enable::DisableOptions),
+    Status(status::Options),
+    Path(run::PathOptions),
+    Loopback(loopback::Options),
+    Doctor(doctor::Options),
+    Report(report::Options),
+    /// One of the inspections that the other commands run in a process of their own.
+    #[command(hide = true)]
+    Inspect {
+        what: String,
+    },
+    /// Write the man pages and the shell completions into a package's `share` folder.
+    #[command(hide = true)]
+    Manual {
+        share: PathBuf,
+    },
+}
+
+fn exit_code(all_is_well: bool) -> ExitCode {
+    ExitCode::from(u8::from(!all_is_well))
+}
+
+/// The answer gets a line of its own, whatever a GPU runtime has printed before it.
+fn inspect(what: &str) -> Result<ExitCode> {
+    screen::line(format_args!("\n{}", inspection::answer(what)?))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn main() -> ExitCode {
+    let (as_json, result) = match Arguments::parse().command {
+        Command::Check(options) => (options.json, check::run(options)),
+        Command::Run(options) => (false, run::run(options)),
+        Command::Enable(options) => (false, enable::enable(options)),
+        Command::Disable(options) => (false, enable::disable(options)),
+        Command::Status(options) => (options.json, status::run(options)),
+        Command::Manual { share } => (false, manual::write(Arguments::command(), &share)),
+        Command::Path(options) => (options.json, run::print_path(options)),
+        Command::Loopback(options) => (options.json, loopback::run(options)),
+        Command::Doctor(options) => (options.json, doctor::run(options)),
+        Command::Report(options) => (options.json, report::run(options)),
+        Command::Inspect { what } => (false, inspect(&what)),
+    };
+    result.unwrap_or_else(|error| {
+        // Whoever closed the pipe has read enough.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
+            eprintln!("dmabuf-shim: {error:#}");
+        }
+        if as_json {
+            let _already_failing =
+                screen::json(&serde_json::json!({"error": format!("{error:#}")}));
+        }
+        ExitCode::from(if error.is::<WrongCall>() { WrongCall::EXIT_STATUS } else { 1 })
+    })
+}

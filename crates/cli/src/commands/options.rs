@@ -1,46 +1,43 @@
 //! The options that `check` and `loopback` share.
 
+use crate::plan::Selection;
+use crate::runner::LinkOptions;
 use diagnosis::Size;
-use jobs::Link;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct DeviceOptions {
     /// Test every GPU with every NIC
     #[arg(long)]
-    pub all_pairs: bool,
+    all_pairs: bool,
     /// Only these GPUs, such as 0,1 or rocm:3
     #[arg(long, value_delimiter = ',')]
-    pub gpu: Vec<String>,
+    gpu: Vec<String>,
     /// Only these NICs, such as mlx5_0,mlx5_1
     #[arg(long, value_delimiter = ',')]
-    pub nic: Vec<String>,
+    nic: Vec<String>,
     /// The NIC's port [default: the first active one]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     port: Option<u8>,
     /// The GID to use [default: on RoCE, the first v2 IPv4 one; on InfiniBand, none unless the port requires it]
     #[arg(long)]
     gid_index: Option<u8>,
-    /// Seconds that a case may go without progress; one transfer may take a quarter of them
+    /// Stop a trial after this many seconds without progress. A transfer times out after a quarter of that
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 }
 
-impl Selection {
-    pub fn limit(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
+impl DeviceOptions {
+    pub fn selection(&self) -> Selection {
+        Selection { gpus: self.gpu.clone(), nics: self.nic.clone(), all_pairs: self.all_pairs }
     }
 
-    /// For a job that registers this much at once.
-    pub fn limit_for(&self, bytes: usize) -> Duration {
-        const PINNED_EACH_SECOND: usize = 256 << 20;
-        self.limit() + Duration::from_secs((bytes / PINNED_EACH_SECOND) as u64)
-    }
-
-    pub fn link(&self, nic: &str) -> Link {
-        // Well inside the limit, so that a lost request is told apart from a hung process.
-        let patience = self.limit() / 4;
-        Link { nic: nic.into(), port: self.port, gid_index: self.gid_index, patience }
+    pub fn link(&self) -> LinkOptions {
+        LinkOptions {
+            port: self.port,
+            gid_index: self.gid_index,
+            limit: Duration::from_secs(self.timeout.into()),
+        }
     }
 }
 

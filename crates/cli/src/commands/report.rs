@@ -1,6 +1,6 @@
 //! `dmabuf-shim report`.
 
-use crate::exit_code;
+use super::exit_code;
 use crate::output::report as output;
 use crate::traces::input;
 use crate::traces::summary::Summary;

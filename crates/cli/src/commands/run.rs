@@ -1,13 +1,16 @@
 //! `dmabuf-shim run` and `dmabuf-shim path`.
 
+use super::check;
 use crate::install::enable;
 use crate::install::files;
 use crate::install::memory_saver;
 use crate::install::preload;
 use crate::install::signals;
 use crate::output::screen;
-use crate::{WrongCall, check};
+use crate::runner::{MODE, Variables};
+use crate::wrong_call::WrongCall;
 use anyhow::{Result, ensure};
+use diagnosis::settings::{Mode, Settings};
 use diagnosis::trace::{Destination, expand};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -19,7 +22,8 @@ use std::process::{Command, ExitCode};
 
 /// Run a command under the shim. Its signals and exit status are its own.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(mut_args = require_check, after_help = "Examples:
+  dmabuf-shim run --check --expect-rails 8 -- ./my-server
   dmabuf-shim run -- python -m sglang.launch_server --disaggregation-mode prefill ...
   dmabuf-shim run --mode always --trace /tmp/shim.jsonl -- ./my-program")]
 pub struct Options {
@@ -37,20 +41,32 @@ pub struct Options {
     trace: Option<PathBuf>,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten, next_help_heading = CHECK_OPTIONS)]
+    check_options: check::Options,
 }
 
+const CHECK_OPTIONS: &str = "With --check, whose output goes to standard error";
+
+fn require_check(option: clap::Arg) -> clap::Arg {
+    if option.get_help_heading() == Some(CHECK_OPTIONS) { option.requires("check") } else { option }
+}
+
+/// Takes every spelling that the variable does.
 fn mode(text: &str) -> Result<&'static str, &'static str> {
-    match text.trim().to_lowercase().as_str() {
-        "auto" | "on" | "1" => Ok("auto"),
-        "always" => Ok("always"),
-        "off" | "0" => Ok("off"),
-        _ => Err("the modes are auto, always and off"),
+    let (settings, complaints) =
+        Settings::read(&|name| if name == MODE { text.into() } else { Vec::new() });
+    match settings.mode {
+        _ if !complaints.is_empty() => Err("the modes are auto, always and off"),
+        Mode::Auto => Ok("auto"),
+        Mode::Always => Ok("always"),
+        Mode::Off => Ok("off"),
     }
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]).envs(options.mode.map(|mode| ("DMABUF_SHIM_MODE", mode)));
+    let variables = Variables::from_iter(options.mode.map(|mode| (MODE, mode)));
+    command.args(&options.command[1..]).envs(&variables);
     if !is_enabled(&preload::chosen_library(options.hook_dlsym)?)? {
         preload::add_shim(&mut command, options.hook_dlsym)?;
         if let Some(conflict) = memory_saver::conflict(&options.command) {
@@ -59,7 +75,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     }
     if options.check {
         ensure!(
-            check::passes(options.mode)?,
+            check::passes(&options.check_options, variables)?,
             "the check did not pass, so the command was not started"
         );
     }

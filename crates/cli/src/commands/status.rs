@@ -1,8 +1,10 @@
 //! `dmabuf-shim status`: whether running processes have the shim.
 
+use super::exit_code;
 use crate::install::process::{self, Process, Shim};
-use crate::output::screen;
-use crate::{WRONG_CALL, exit_code, sysfs};
+use crate::output::{self, screen};
+use crate::sysfs;
+use crate::wrong_call::WrongCall;
 use anyhow::Result;
 use serde::Serialize;
 use std::io::ErrorKind;
@@ -52,7 +54,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
         true => screen::json(&report)?,
         false => report.print()?,
     }
-    Ok(if report.error.is_some() { ExitCode::from(WRONG_CALL) } else { exit_code(report.ok) })
+    Ok(if report.error.is_some() {
+        ExitCode::from(WrongCall::EXIT_STATUS)
+    } else {
+        exit_code(report.ok)
+    })
 }
 
 /// The processes that hold an RDMA device, and the number of those whose files cannot be read.
@@ -85,7 +91,7 @@ impl Report {
     }
 
     fn print(&self) -> Result<()> {
-        screen::table(self.processes.iter().map(Process::row))?;
+        screen::table(self.processes.iter().map(output::status::row))?;
         let was_read = |process: &Process| matches!(process.shim, Shim::Loaded | Shim::Absent);
         if self.processes.is_empty() {
             screen::line("Nothing was checked: no process that can be read holds an RDMA device.")?;

@@ -1,6 +1,5 @@
 //! What `/proc` shows of the shim in one process.
 
-use crate::output::screen::name_of;
 use diagnosis::settings::{Mode, Settings};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -20,16 +19,16 @@ pub enum Shim {
 #[derive(Default, Serialize)]
 pub struct Process {
     pub pid: u32,
-    name: String,
+    pub name: String,
     pub shim: Shim,
-    library: Option<String>,
-    version: Option<String>,
+    pub library: Option<String>,
+    pub version: Option<String>,
     /// The shim's variables as the process was started with them. `None` if they cannot be read.
-    settings: Option<BTreeMap<String, String>>,
+    pub settings: Option<BTreeMap<String, String>>,
     /// Whether those variables turn the shim off.
     pub off: bool,
     /// Why `shim` is unknown.
-    error: Option<String>,
+    pub error: Option<String>,
 }
 
 fn read(pid: u32, name: &str) -> io::Result<String> {
@@ -97,31 +96,4 @@ pub fn holds_rdma_device(pid: u32) -> io::Result<bool> {
         .flatten()
         .filter_map(|fd| fs::read_link(fd.path()).ok());
     Ok(files.any(|file| file.starts_with("/dev/infiniband")))
-}
-
-impl Process {
-    pub fn row(&self) -> String {
-        let settings = match &self.settings {
-            None => "settings unknown".into(),
-            Some(settings) if settings.is_empty() => "default settings".into(),
-            Some(settings) => {
-                Vec::from_iter(settings.iter().map(|(name, value)| format!("{name}={value}")))
-                    .join(" ")
-            }
-        };
-        let detail = match &self.library {
-            Some(library) => format!(
-                "{} at {library}; {settings}",
-                self.version.as_deref().unwrap_or("0.1.0 or unreadable")
-            ),
-            None => self.error.clone().unwrap_or_default(),
-        };
-        format!(
-            "{}\t{}\t{}\t{}",
-            self.pid,
-            self.name.escape_debug(),
-            if self.off { "off".into() } else { name_of(self.shim) },
-            detail.escape_debug()
-        )
-    }
 }

@@ -1,23 +1,20 @@
 //! What one vendor's GPUs can do, found by trying.
 
+use crate::parallel;
 use anyhow::Result;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAllocationHandleType};
 use diagnosis::Cause;
 use gpu_memory::cuda::Cuda;
 use gpu_memory::{Buffer, Vendor};
 use jobs::{GpuId, GpuProbe};
-use std::thread;
 
 const TRIAL_SIZE: usize = 2 << 20;
 
 /// `None` if the runtime is not installed.
 pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuProbe>>> {
-    Some(vendor.gpu_count()?.map(|count| {
-        // Side by side, since each context takes a while to make.
-        let start = |index| thread::spawn(move || inspect(GpuId { vendor, index }));
-        let threads: Vec<_> = (0..count).map(start).collect();
-        threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
-    }))
+    let probe_each =
+        |count| parallel::map((0..count).collect(), |index| inspect(GpuId { vendor, index }));
+    Some(vendor.gpu_count()?.map(probe_each))
 }
 
 fn inspect(id: GpuId) -> GpuProbe {

@@ -25,7 +25,7 @@ impl Metrics {
         Ok(())
     }
 
-    pub fn print(&self) -> Result<()> {
-        Ok(TextEncoder::new().encode(&self.0.gather(), &mut std::io::stdout())?)
+    pub fn print(&self, mut out: impl std::io::Write) -> Result<()> {
+        Ok(TextEncoder::new().encode(&self.0.gather(), &mut out)?)
     }
 }

@@ -1,5 +1,11 @@
 //! What the command prints: tables, JSON and metrics.
 
-pub mod metrics;
+pub mod check;
+pub mod doctor;
+mod findings;
+mod json;
+pub mod loopback;
+mod metrics;
 pub mod report;
 pub mod screen;
+pub mod status;

@@ -114,5 +114,5 @@ pub fn metrics(summary: &Summary) -> Result<()> {
         "Trace lines that could not be read.",
         summary.skipped_lines as f64,
     )?;
-    metrics.print()
+    metrics.print(std::io::stdout())
 }

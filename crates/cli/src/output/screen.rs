@@ -27,6 +27,11 @@ pub fn table_to(mut out: impl Write, rows: impl IntoIterator<Item = String>) -> 
         .try_for_each(|row| writeln!(out, "{}", row.trim_end()))
 }
 
+/// Names come from drivers and from peers, and must not steer the terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 /// A variant as JSON spells it, so that the two kinds of output cannot disagree.
 pub fn name_of(variant: impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().into()

@@ -1,6 +1,6 @@
 //! `dmabuf-shim check` on one node, and `run --check`.
 
-use crate::{GPU, NO_P2PDMA, assert_says, json, node, shim};
+use crate::{BRIDGE_CONFIG, GPU, NO_P2PDMA, WithNics, assert_says, json, node, shim, with_acs};
 use serde_json::{Value, json};
 use shim_tests::*;
 use std::time::Instant;
@@ -35,14 +35,11 @@ fn a_healthy_node_passes_every_trial() {
 fn eight_gpus_get_a_line_each_and_take_about_as_long_as_two() {
     let time = |count: usize| {
         let nics: Vec<_> = (0..count).map(|index| format!("nic{index}:mapping_ms=1000")).collect();
-        let launch =
-            node(Vendor::Cuda).env("MOCK_GPUS", count.to_string()).env("MOCK_NICS", nics.join(","));
+        let launch = node(Vendor::Cuda).env("MOCK_GPUS", count.to_string()).nics(&nics.join(","));
         let start = Instant::now();
         let finished = shim(&launch, &["check"]).ok();
-        assert_eq!(
-            (finished.stdout.lines().count(), finished.stderr.lines().count()),
-            (count + 1, count)
-        );
+        let rows = finished.stdout.lines().filter(|line| line.starts_with("cuda:"));
+        assert_eq!((rows.count(), finished.stderr.lines().count()), (count, count));
         assert!(
             finished.stdout.ends_with(&format!("Verdict: pass, on {count} of {count} pairs.\n"))
         );
@@ -93,7 +90,11 @@ fn each_cpx_partition_is_judged_by_its_devices_counters() {
 fn what_only_some_clients_use_is_a_caveat() {
     let no_atomics = node(Vendor::Cuda).env("MOCK_NICS", "mock0:atomics_errno=22");
     assert_says(&check(&no_atomics, &[], "pass")["pairs"][0]["caveats"], "this NIC has no atomics");
-    assert!(shim(&no_atomics, &["check"]).stdout.contains("Caveat for cuda:0: the atomic right"));
+    assert!(
+        shim(&no_atomics, &["check"])
+            .stdout
+            .contains("warning  cuda:0 with mock0: the atomic right")
+    );
 
     let no_vmm = node(Vendor::Cuda)
         .env("MOCK_PEER_MEMORY", "no-vmm")
@@ -120,44 +121,55 @@ fn wrong_bytes_fail_the_node() {
 
 #[test]
 fn one_nic_that_refuses_the_shared_buffer_is_named() {
-    let launch = node(Vendor::Cuda).env("MOCK_NICS", "mock0,far0:attach_errno=524");
+    let launch = node(Vendor::Cuda).nics("mock0,far0:attach_errno=524");
     let report = check(&launch, &[], "fail");
-    assert_says(
-        &report["pairs"][0]["reason"],
-        "on far0: the NVIDIA driver refuses the PCIe topology",
-    );
+    assert_eq!([&report["pairs"][0]["verdict"], &report["findings"][0]["nic"]], ["pass", "far0"]);
+    assert_says(&report["pairs"][1]["reason"], "the NVIDIA driver refuses the PCIe topology");
     check(&launch, &["--nic", "mock0"], "pass");
     assert_eq!(check(&launch, &["--all-pairs"], "fail")["pairs"][1]["nic"], "far0");
 }
 
 #[test]
 fn a_nic_with_no_rc_queue_pairs_is_unverified() {
-    let report = check(
-        &node(Vendor::Cuda).env("MOCK_NICS", "efa_0:transport=4:atomics_errno=95"),
-        &[],
-        "unverified",
-    );
+    let report =
+        check(&node(Vendor::Cuda).nics("efa_0:transport=4:atomics_errno=95"), &[], "unverified");
     assert_eq!(results(&report)[0], "ordinary REGISTERED");
-    check(&node(Vendor::Cuda).env("MOCK_NICS", "efa_0:transport=4:dmabuf_errno=95"), &[], "fail");
+    check(&node(Vendor::Cuda).nics("efa_0:transport=4:dmabuf_errno=95"), &[], "fail");
 }
 
 #[test]
-fn a_front_end_nic_is_left_out() {
-    let route = "Iface\tDestination\neth0\t00000000\t0100000A\n";
-    let hosts: [&[_]; 2] = [
-        &[
-            ("/sys/class/infiniband/front0/ports/1/rate", "100 Gb/sec (4X EDR)\n"),
-            ("/sys/class/infiniband/back0/ports/1/rate", "400 Gb/sec (4X NDR)\n"),
-        ],
-        &[("/sys/class/infiniband/front0/device/net/eth0/mtu", "1500"), ("/proc/net/route", route)],
-    ];
-    for host in hosts {
-        let launch = node(Vendor::Cuda)
-            .env("MOCK_NICS", "front0:attach_errno=524,back0")
-            .host(host.iter().copied());
-        assert_eq!(check(&launch, &[], "pass")["pairs"][0]["nic"], "back0");
-        check(&launch, &["--nic", "front0"], "fail");
-    }
+fn a_nic_that_moved_no_bytes_is_never_data_ok() {
+    let report = check(&node(Vendor::Cuda).nics("mock0,efa_0:transport=4"), &[], "unverified");
+    assert_eq!(results(&report)[3], "every_nic REGISTERED");
+    assert!(!report["pairs"][1].to_string().contains("DATA_OK"), "{report:#}");
+}
+
+#[test]
+fn a_finding_of_doctors_appears_only_beside_a_trial_that_it_explains() {
+    let with_acs_on =
+        |nics| node(Vendor::Cuda).host([(BRIDGE_CONFIG, &*with_acs("\x1d"))]).nics(nics);
+    let warns_of_acs =
+        |report: Value| report["findings"].to_string().contains("ACS: on at 0000:00:01.0");
+    assert!(warns_of_acs(check(&with_acs_on("a:acs_status=4"), &[], "fail")));
+    assert!(!warns_of_acs(check(&with_acs_on("a:attach_errno=524"), &[], "fail")));
+    assert!(!warns_of_acs(check(&with_acs_on("a"), &[], "pass")));
+}
+
+#[test]
+fn a_runtime_that_does_not_start_beside_one_that_does_is_named() {
+    let launch = node(Vendor::Cuda).mocks("rocm-7.0").env("MOCK_FAIL", "hipGetDeviceCount=100");
+    assert_says(&check(&launch, &[], "pass")["findings"], "the rocm runtime does not start");
+}
+
+#[test]
+fn run_passes_checks_options_on() {
+    let arguments = |count| ["run", "--check", "--expect-gpus", count, "--", "echo", "started"];
+    assert_eq!(shim(&node(Vendor::Cuda), &arguments("1")).ok().stdout, "started\n");
+    let refused = shim(&node(Vendor::Cuda), &arguments("2"));
+    assert!(
+        refused.stdout.is_empty() && refused.stderr.contains("2 GPUs are expected"),
+        "{refused:?}"
+    );
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn assert_ends(pid: &str) {
 }
 
 /// A copy of the command whose worker runs `for_a_case`, with `$real` the true worker.
-fn with_worker(launch: &Launch, for_a_case: &str) -> std::path::PathBuf {
+pub fn with_worker(launch: &Launch, for_a_case: &str) -> std::path::PathBuf {
     for name in ["dmabuf-shim", SHIM] {
         fs::copy(product(name), launch.path(name)).unwrap();
     }
@@ -61,7 +61,8 @@ fn a_grandchild_neither_holds_the_command_up_nor_outlives_it() {
     fs::read_to_string(launch.path("pids")).unwrap().lines().for_each(assert_ends);
 
     let launch = node(Vendor::Cuda).within(Duration::from_secs(25));
-    let hung = launch.run(with_worker(&launch, "exec >&- sleep 60"), &["check", "--timeout", "1"]);
+    let hung = launch
+        .run(with_worker(&launch, "exec >&- sleep 60"), &["check", "--timeout", "1", "--json"]);
     assert!(hung.stdout.contains("it hung, and was stopped"), "{hung:?}");
 }
 

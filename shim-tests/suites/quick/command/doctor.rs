@@ -1,6 +1,8 @@
 //! `dmabuf-shim doctor`, on a healthy node and with each fault that it must name.
 
-use crate::{BRIDGE_CONFIG, GPU, KERNEL_CONFIG, NO_P2PDMA, assert_says, node, shim, with_acs};
+use crate::{
+    BRIDGE_CONFIG, GPU, KERNEL_CONFIG, NO_P2PDMA, WithNics, assert_says, node, shim, with_acs,
+};
 use serde_json::Value;
 use shim_tests::*;
 use std::os::unix::process::CommandExt;
@@ -46,8 +48,10 @@ fn a_healthy_node() {
         let is_real = |line: &&str| {
             ["memlock", "open files", "pidfd_getfd"].iter().any(|name| line.contains(name))
         };
-        let lines: Vec<_> =
-            text.lines().filter(|line| !line.starts_with(' ') && !is_real(line)).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .filter(|line| !line.starts_with(' ') && !line.starts_with("skipped") && !is_real(line))
+            .collect();
         assert!(
             lines.len() == if vendor == Vendor::Rocm { 10 } else { 9 }
                 && lines.iter().all(|line| line.starts_with("ok ")),
@@ -58,14 +62,15 @@ fn a_healthy_node() {
 
 #[test]
 fn libraries_and_nics() {
-    let nics = |nics| node(Vendor::Cuda).env("MOCK_NICS", nics);
+    let nics = |nics| node(Vendor::Cuda).nics(nics);
     assert_finds(node(Vendor::Cuda).mocks("verbs-28"), "libibverbs", "failure", "rdma-core 34");
     assert_finds(nics("a:max_mr_size=68719476736"), "NIC a", "ok", "max_mr_size 64 GiB");
     assert_finds(nics("a:down=1"), "NIC a", "failure", "no active port");
     assert_finds(nics("a:dmabuf_errno=93"), "NIC a", "failure", "Linux 5.12");
     assert_finds(nics("a,erdma_0:dmabuf_errno=95"), "NIC erdma_0", "warning", "no dma-buf support");
     assert_finds(nics("a:atomics_errno=22"), "NIC a atomics", "warning", "atomic_cap is none");
-    assert_finds(nics("a"), "NIC mock0", "warning", "libibverbs leaves it out");
+    assert_finds(nics("a,b").env("MOCK_NICS", "a"), "NIC b", "failure", "libibverbs leaves it out");
+    assert_finds(nics("a,b:down=1"), "NIC b", "failure", "no active port");
     assert_finds(nics("erdma_0"), "NIC erdma_0 budget", "warning", "EIO");
     assert_finds(
         nics("a").env("MOCK_FAIL", "ibv_open_device=13"),
@@ -138,7 +143,7 @@ fn only_the_gpus_that_are_there_are_spoken_of() {
 
 #[test]
 fn amdgpus_age_matters_to_a_nic_that_pins() {
-    let ionic = || node(Vendor::Rocm).env("MOCK_NICS", "ionic_0");
+    let ionic = || node(Vendor::Rocm).nics("ionic_0");
     assert_finds(ionic(), "amdgpu", "failure", "Linux 6.12 cannot pin in VRAM");
     assert_finds(
         ionic().host([("/sys/module/amdgpu/version", "6.14.14\n")]),

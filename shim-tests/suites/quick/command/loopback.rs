@@ -1,6 +1,6 @@
 //! `dmabuf-shim loopback`, on a healthy node and with each fault that it must name.
 
-use crate::{BRIDGE_CONFIG, NO_P2PDMA, assert_says, json, node, shim, with_acs};
+use crate::{BRIDGE_CONFIG, NO_P2PDMA, WithNics, assert_says, json, node, shim, with_acs};
 use serde_json::{Value, json};
 use shim_tests::*;
 
@@ -51,6 +51,17 @@ fn it_catches_a_shim_that_drops_the_offset() {
 }
 
 #[test]
+fn a_repair_that_gives_wrong_bytes_is_no_cure() {
+    let launch = node(Vendor::Rocm);
+    let command = crate::children::with_worker(&launch, "export DMABUF_SHIM_REPAIR=off");
+    let finished = launch.run(command, &["loopback"]);
+    assert!(
+        finished.status.code() == Some(1) && finished.stdout.contains("Verdict: not curable"),
+        "{finished:?}"
+    );
+}
+
+#[test]
 fn an_inherited_shim_takes_no_part_in_the_controls() {
     let launch = Launch::default().mode("always").env("DMABUF_SHIM_REPAIR", "off");
     assert_eq!(
@@ -77,15 +88,11 @@ fn peer_memory_that_refuses_vmm_needs_the_shim_for_that() {
 #[test]
 fn a_nic_with_no_rc_queue_pairs_has_its_registration_tested() {
     for nic in ["efa_0:transport=4:atomics_errno=95", "irdma0:transport=1"] {
-        let pair = pair(node(Vendor::Cuda).env("MOCK_NICS", nic), &[], "unverified");
+        let pair = pair(node(Vendor::Cuda).nics(nic), &[], "unverified");
         assert_eq!(results(&pair)[5], "REGISTERED");
         assert_says(&pair["reason"], "the bytes are unverified");
     }
-    pair(
-        node(Vendor::Cuda).env("MOCK_NICS", "efa_0:transport=4:dmabuf_errno=95"),
-        &[],
-        "not_curable",
-    );
+    pair(node(Vendor::Cuda).nics("efa_0:transport=4:dmabuf_errno=95"), &[], "not_curable");
 }
 
 #[test]
@@ -120,7 +127,10 @@ fn each_fault_is_named() {
     for (name, value, result, phrase) in faults {
         let timeout = if result == "TIMEOUT" { "2" } else { "30" };
         let pair = pair(
-            node(Vendor::Cuda).host([(BRIDGE_CONFIG, &*with_acs("\x1d"))]).env(name, value),
+            node(Vendor::Cuda)
+                .host([(BRIDGE_CONFIG, &*with_acs("\x1d"))])
+                .nics(if name == "MOCK_NICS" { value } else { "mock0" })
+                .env(name, value),
             &["--timeout", timeout],
             "not_curable",
         );
@@ -155,18 +165,18 @@ fn it_tells_whether_migration_may_be_allowed() {
     }
     let crashing = "ionic_0:crash_after=1";
     assert_says(
-        &pair(amdgpu("doubles").env("MOCK_NICS", crashing), &[], "not_curable")["reason"],
+        &pair(amdgpu("doubles").nics(crashing), &[], "not_curable")["reason"],
         "--mem-fraction-static",
     );
-    let crashed = pair(amdgpu("").env("MOCK_NICS", crashing), &[], "not_curable");
+    let crashed = pair(amdgpu("").nics(crashing), &[], "not_curable");
     assert_eq!((results(&crashed)[5], &crashed["cases"][5]["transfers"]), ("CRASHED", &json!(1)));
     assert_says(&crashed["reason"], "likely amdgpu without P2PDMA");
 }
 
 #[test]
 fn ports_and_gids() {
-    pair(node(Vendor::Cuda).env("MOCK_NICS", "mlx5_0:infiniband=1"), &[], "cured");
-    pair(node(Vendor::Cuda).env("MOCK_NICS", "mlx5_0:infiniband=1:grh_required=1"), &[], "cured");
+    pair(node(Vendor::Cuda).nics("mlx5_0:infiniband=1"), &[], "cured");
+    pair(node(Vendor::Cuda).nics("mlx5_0:infiniband=1:grh_required=1"), &[], "cured");
     pair(node(Vendor::Cuda), &["--port", "1", "--gid-index", "1"], "cured");
     for (options, phrase) in [
         (["--gid-index", "0"], "status 12"),
@@ -198,7 +208,7 @@ fn each_gpu_gets_its_nearest_nic_unless_told_otherwise() {
         report["pairs"].as_array().unwrap().iter().map(name).collect()
     };
     assert_eq!(pairs(&[]), ["cuda:0 mock0", "cuda:1 far0"]);
-    assert_eq!(pairs(&["--all-pairs", "--gpu", "1"]), ["cuda:1 far0", "cuda:1 mock0"]);
+    assert_eq!(pairs(&["--all-pairs", "--gpu", "1"]), ["cuda:1 mock0", "cuda:1 far0"]);
     assert_eq!(pairs(&["--nic", " FAR0", "--gpu", "0, cuda:1"]), ["cuda:0 far0", "cuda:1 far0"]);
 }
 
@@ -206,7 +216,7 @@ fn each_gpu_gets_its_nearest_nic_unless_told_otherwise() {
 fn the_sweep_finds_each_limit_and_its_cause() {
     let sweep = |nics: &str, status| {
         let finished = shim(
-            &node(Vendor::Cuda).env("MOCK_NICS", nics),
+            &node(Vendor::Cuda).nics(nics),
             &["loopback", "--sweep", "--cap", "3GiB", "--json"],
         );
         assert!(

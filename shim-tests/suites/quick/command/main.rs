@@ -39,6 +39,25 @@ fn node(vendor: Vendor) -> Launch {
     ])
 }
 
+trait WithNics {
+    /// Replaces the node's NIC with these, as for `MOCK_NICS`, each a card under the same bridge.
+    fn nics(self, nics: &str) -> Self;
+}
+
+impl WithNics for Launch {
+    fn nics(mut self, nics: &str) -> Self {
+        std::fs::remove_dir_all(self.path("host/sys/class/infiniband")).unwrap();
+        for (index, nic) in nics.split(',').enumerate() {
+            let (name, slot) = (nic.split(':').next().unwrap(), 2 + index);
+            let target = format!(
+                "-> ../../devices/pci0000:00/0000:00:01.0/0000:00:{slot:02x}.0/infiniband/{name}"
+            );
+            self = self.host([(&*format!("/sys/class/infiniband/{name}"), &*target)]);
+        }
+        self.env("MOCK_NICS", nics)
+    }
+}
+
 /// A bridge's configuration space: error reporting, which leads to ACS with these control bits.
 fn with_acs(control: &str) -> String {
     format!(
@@ -92,9 +111,11 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 15] = [
+    let calls: [(&[&str], &str); 17] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
+        (&["run", "--expect-gpus", "8", "true"], "--check"),
+        (&["check", "--expect-rate", "NaN"], "such as 400"),
         (&["run", "--mode", "never", "true"], "auto, always and off"),
         (&["run", "--trace", "no/folder/trace", "true"], "cannot write the trace"),
         (&["run", "--trace", "/dev/fd/0", "true"], "can mean another file in each process"),

@@ -1,6 +1,6 @@
 //! `--prometheus`, as Prometheus's own checker reads it.
 
-use crate::{node, shim};
+use crate::{WithNics, node, shim};
 use serde_json::json;
 use shim_tests::*;
 use std::fs;
@@ -30,7 +30,7 @@ fn metrics(launch: &Launch, arguments: &[&str], status: i32) -> String {
 
 #[test]
 fn check_gives_its_verdict_even_when_it_cannot_run() {
-    let passed = metrics(&node(Vendor::Cuda).env("MOCK_NICS", HOSTILE), &["check"], 0);
+    let passed = metrics(&node(Vendor::Cuda).nics(HOSTILE), &["check"], 0);
     assert!(
         passed.contains("\ndmabuf_shim_check_pass 1\n")
             && passed.contains(&format!("nic={ESCAPED},verdict=\"pass\"}} 1")),

@@ -127,3 +127,11 @@ fn ld_preload_is_left_alone_only_if_this_very_library_is_enabled() {
     fs::write(launch.path(SHIM), &library).unwrap();
     assert_eq!(preloads_and_warns(&[]), (true, true));
 }
+
+#[test]
+fn the_mode_takes_the_variables_spellings() {
+    for (spelling, mode) in [("Yes", "auto"), ("true", "auto"), (" no", "off"), ("FALSE", "off")] {
+        let arguments = ["run", "--mode", spelling, "printenv", "DMABUF_SHIM_MODE"];
+        assert_eq!(shim(&Launch::bare(), &arguments).ok().stdout.trim(), mode);
+    }
+}

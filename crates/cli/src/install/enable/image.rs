@@ -1,7 +1,7 @@
 //! The file system that `enable` changes: this machine's, or an image's under `--root`.
 
 use super::LIST;
-use crate::WrongCall;
+use crate::wrong_call::WrongCall;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -9,11 +9,8 @@ use std::os::unix::{fs::MetadataExt, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-#[derive(clap::Args)]
 pub struct Image {
-    /// Where the image's files are
-    #[arg(long, value_name = "DIR", default_value = "/")]
-    root: PathBuf,
+    pub root: PathBuf,
 }
 
 impl Image {

@@ -1,4 +1,4 @@
-//! `dmabuf-shim enable` and `disable`.
+//! Adds the shim to `/etc/ld.so.preload`, and takes it out.
 //!
 //! The list names a copy of the library, which no package owns. If it named the package's own,
 //! uninstalling that would make the loader complain at the start of every process.
@@ -7,42 +7,17 @@ mod image;
 mod list;
 mod staging;
 
-use crate::WrongCall;
 use crate::install::files::{self, LIBRARY};
-use crate::output::screen;
+use crate::wrong_call::WrongCall;
 use anyhow::Result;
-use image::Image;
+pub use image::Image;
 use staging::{cannot_write, ensure_writable, put_in_place, stage};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::ExitCode;
 
 const LIST: &str = "/etc/ld.so.preload";
 const OUR_FOLDER: &str = "dmabuf-shim-enabled";
-
-/// Load the shim into every process of this image, through /etc/ld.so.preload.
-#[derive(clap::Args)]
-#[command(after_help = "Example, in a Dockerfile:
-  RUN dmabuf-shim enable
-
-Run it again after an upgrade: the list names a copy of the library.")]
-pub struct EnableOptions {
-    #[command(flatten)]
-    image: Image,
-    /// The folder, within the image, under which the copy is kept
-    #[arg(long, value_name = "DIR", default_value = "/usr/local/lib")]
-    under: String,
-}
-
-/// Undo `enable`.
-#[derive(clap::Args)]
-#[command(after_help = "Example:
-  dmabuf-shim disable --root /mnt/image")]
-pub struct DisableOptions {
-    #[command(flatten)]
-    image: Image,
-}
 
 /// The shims that every process here loads. A list that this user cannot read has no effect on them.
 pub fn enabled_libraries() -> Vec<PathBuf> {
@@ -50,7 +25,8 @@ pub fn enabled_libraries() -> Vec<PathBuf> {
     list::without_shim(&list).1.into_iter().map(Into::into).collect()
 }
 
-pub fn enable(EnableOptions { image, under }: EnableOptions) -> Result<ExitCode> {
+/// Returns the path of the list, and the new entry.
+pub fn enable(image: &Image, under: &str) -> Result<(PathBuf, PathBuf)> {
     // Going through the components drops each `//` and `/.`.
     let folder = format!("{}/{OUR_FOLDER}", under.trim());
     let entry: PathBuf = Path::new(&folder).join(LIBRARY).components().collect();
@@ -70,16 +46,12 @@ pub fn enable(EnableOptions { image, under }: EnableOptions) -> Result<ExitCode>
     put_in_place(new_copy, &copy)?;
     put_in_place(new_list, &list_path)?;
     // An old entry may be another name for the new copy, as `/lib` is for `/usr/lib`.
-    remove_copies(&image, list::without_shim(&old_list).1, Some(&copy))?;
-    screen::line(format_args!(
-        "Enabled: {} names {}. Processes that start from now on have the shim.",
-        list_path.display(),
-        entry.display()
-    ))?;
-    Ok(ExitCode::SUCCESS)
+    remove_copies(image, list::without_shim(&old_list).1, Some(&copy))?;
+    Ok((list_path, entry))
 }
 
-pub fn disable(DisableOptions { image }: DisableOptions) -> Result<ExitCode> {
+/// Returns the path of the list.
+pub fn disable(image: &Image) -> Result<PathBuf> {
     let _until_the_end = image.lock()?;
     let (list_path, old_list) = image.read_list()?;
     let (others, removed) = list::without_shim(&old_list);
@@ -89,13 +61,9 @@ pub fn disable(DisableOptions { image }: DisableOptions) -> Result<ExitCode> {
             true => fs::remove_file(&list_path).map_err(|error| cannot_write(&list_path, error))?,
             false => put_in_place(stage(&list_path, &others)?, &list_path)?,
         }
-        remove_copies(&image, removed, None)?;
+        remove_copies(image, removed, None)?;
     }
-    screen::line(format_args!(
-        "Disabled: {} does not name the shim. Running processes keep it.",
-        list_path.display()
-    ))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(list_path)
 }
 
 /// Removes the files of these entries that `enable` has made, but never the one at `in_use`.

@@ -1,44 +1,46 @@
-//! Checks of the PCIe path between the GPUs and the NICs.
+//! Findings about the PCIe path between the GPUs and the NICs.
 
 use super::Status::{Unknown, Warning};
-use super::{Check, TRUST_CHECK, about};
-use crate::pairs::Pair;
-use crate::sysfs;
+use super::{Finding, Subject, Symptom, TRUST_CHECK, about};
+use crate::node::{Gpu, Host, Inventory};
+use crate::plan::Pair;
 use diagnosis::cures::IOMMU_PASS_THROUGH;
 use diagnosis::mapping::{Mapping, NicPosition};
-use diagnosis::pci::{self, PciPath};
 use diagnosis::settings::Settings;
-use diagnosis::{NicDriver, Size, kernel};
-use jobs::GpuProbe;
+use diagnosis::{Cause, Size, kernel};
 use std::collections::BTreeSet;
 
-pub fn check(gpus: &[GpuProbe], pairs: &[Pair], settings: &Settings) -> Vec<Check> {
-    let places: Vec<_> = pairs.iter().map(Pair::places).collect();
-    let mut checks = Vec::new();
+const NO_ROOM: Symptom = Symptom::RefusedFor(Cause::MappingExhausted);
+
+pub fn findings(Inventory { host, gpus, .. }: &Inventory, pairs: &[Pair]) -> Vec<Finding> {
+    let mut findings = Vec::new();
     if !pairs.is_empty() {
-        checks.extend([acs(&places), iommu(&places)]);
-        checks.extend(large_regions(pairs));
+        findings.extend([acs(host, pairs), iommu(host, pairs)]);
+        findings.extend(large_regions(host, pairs));
     }
     // A coherent GPU's memory is not reached through its BAR.
-    checks.extend(gpus.iter().filter(|gpu| !gpu.is_coherent).map(bar));
-    checks.extend(
-        pairs.iter().filter(|pair| pair.gpu.is_coherent).map(|pair| mapping(pair, settings)),
+    findings.extend(gpus.iter().filter(|gpu| !gpu.probe.is_coherent).map(bar));
+    findings.extend(
+        pairs
+            .iter()
+            .filter(|pair| pair.gpu.probe.is_coherent)
+            .map(|pair| mapping(pair, &host.settings)),
     );
-    checks
+    findings
 }
 
-fn acs(places: &[(PciPath, PciPath)]) -> Check {
-    let bridges: BTreeSet<&str> =
-        places.iter().flat_map(|(gpu, nic)| gpu.bridges_to(nic)).collect();
+fn acs(host: &Host, pairs: &[Pair]) -> Finding {
+    let bridges: BTreeSet<&str> = pairs
+        .iter()
+        .flat_map(|pair| pair.gpu.place.path.bridges_to(&pair.nic.place.path))
+        .collect();
     let those = |state| {
-        bridges
-            .iter()
-            .copied()
-            .filter(|bridge| pci::redirects_peer_traffic(bridge) == state)
-            .collect::<Vec<_>>()
+        Vec::from_iter(
+            bridges.iter().copied().filter(|bridge| host.acs.get(*bridge).copied() == state),
+        )
     };
     match (those(Some(true)), those(None)) {
-        (redirecting, _) if !redirecting.is_empty() => about("ACS").is(
+        (redirecting, _) if !redirecting.is_empty() => about("ACS").explaining(&[Symptom::Unreachable]).is(
             Warning,
             format!(
                 "on at {}: GPU transfers will likely be slow, end with status 4, or hang",
@@ -59,34 +61,34 @@ fn acs(places: &[(PciPath, PciPath)]) -> Check {
     }
 }
 
-fn iommu(places: &[(PciPath, PciPath)]) -> Check {
-    let places: Vec<_> = places.iter().flat_map(|(gpu, nic)| [gpu, nic]).collect();
-    let domains: Vec<_> =
-        places.iter().filter_map(|place| place.read("iommu_group/type")).collect();
-    if domains.iter().any(|domain| domain.starts_with("DMA")) {
+fn iommu(host: &Host, pairs: &[Pair]) -> Finding {
+    let places: Vec<_> = pairs.iter().flat_map(|pair| [&pair.gpu.place, &pair.nic.place]).collect();
+    if places.iter().any(|place| place.iommu_translates()) {
         let detail =
             "it translates DMA: large registrations can use up its mappings and fail with ENOMEM";
-        about("IOMMU").is(Warning, detail, &format!("Boot with {IOMMU_PASS_THROUGH}"))
-    } else if !domains.is_empty() {
+        about("IOMMU").explaining(&[NO_ROOM, Symptom::Unreachable]).is(
+            Warning,
+            detail,
+            &format!("Boot with {IOMMU_PASS_THROUGH}"),
+        )
+    } else if places.iter().any(|place| place.iommu_domain.is_some()) {
         about("IOMMU").ok("in pass-through")
-    } else if places.iter().any(|place| !place.chain.is_empty())
-        && sysfs::names_in("/sys/kernel/iommu_groups").is_empty()
-    {
+    } else if places.iter().any(|place| place.address().is_some()) && !host.has_iommu_groups {
         about("IOMMU").ok("none is in use")
     } else {
         about("IOMMU").is(Unknown, "sysfs does not show how it treats these devices", TRUST_CHECK)
     }
 }
 
-fn large_regions(pairs: &[Pair]) -> Option<Check> {
-    let is_translated = |pair: &&Pair| PciPath::of_nic(&pair.nic).iommu_translates();
-    let mut translated = pairs.iter().filter(is_translated).peekable();
+fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
+    let mut translated = pairs.iter().filter(|pair| pair.nic.place.iommu_translates()).peekable();
     translated.peek()?;
-    let (subject, release) = (about("regions above 4 GiB"), kernel::release().unwrap_or_default());
-    if !translated.any(|pair| NicDriver::may_use_large_blocks(&pair.nic)) {
+    let (subject, release) =
+        (about("regions above 4 GiB").explaining(&[Symptom::WrongBytes]), &host.kernel_release);
+    if !translated.any(|pair| pair.nic.may_use_large_blocks) {
         return Some(subject.ok("these NICs use no page large enough to be mapped wrongly"));
     }
-    Some(match kernel::maps_large_blocks_rightly(&release) {
+    Some(match kernel::maps_large_blocks_rightly(release) {
         true => subject.ok(format!("Linux {release} maps them rightly")),
         false => subject.is(
             Warning,
@@ -99,9 +101,10 @@ fn large_regions(pairs: &[Pair]) -> Option<Check> {
     })
 }
 
-fn mapping(pair: &Pair, settings: &Settings) -> Check {
-    let (subject, (gpu, nic)) = (about(format!("mapping of {}", pair.gpu.id)), pair.places());
-    let position = NicPosition::of(&nic, &gpu);
+fn mapping(pair: &Pair, settings: &Settings) -> Finding {
+    let subject = about(format!("mapping of {}", pair.gpu.name())).on(Subject::of_pair(*pair));
+    let subject = subject.explaining(&[Symptom::Unreachable, Symptom::WrongBytes]);
+    let position = NicPosition::of(&pair.nic.place.path, &pair.gpu.place.path);
     let place = match position {
         NicPosition::UnderItsSwitch => "is under its switch",
         NicPosition::ThroughTheCpu => "reaches it through the CPU",
@@ -113,7 +116,7 @@ fn mapping(pair: &Pair, settings: &Settings) -> Check {
         (None, Mapping::Pcie) => "PCIe, or the default if the driver refuses that",
         (None, Mapping::Default) => "the default",
     };
-    let detail = format!("{choice}; {} {place}", pair.nic);
+    let detail = format!("{choice}; {} {place}", pair.nic.name);
     match (position, settings.cuda_mapping) {
         (NicPosition::Unknown, _) => subject.is(Unknown, detail, TRUST_CHECK),
         (_, Some(forced)) if forced != position.first_choice() => {
@@ -123,10 +126,10 @@ fn mapping(pair: &Pair, settings: &Settings) -> Check {
     }
 }
 
-fn bar(gpu: &GpuProbe) -> Check {
-    let place = PciPath::of_gpu(gpu.pci_address.as_deref());
-    let subject = about(format!("BAR1 of {}", gpu.id));
-    match (place.largest_bar(), gpu.capacity) {
+fn bar(gpu: &Gpu) -> Finding {
+    let subject =
+        about(format!("BAR1 of {}", gpu.name())).on(Subject::of_gpu(gpu)).explaining(&[NO_ROOM]);
+    match (gpu.largest_bar, gpu.probe.capacity) {
         (Some(bar), Some(vram)) if bar < vram => subject.is(
             Warning,
             format!(

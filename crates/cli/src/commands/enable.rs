@@ -1,0 +1,50 @@
+//! `dmabuf-shim enable` and `disable`.
+
+use crate::install::enable::{self, Image};
+use crate::output::screen;
+use anyhow::Result;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Load the shim into every process of this image, through /etc/ld.so.preload.
+#[derive(clap::Args)]
+#[command(after_help = "Example, in a Dockerfile:
+  RUN dmabuf-shim enable
+
+Run it again after an upgrade: the list names a copy of the library.")]
+pub struct EnableOptions {
+    /// Where the image's files are
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// The folder, within the image, under which the copy is kept
+    #[arg(long, value_name = "DIR", default_value = "/usr/local/lib")]
+    under: String,
+}
+
+/// Undo `enable`.
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  dmabuf-shim disable --root /mnt/image")]
+pub struct DisableOptions {
+    /// Where the image's files are
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+}
+
+pub fn enable(EnableOptions { root, under }: EnableOptions) -> Result<ExitCode> {
+    let (list, entry) = enable::enable(&Image { root }, &under)?;
+    let (list, entry) = (list.display(), entry.display());
+    screen::line(format_args!(
+        "Enabled: {list} names {entry}. Processes that start from now on have the shim."
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn disable(DisableOptions { root }: DisableOptions) -> Result<ExitCode> {
+    let list = enable::disable(&Image { root })?;
+    screen::line(format_args!(
+        "Disabled: {} does not name the shim. Running processes keep it.",
+        list.display()
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,83 @@
+//! `dmabuf-shim loopback`.
+
+use super::exit_code;
+use super::options::{DeviceOptions, size};
+use crate::judge::loopback::JudgedRows;
+use crate::judge::{self, Expectations, Status};
+use crate::node::Inventory;
+use crate::output::loopback as output;
+use crate::plan::{Pair, Plan};
+use crate::runner::loopback::{Sweep, Swept, run_cases};
+use anyhow::Result;
+use diagnosis::Size;
+use indicatif::{ProgressBar, ProgressStyle};
+use std::process::ExitCode;
+
+/// Move real bytes between each GPU and its nearest NIC, with and without the shim, and check them.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dmabuf-shim loopback
+  dmabuf-shim loopback --gpu 0 --nic mlx5_0 --size 64M
+  dmabuf-shim loopback --sweep --cap 96GiB
+
+Exits 0 if the shim is not needed or cures every pair, and no rail is faulty.")]
+pub struct Options {
+    #[command(flatten)]
+    devices: DeviceOptions,
+    /// Bytes in each transfer, up to 1G; K, M and G are powers of 1024
+    #[arg(long, default_value = "1M", value_parser = |text: &str| size(text, 64, 1 << 30))]
+    size: usize,
+    /// Also find the largest region and the total that will register. This can starve other jobs
+    #[arg(long)]
+    sweep: bool,
+    /// The most that --sweep registers
+    #[arg(long, requires = "sweep", default_value = "8G", value_parser = |text: &str| size(text, 2 << 20, 1 << 44))]
+    cap: usize,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let inventory = Inventory::read();
+    judge::ensure_testable(&inventory)?;
+    let plan = Plan::new(&inventory, &options.devices.selection())?;
+    if options.sweep {
+        let cap = Size(options.cap as u64);
+        eprintln!(
+            "Warning: the sweep takes up to {cap} of VRAM, then of RAM, and can starve other jobs on this node."
+        );
+    }
+    let mut pairs = Vec::new();
+    for &pair in &plan.pairs {
+        let rows = run_cases(pair, &options.devices.link(), options.size)?;
+        let sweeps = Sweep::ALL
+            .into_iter()
+            .filter(|_| options.sweep)
+            .map(|each| sweep(&options, pair, each));
+        let judged =
+            judge::loopback::judge(&inventory.host, pair, rows, sweeps.collect::<Result<_>>()?);
+        if !options.json {
+            output::table(&judged)?;
+        }
+        pairs.push(judged);
+    }
+    let findings = judge::devices(&inventory, &plan, &Expectations::default());
+    match options.json {
+        true => output::json(&pairs, &findings)?,
+        false => output::summary(&pairs, &findings)?,
+    }
+    let has_failure = findings.iter().any(|finding| finding.status == Status::Failure);
+    Ok(exit_code(!has_failure && pairs.iter().all(JudgedRows::is_well)))
+}
+
+fn sweep(options: &Options, pair: Pair, sweep: Sweep) -> Result<Swept> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {binary_bytes}")?;
+    let bar = ProgressBar::new(options.cap as u64)
+        .with_style(style)
+        .with_message(output::sweep_title(sweep));
+    let swept =
+        sweep.run(pair, &options.devices.link(), options.cap, |bytes| bar.set_position(bytes));
+    bar.finish_and_clear();
+    swept
+}

@@ -1,0 +1,77 @@
+//! Findings about the kernel, the container and this process's limits.
+
+use super::Status::{Failure, Unknown, Warning};
+use super::{Finding, Symptom, about};
+use crate::node::{Host, MissingNodes};
+use diagnosis::{Cause, Errno, Size};
+
+/// Queues alone pin more than this in a serving process.
+const TOO_LITTLE_LOCKED_MEMORY: u64 = 64 << 20;
+const FEW_OPEN_FILES: u64 = 1024;
+
+pub fn device_nodes(host: &Host) -> Vec<Finding> {
+    let subject = || about("device nodes").explaining(&[Symptom::NotSetUp]);
+    if host.missing_device_nodes.is_empty() {
+        return vec![subject().ok("none is missing for a driver that sysfs shows")];
+    }
+    let missing = |MissingNodes { paths, option }: &MissingNodes| {
+        let reason = format!("the driver is loaded, but {} cannot be opened", paths.join(", "));
+        subject().is(
+            Failure,
+            reason,
+            &format!("In a container, start it with `{option}`; otherwise check the permissions"),
+        )
+    };
+    host.missing_device_nodes.iter().map(missing).collect()
+}
+
+pub fn peer_memory(host: &Host) -> Finding {
+    let drivers = &host.peer_memory_drivers;
+    const TRY: &str = "only `dmabuf-shim loopback` shows whether it works";
+    about("peer memory").ok(if !drivers.is_empty() {
+        format!("{} is loaded; {TRY}", drivers.join(", "))
+    } else if host.has_peer_memory_interface {
+        format!("the RDMA stack has the interface for it, which a GPU driver may use unseen; {TRY}")
+    } else {
+        "no driver was found, so plain registration of GPU memory likely fails; the shim is for that".into()
+    })
+}
+
+pub fn locked_memory(host: &Host) -> Finding {
+    let Some(limit) = host.memlock else { return about("memlock").ok("unlimited") };
+    let detail =
+        format!("RLIMIT_MEMLOCK is {}: host memory past that fails with ENOMEM", Size(limit));
+    about("memlock").explaining(&[Symptom::NotSetUp, Symptom::RefusedFor(Cause::Memlock)]).is(
+        if limit <= TOO_LITTLE_LOCKED_MEMORY { Failure } else { Warning },
+        detail,
+        Cause::Memlock.cure(),
+    )
+}
+
+pub fn open_files(host: &Host) -> Finding {
+    let subject = about("open files").explaining(&[Symptom::RefusedFor(Cause::NoFileDescriptors)]);
+    let reason = format!("the limit is {}", host.open_file_limit);
+    match host.open_file_limit {
+        ..FEW_OPEN_FILES => subject.is(Warning, reason, Cause::NoFileDescriptors.cure()),
+        _ => subject.ok(reason),
+    }
+}
+
+pub fn descriptor_sharing(trial: &Result<Result<(), Errno>, String>) -> Finding {
+    let subject = about("pidfd_getfd");
+    match trial {
+        Ok(Ok(())) => subject.ok("permitted"),
+        Ok(Err(errno)) => subject.is(
+            Warning,
+            format!(
+                "not permitted ({errno}), so a peer process cannot open a HIP shareable descriptor"
+            ),
+            "Start the container with `--cap-add SYS_PTRACE`, or set kernel.yama.ptrace_scope to 0",
+        ),
+        Err(error) => subject.is(
+            Unknown,
+            format!("the trial failed: {error}"),
+            "Check the container's seccomp profile",
+        ),
+    }
+}
