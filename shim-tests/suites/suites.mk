@@ -14,7 +14,7 @@ test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnos
 
 .PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
 .PHONY: test-sglang test-frameworks test-ray
-.PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm
+.PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm bench-check
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
@@ -129,7 +129,11 @@ test-gpu: gpu-kit
 
 bench: gpu-kit
 	python3 shim-tests/suites/bench/report.py
-	@$(MAKE) --no-print-directory bench-vmm bench-vm
+	@$(MAKE) --no-print-directory bench-check bench-vmm bench-vm
+
+# BASELINE may name the command of another release, which then runs in turn with this one.
+bench-check: build mocks
+	python3 shim-tests/suites/bench/check_cost.py target/release/dmabuf-shim $(BASELINE)
 
 bench-vmm: quick-fixtures stacks
 	TEST_ROCM=6.3.3 $(TEST) --test bench -- --nocapture
