@@ -39,6 +39,11 @@ def test_it_deregisters_from_mooncake_before_it_sleeps(sglang):
     assert_right_and_quiet(sglang.transfer("mooncake", sleep="framework"))
 
 
-@pytest.mark.parametrize("transport", ["mori", "nixl"])
-def test_the_other_transports_keep_stale_regions_when_it_sleeps(sglang, transport):
-    assert_stale_region_is_reported(sglang.transfer(transport, sleep="framework"))
+def test_a_sleep_with_mori_gives_wrong_bytes_and_is_reported(sglang):
+    transfer = sglang.transfer("mori", sleep="framework")
+    assert_success_with_wrong_bytes(transfer)
+    assert_stale_region_is_reported(transfer)
+
+
+def test_a_sleep_with_nixl_leaves_stale_regions_and_is_reported(sglang):
+    assert_stale_region_is_reported(sglang.transfer("nixl", sleep="framework"))
