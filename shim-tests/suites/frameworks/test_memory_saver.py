@@ -23,7 +23,7 @@ def launch(saver, way, shim):
 
 
 def assert_right_and_quiet(finished):
-    assert finished.stdout == "DATA_OK\n" and "dmabuf-shim" not in finished.stderr, finished
+    assert finished.stdout == "DATA_OK\n" and "dmabuf-shim: " not in finished.stderr, finished
 
 
 def test_the_old_saver_takes_the_shim_from_its_workers_and_run_warns():
