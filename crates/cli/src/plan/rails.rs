@@ -114,13 +114,19 @@ fn commonest_models(nics: &[&Nic]) -> BTreeSet<Option<(u32, u32)>> {
     models.filter(|model| Some(count(*model)) == most).collect()
 }
 
-/// A down port is a spare if most of the cards that have an active port leave this same one unused.
+/// A down port is a spare if no sibling card has more active ports than its own. On a card that is
+/// wholly down, the ports that no sibling uses are spares too, so that only its rails are blamed.
 fn is_spare(nic: &Nic, rails: &[&Nic]) -> bool {
     let active =
         || rails.iter().filter(|rail| rail.is_active && rail.place.model == nic.place.model);
-    let live_cards: BTreeSet<_> = active().map(|rail| rail.card()).collect();
-    let using_it =
-        active().filter(|rail| rail.card_and_function().1 == nic.card_and_function().1).count();
+    let active_on = |card: &str| active().filter(|rail| rail.card() == card).count();
+    let Some(most_on_a_card) = active().map(|rail| active_on(rail.card())).max() else {
+        return false;
+    };
+    let is_used_elsewhere =
+        active().any(|rail| rail.card_and_function().1 == nic.card_and_function().1);
     let is_one_of_several = rails.iter().filter(|rail| rail.card() == nic.card()).count() > 1;
-    !nic.is_active && is_one_of_several && 2 * using_it < live_cards.len()
+    !nic.is_active
+        && is_one_of_several
+        && (active_on(nic.card()) == most_on_a_card || !is_used_elsewhere)
 }

@@ -101,6 +101,14 @@ fn a_down_port_is_a_spare_only_if_the_sibling_cards_are_alike() {
             (
                 |node| {
                     add_second_ports(node);
+                    node.add_nic("r2", Some(1), CONNECTX_7);
+                    node.add_nic("r2.1", Some(1), CONNECTX_7);
+                },
+                "0-r0 0-r0.1 1-r1 1-r1.1 1-r2 1-r2.1",
+            ),
+            (
+                |node| {
+                    add_second_ports(node);
                     node.nic("r1.1").is_active = true;
                 },
                 "0-r0 0-r0.1 1-r1 1-r1.1",
