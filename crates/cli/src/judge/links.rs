@@ -4,7 +4,7 @@ use super::Status::Failure;
 use super::finding::about;
 use super::{Finding, Subject};
 use crate::node::{Gpu, Inventory, Nic, PcieLink};
-use crate::plan::Plan;
+use crate::plan::{Basis, Plan, contains};
 
 const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
 
@@ -21,7 +21,9 @@ pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> 
     let mut findings: Vec<_> =
         working.iter().filter_map(|nic| slow_port(nic, plan, expected.rate)).collect();
     findings.extend(shortfall("GPUs", plan.gpus.len(), expected.gpus));
-    findings.extend(shortfall("rails", plan.rails.len(), expected.rails));
+    // With --all-pairs the plan holds front-end NICs too, which must not make up for a missing rail.
+    let is_rail = |nic: &&&Nic| plan.basis == Basis::Named || contains(&plan.siblings, nic);
+    findings.extend(shortfall("rails", plan.rails.iter().filter(is_rail).count(), expected.rails));
 
     let not_judged = |nic: &Nic, what| {
         about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).skipped(what)
@@ -54,7 +56,7 @@ fn shortfall(kind: &str, found: usize, expected: Option<usize>) -> Option<Findin
 }
 
 fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
-    let is_rail = plan.siblings.iter().any(|sibling| sibling.name == nic.name);
+    let is_rail = contains(&plan.siblings, nic);
     let siblings =
         plan.siblings.iter().filter(|sibling| is_rail && sibling.place.model == nic.place.model);
     let fastest = siblings.filter_map(|sibling| sibling.rate).fold(0.0, f64::max);

@@ -116,6 +116,7 @@ fn a_missing_device_is_named_and_fails_if_it_is_expected() {
     node.files.remove("/sys/class/infiniband/mlx5_3");
     assert_eq!(subjects(&check(&node, &[], &[]), "warning"), ["cuda:3"]);
     check(&node, &["--expect-rails", "8"], &[""]);
+    check(&node, &["--expect-rails", "8", "--all-pairs", "--gpu", "0"], &[""]);
 
     let mut node = Layout::eight_rails();
     node.listed_gpus = 7;
