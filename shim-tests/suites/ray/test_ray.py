@@ -6,6 +6,7 @@ Ray probes cloud metadata addresses as it starts, so `make test-ray` runs this i
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -22,6 +23,8 @@ UNSERVED = {"has_shim": False, "result": "REG_FAILED"}
 VARIABLES = {
     **os.environ,
     **OFFLINE,
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),
     "PYTHONPATH": str(PROGRAMS),
     "LD_LIBRARY_PATH": f"{TOP}/target/mocks/verbs:{TOP}/target/mocks/cuda",
 }
@@ -42,7 +45,8 @@ def ray_cluster(shim):
                 time.sleep(0.2)
             yield
         finally:
-            os.killpg(head.pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(head.pid, signal.SIGTERM)
             head.wait(60)
 
 
