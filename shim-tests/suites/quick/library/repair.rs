@@ -6,6 +6,11 @@ use shim_tests::calls::{VERBS_BY_DESCRIPTOR, call_with_dmabuf};
 use shim_tests::*;
 use std::os::fd::AsRawFd;
 
+/// Soft-RoCE has no `ibv_reg_mr_ex`. The mock NIC and the real mlx5 provider test that verb.
+fn verbs() -> impl Iterator<Item = &'static str> {
+    VERBS_BY_DESCRIPTOR.into_iter().filter(|verb| !in_guest() || *verb != "ibv_reg_mr_ex")
+}
+
 /// MORI 1.2.2's fallback does this with `ibv_reg_dmabuf_mr`, and perftest with `ibv_reg_mr_ex`.
 fn export_with_hip_and_pass_offset_zero(verb: &str, binding: Binding) {
     let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
@@ -28,7 +33,7 @@ fn export_with_hip_and_pass_offset_zero(verb: &str, binding: Binding) {
 fn a_dropped_offset_is_restored() {
     for setup in Setup::ALL {
         for binding in [Binding::Linked, Binding::Dlvsym] {
-            for verb in VERBS_BY_DESCRIPTOR {
+            for verb in verbs() {
                 Launch::default()
                     .set_up(setup)
                     .scenario(|| export_with_hip_and_pass_offset_zero(verb, binding));
@@ -39,7 +44,7 @@ fn a_dropped_offset_is_restored() {
 
 #[test]
 fn without_repair_the_same_program_corrupts_data() {
-    for verb in VERBS_BY_DESCRIPTOR {
+    for verb in verbs() {
         for launch in [
             Launch::default().without_shim(),
             Launch::default().mode("off"),
