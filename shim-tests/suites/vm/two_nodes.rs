@@ -46,9 +46,11 @@ fn both_fail_when_one_has_a_shim_that_drops_the_offset() {
 }
 
 /// With one port to choose from, the kernel gives the socket the very port that it connects to.
+/// TIME_WAIT is turned off, so that this happens at every attempt.
 #[test]
 fn a_socket_that_connects_to_itself_is_no_peer() {
     let script = "ip link set lo up && echo 40000 40000 >/proc/sys/net/ipv4/ip_local_port_range && \
+                  echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets && \
                   exec \"$0\" check --connect 127.0.0.1:40000 --wait 1";
     let command = product("dmabuf-shim");
     let finished = Launch::on_gpus()
