@@ -9,7 +9,8 @@ pytest_plugins = ["real_rocm"]
 
 
 def test_loopback_gives_every_expected_row():
-    finished = subprocess.run([COMMAND, "loopback", "--gpu", "rocm:0", "--json"], capture_output=True, text=True)
+    command = [COMMAND, "loopback", "--gpu", "rocm:0", "--timeout", "120", "--json"]
+    finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout
     (pair,) = json.loads(finished.stdout)["pairs"]
     results = {row["case"]: row["result"] for row in pair["cases"]}
