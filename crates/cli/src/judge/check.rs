@@ -64,6 +64,9 @@ pub fn explain_fault(host: &Host, measured: &Measured) -> Explanation {
 /// the failure.
 pub(super) fn causes_in_the_setup(inventory: &Inventory, measured: &[&Measured]) -> Vec<Finding> {
     let faults: Vec<_> = measured.iter().filter(|each| each.is_fault()).collect();
+    if faults.is_empty() {
+        return Vec::new();
+    }
     let explains = |finding: &Finding, fault: &Measured| {
         let symptoms = explain::symptoms(&fault.measurement, fault.placement);
         (finding.subject == Subject::Node || finding.subject.covers(fault.pair))

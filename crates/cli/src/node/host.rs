@@ -8,6 +8,7 @@ use diagnosis::{Errno, kernel, memlock, p2pdma, pci};
 use gpu_memory::Vendor;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::sync::LazyLock;
 
 #[derive(Default)]
 pub struct Host {
@@ -24,7 +25,8 @@ pub struct Host {
     pub memlock: Option<u64>,
     pub open_file_limit: u64,
     pub peer_memory_drivers: Vec<String>,
-    pub has_peer_memory_interface: bool,
+    /// This is read at its first use, because listing the kernel's symbols is slow.
+    pub has_peer_memory_interface: LazyLock<bool>,
     pub missing_device_nodes: Vec<MissingNodes>,
     /// This is read only if a ROCm GPU is listed.
     pub rocm: Option<RocmHost>,
@@ -51,9 +53,7 @@ impl Host {
         let bridges: BTreeSet<&String> = places.flat_map(|place| place.path.bridges()).collect();
         let with_acs =
             |bridge: &String| Some((bridge.clone(), pci::redirects_peer_traffic(bridge)?));
-        let mentions = |path, word| sysfs::read(path).is_some_and(|text| text.contains(word));
         let (settings, ignored_settings) = Settings::from_environment();
-        let peer_memory_drivers = peer_memory_drivers();
         Self {
             name: diagnosis::host_name(),
             kernel_release: kernel::release().unwrap_or_default(),
@@ -65,9 +65,10 @@ impl Host {
             acs: bridges.into_iter().filter_map(with_acs).collect(),
             memlock: memlock::limit(),
             open_file_limit: open_file_limit(),
-            has_peer_memory_interface: !peer_memory_drivers.is_empty()
-                || mentions("/proc/kallsyms", " ib_register_peer_memory_client"),
-            peer_memory_drivers,
+            peer_memory_drivers: peer_memory_drivers(),
+            has_peer_memory_interface: LazyLock::new(|| {
+                mentions("/proc/kallsyms", " ib_register_peer_memory_client")
+            }),
             missing_device_nodes: missing_device_nodes(|vendor| gpus.is_empty() || has(vendor)),
             rocm: has(Vendor::Rocm).then(|| RocmHost::read(gpus, nics)),
         }
@@ -90,6 +91,10 @@ impl RocmHost {
             inspection::descriptor_sharing().map_err(|error| error.to_string());
         Self { amdgpu: Amdgpu::read().ok(), descriptor_sharing, doubtful_paths }
     }
+}
+
+fn mentions(path: &str, word: &str) -> bool {
+    sysfs::read(path).is_some_and(|text| text.contains(word))
 }
 
 fn is_readable(path: &str) -> bool {

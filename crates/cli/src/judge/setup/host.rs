@@ -30,7 +30,7 @@ pub fn peer_memory(host: &Host) -> Finding {
     const TRY: &str = "only `dmabuf-shim loopback` shows whether it works";
     about("peer memory").ok(if !drivers.is_empty() {
         format!("{} is loaded; {TRY}", drivers.join(", "))
-    } else if host.has_peer_memory_interface {
+    } else if *host.has_peer_memory_interface {
         format!("the RDMA stack has the interface for it, which a GPU driver may use unseen; {TRY}")
     } else {
         "no driver was found, so plain registration of GPU memory likely fails; the shim is for that".into()
