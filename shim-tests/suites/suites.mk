@@ -86,7 +86,7 @@ test-clients: build rig planted clients test-tools
 
 # This is the one case of test-frameworks that `make test` has time for, on a runtime that does not move.
 test-sglang: build rig test-tools .cache/frameworks/installed .cache/wheels/cp312/$(MOONCAKE)/installed
-	VM_ROCM=6.3.3 VM_TIMEOUT=1200 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks/test_sglang.py -k 'with_the_shim and mooncake'
+	VM_ROCM=6.3.3 VM_TIMEOUT=1200 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks -k 'Sglang and with_the_shim and mooncake'
 
 test-frameworks: build rig planted test-tools frameworks
 	VM_ROCM=experimental VM_TIMEOUT=7200 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks

@@ -1,0 +1,64 @@
+"""SGLang's KV managers, and vLLM's scheduler and connectors, on each of their transports. Runs in the guest."""
+
+import pytest
+from frameworks import (
+    Framework,
+    assert_bad_address,
+    assert_right_and_quiet,
+    assert_stale_region_is_reported,
+    assert_success_with_wrong_bytes,
+)
+
+TRANSPORTS = ["mooncake", "mori", "nixl"]
+
+
+@pytest.fixture(scope="class")
+def framework(request):
+    started = Framework(request.cls.name)
+    yield started
+    started.stop()
+
+
+class EveryFramework:
+    @pytest.mark.parametrize("transport", TRANSPORTS)
+    def test_the_whole_pool_is_right_with_the_shim(self, framework, transport):
+        assert_right_and_quiet(framework.transfer(transport))
+
+    @pytest.mark.parametrize("transport", TRANSPORTS)
+    def test_it_fails_without_the_shim(self, framework, transport):
+        assert_bad_address(framework.transfer(transport, shim="none"))
+
+    # A CUDA export starts at the region's own page, where offset 0 is right.
+    @pytest.mark.parametrize("transport", ["mooncake", "mori"])
+    def test_a_planted_offset_is_caught(self, framework, transport):
+        assert_success_with_wrong_bytes(framework.transfer(transport, shim="planted"))
+
+
+class TestSglang(EveryFramework):
+    name = "sglang"
+
+    def test_it_deregisters_from_mooncake_before_it_sleeps(self, framework):
+        assert_right_and_quiet(framework.transfer("mooncake", sleep="framework"))
+
+    def test_a_sleep_with_mori_gives_wrong_bytes_and_is_reported(self, framework):
+        transfer = framework.transfer("mori", sleep="framework")
+        assert_success_with_wrong_bytes(transfer)
+        assert_stale_region_is_reported(transfer)
+
+    def test_a_sleep_with_nixl_leaves_stale_regions_and_is_reported(self, framework):
+        assert_stale_region_is_reported(framework.transfer("nixl", sleep="framework"))
+
+
+# vLLM does not start with both sleep mode and MoRIIO.
+class TestVllm(EveryFramework):
+    name = "vllm"
+
+    @pytest.mark.parametrize("transport", ["mooncake", "nixl"])
+    def test_it_deregisters_before_it_sleeps(self, framework, transport):
+        assert_right_and_quiet(framework.transfer(transport, sleep="framework"))
+
+    @pytest.mark.parametrize("transport", ["mooncake", "nixl"])
+    def test_a_sleep_that_skips_that_step_gives_wrong_bytes_and_is_reported(self, framework, transport):
+        transfer = framework.transfer(transport, sleep="unannounced")
+        assert_success_with_wrong_bytes(transfer)
+        assert_stale_region_is_reported(transfer)
