@@ -2,9 +2,11 @@
 
 pub mod check;
 mod nic;
+mod port;
 mod queue_pair;
 mod region;
+mod transport;
 
-pub use nic::{Nic, Port};
-pub use queue_pair::{Address, Operation, QueuePair, TransferError};
+pub use nic::Nic;
+pub use queue_pair::{Operation, QueuePair, TransferError};
 pub use region::{ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, Region};

@@ -1,10 +1,11 @@
-//! A reliable queue pair, connected to itself or to a peer.
+//! A queue pair with its completion queue, connected to itself or to a peer.
 
-use crate::{Nic, Piece};
+use crate::transport::{self, Path, Transport};
+use crate::{ALL_RIGHTS, Nic, Piece};
 use anyhow::{Context, Result, ensure};
+use diagnosis::Errno;
+use fabric::{Address, Port, Settings};
 use ibverbs_sys::*;
-use std::io::Error;
-use std::net::Ipv6Addr;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
@@ -23,153 +24,73 @@ pub enum TransferError {
     NoCompletion,
 }
 
-/// Where a queue pair is reached.
-#[derive(Clone, Copy)]
-pub struct Address {
-    pub lid: u16,
-    pub gid: Option<Ipv6Addr>,
-    pub mtu: ibv_mtu,
-    pub number: u32,
-}
-
 pub struct QueuePair<'a> {
     pub nic: &'a Nic,
+    /// How long to wait for a completion.
     pub patience: Duration,
     pub address: Address,
     port: u8,
     gid_index: u8,
-    cq: *mut ibv_cq,
-    qp: *mut ibv_qp,
+    settings: Settings,
+    // Fields are dropped in this order, and a queue pair must go before its completion queue.
+    transport: Box<dyn Transport>,
+    completions: CompletionQueue,
 }
 
 impl<'a> QueuePair<'a> {
-    /// Connected to itself, with every right.
-    pub fn connect(nic: &'a Nic, port: Option<u8>, gid_index: Option<u8>) -> Result<Self> {
-        let pair = Self::new(nic, port, gid_index)?;
-        pair.connect_to(pair.address, crate::ALL_RIGHTS).map(|()| pair)
+    /// A pair with the default settings and every right, connected to itself.
+    pub fn looped(nic: &'a Nic) -> Result<Self> {
+        let mut pair = Self::new(nic, &nic.active_port(None)?, Settings::default(), 1)?;
+        pair.connect_to(pair.address, ALL_RIGHTS)?;
+        Ok(pair)
     }
 
-    /// Uses the first active port and its best GID, unless told otherwise.
-    pub fn new(nic: &'a Nic, port: Option<u8>, mut gid_index: Option<u8>) -> Result<Self> {
-        let port = match port {
-            Some(number) => nic.port(number)?,
-            None => nic
-                .first_active_port()?
-                .with_context(|| format!("{} has no active port", nic.name))?,
-        };
-        ensure!(port.is_active(), "port {} of {} is not active", port.number, nic.name);
-        if gid_index.is_none() && port.needs_gid() {
-            gid_index = Some(nic.best_gid_index(&port)?);
-        }
-        let gid_at = |index| {
-            nic.gid(&port, index)
-                .with_context(|| format!("{} has no GID at index {index}", nic.name))
-        };
-        let gid = gid_index.map(gid_at).transpose()?;
-        let (cq, qp) = Self::create(nic)?;
-        // SAFETY: the pair has just been made.
-        let number = unsafe { (*qp).qp_num };
+    /// Up to `depth` requests may be in flight on the pair.
+    pub fn new(nic: &'a Nic, port: &Port, settings: Settings, depth: u32) -> Result<Self> {
+        let gid = port.gid(&settings).with_context(|| nic.name.clone())?;
+        port.ensure_has_pkey(settings.pkey_index).with_context(|| nic.name.clone())?;
+        let read_depth = nic.attributes()?.max_qp_rd_atom.clamp(1, u8::MAX.into()) as u8;
+        // A send to oneself has two completions.
+        let completions = CompletionQueue::new(nic, 2 * depth)?;
+        let transport = transport::create(nic, completions.0, depth)?;
         Ok(Self {
             nic,
             patience: Duration::from_secs(20),
             address: Address {
-                lid: port.attributes.lid,
-                gid,
-                mtu: port.attributes.active_mtu,
-                number,
+                lid: port.lid,
+                gid: gid.map(|gid| gid.raw),
+                mtu: port.mtu,
+                number: transport.number(),
+                read_depth,
             },
             port: port.number,
-            gid_index: gid_index.unwrap_or_default(),
-            cq,
-            qp,
+            gid_index: gid.map_or(0, |gid| gid.index),
+            settings,
+            transport,
+            completions,
         })
     }
 
-    fn create(nic: &Nic) -> Result<(*mut ibv_cq, *mut ibv_qp)> {
-        // SAFETY: the NIC is open, and each result is checked before it is used.
-        unsafe {
-            let cq = ibv_create_cq(nic.context, 8, null_mut(), null_mut(), 0);
-            ensure!(!cq.is_null(), "cannot make a completion queue: {}", Error::last_os_error());
-            let cap = ibv_qp_cap {
-                max_send_wr: 4,
-                max_recv_wr: 4,
-                max_send_sge: 1,
-                max_recv_sge: 1,
-                max_inline_data: 0,
-            };
-            let qp_type = ibv_qp_type::IBV_QPT_RC;
-            let qp = ibv_create_qp(
-                nic.pd,
-                &mut ibv_qp_init_attr {
-                    send_cq: cq,
-                    recv_cq: cq,
-                    cap,
-                    qp_type,
-                    sq_sig_all: 1,
-                    ..Default::default()
-                },
-            );
-            ensure!(!qp.is_null(), "cannot make a queue pair: {}", Error::last_os_error());
-            Ok((cq, qp))
-        }
-    }
-
     /// `rights` is what the other end may do here.
-    pub fn connect_to(&self, other: Address, rights: u32) -> Result<()> {
-        use ibv_qp_attr_mask as Mask;
-        let mut route = ibv_ah_attr { dlid: other.lid, port_num: self.port, ..Default::default() };
-        if let Some(gid) = other.gid {
+    pub fn connect_to(&mut self, theirs: Address, rights: u32) -> Result<()> {
+        let Settings { traffic_class, service_level, pkey_index, .. } = self.settings;
+        let mut route = ibv_ah_attr {
+            dlid: theirs.lid,
+            sl: service_level,
+            port_num: self.port,
+            ..Default::default()
+        };
+        if let Some(gid) = theirs.gid {
             route.is_global = 1;
             route.grh = ibv_global_route {
                 dgid: ibv_gid { raw: gid.octets() },
                 sgid_index: self.gid_index,
                 hop_limit: 64,
+                traffic_class,
                 ..Default::default()
             };
         }
-        let mut attributes = ibv_qp_attr {
-            port_num: self.port,
-            qp_access_flags: rights,
-            ah_attr: route,
-            path_mtu: other.mtu.min(self.address.mtu).max(IBV_MTU_256),
-            dest_qp_num: other.number,
-            max_dest_rd_atomic: 1,
-            max_rd_atomic: 1,
-            min_rnr_timer: 12,
-            timeout: 17,
-            retry_cnt: 7,
-            rnr_retry: 6,
-            ..Default::default()
-        };
-        let receiving =
-            Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
-        let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
-        for (state, mask) in [
-            (
-                ibv_qp_state::IBV_QPS_INIT,
-                Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
-            ),
-            (
-                ibv_qp_state::IBV_QPS_RTR,
-                Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | receiving,
-            ),
-            (
-                ibv_qp_state::IBV_QPS_RTS,
-                Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC | retries,
-            ),
-        ] {
-            attributes.qp_state = state;
-            // SAFETY: the pair is live, and the attributes hold all that the mask names.
-            let errno = unsafe {
-                ibv_modify_qp(self.qp, &mut attributes, (mask | Mask::IBV_QP_STATE).0 as i32)
-            };
-            ensure!(
-                errno == 0,
-                "cannot connect the queue pair: {}",
-                Error::from_raw_os_error(errno)
-            );
-        }
-        Ok(())
+        self.transport.connect(Path { route, pkey_index, ours: self.address, theirs }, rights)
     }
 
     /// Runs one operation to its end. For `Send`, `remote` is where the message is received.
@@ -179,63 +100,62 @@ impl<'a> QueuePair<'a> {
         local: Piece,
         remote: Piece,
     ) -> Result<(), TransferError> {
-        let entry =
-            |piece: Piece| ibv_sge { addr: piece.iova, length: piece.length, lkey: piece.lkey };
-        let (mut local, mut receiver) = (entry(local), entry(remote));
-        let mut request = ibv_send_wr { sg_list: &mut local, num_sge: 1, ..Default::default() };
-        (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.iova, remote.rkey);
-        request.opcode = match operation {
-            Operation::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
-            Operation::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
-            Operation::Send => ibv_wr_opcode::IBV_WR_SEND,
-            Operation::FetchAndAdd(addend) => {
-                (request.wr.atomic.compare_add, request.wr.atomic.rkey) = (addend, remote.rkey);
-                ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD
+        self.post(operation, &[(local, remote)])?;
+        let (start, mut awaited) = (Instant::now(), 1);
+        awaited += usize::from(matches!(operation, Operation::Send));
+        loop {
+            awaited = awaited.saturating_sub(self.poll()?);
+            if awaited == 0 {
+                return Ok(());
             }
-        };
-        let posted = |errno: Option<i32>| match errno.unwrap_or(libc::EOPNOTSUPP) {
-            0 => Ok(()),
-            errno => Err(TransferError::NotPosted(errno)),
-        };
-        let is_send = matches!(operation, Operation::Send);
-        // SAFETY: the pair is live, and the requests outlive the calls, which copy them.
-        unsafe {
-            let provider = &(*self.nic.context).ops;
-            if is_send {
-                let mut receive =
-                    ibv_recv_wr { sg_list: &mut receiver, num_sge: 1, ..Default::default() };
-                posted(
-                    provider.post_recv.map(|post| post(self.qp, &mut receive, &mut null_mut())),
-                )?;
-            }
-            posted(provider.post_send.map(|post| post(self.qp, &mut request, &mut null_mut())))?;
-        }
-        (0..=u8::from(is_send)).try_for_each(|_| self.wait())
-    }
-
-    fn wait(&self) -> Result<(), TransferError> {
-        let (start, mut completion) = (Instant::now(), ibv_wc::default());
-        // SAFETY: the queue is live, and there is room for one completion.
-        while unsafe {
-            (*self.nic.context).ops.poll_cq.map(|poll| poll(self.cq, 1, &mut completion))
-        } != Some(1)
-        {
             if start.elapsed() > self.patience {
                 return Err(TransferError::NoCompletion);
             }
             // Soft-RoCE needs the CPU that spinning would take.
             std::thread::sleep(Duration::from_micros(50));
         }
-        completion.error().map_or(Ok(()), |(status, _)| Err(TransferError::Status(status)))
+    }
+
+    /// Posts a request for each local and remote piece, as one batch.
+    pub(crate) fn post(
+        &self,
+        operation: Operation,
+        pieces: &[(Piece, Piece)],
+    ) -> Result<(), TransferError> {
+        self.transport.post(operation, pieces).map_err(|errno| TransferError::NotPosted(errno.0))
+    }
+
+    /// Takes some of the completions that have arrived, and gives their number.
+    pub(crate) fn poll(&self) -> Result<usize, TransferError> {
+        let mut completions = [ibv_wc::default(); 16];
+        // SAFETY: the queue is live, and the array has room for as many as are asked for.
+        let count = unsafe {
+            let poll = (*self.nic.context).ops.poll_cq.expect("every provider can poll");
+            poll(self.completions.0, completions.len() as i32, completions.as_mut_ptr())
+        };
+        let count = usize::try_from(count)
+            .map_err(|_| TransferError::Status(ibv_wc_status::IBV_WC_GENERAL_ERR))?;
+        match completions[..count].iter().find_map(ibv_wc::error) {
+            Some((status, _)) => Err(TransferError::Status(status)),
+            None => Ok(count),
+        }
     }
 }
 
-impl Drop for QueuePair<'_> {
+struct CompletionQueue(*mut ibv_cq);
+
+impl CompletionQueue {
+    fn new(nic: &Nic, entries: u32) -> Result<Self> {
+        // SAFETY: the NIC is open.
+        let cq = unsafe { ibv_create_cq(nic.context, entries as i32, null_mut(), null_mut(), 0) };
+        ensure!(!cq.is_null(), "cannot make a completion queue: {}", Errno::last());
+        Ok(Self(cq))
+    }
+}
+
+impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // SAFETY: both are live, and are not used again.
-        unsafe {
-            ibv_destroy_qp(self.qp);
-            ibv_destroy_cq(self.cq);
-        }
+        // SAFETY: the queue is live, and is not used again.
+        unsafe { ibv_destroy_cq(self.0) };
     }
 }

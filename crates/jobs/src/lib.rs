@@ -2,10 +2,10 @@
 //! and JSON lines on its standard output, each of which replaces the one before. The two ship together,
 //! so none of this is a public format.
 
+use fabric::{Address, Settings};
 use gpu_memory::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::net::Ipv6Addr;
 use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
@@ -51,8 +51,8 @@ pub struct GpuProbe {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Link {
     pub nic: String,
-    pub port: Option<u8>,
-    pub gid_index: Option<u8>,
+    #[serde(default)]
+    pub settings: Settings,
     /// How long to wait for a completion.
     pub patience: Duration,
 }
@@ -153,10 +153,7 @@ pub enum Step {
 /// A queue pair, and scratch memory of a size that both nodes know.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Offer {
-    pub lid: u16,
-    pub gid: Option<Ipv6Addr>,
-    pub mtu: u32,
-    pub queue_pair: u32,
+    pub address: Address,
     pub iova: u64,
     pub rkey: u32,
     /// The seed of the pattern that fills the memory.

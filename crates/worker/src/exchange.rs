@@ -5,7 +5,7 @@ use crate::answer;
 use crate::measure::{self, Stop};
 use anyhow::{Context, Result, anyhow};
 use endpoint::check::{Failure, pattern};
-use endpoint::{Address, Binding, Nic, Operation, Piece, READ_AND_WRITE, Region};
+use endpoint::{Binding, Nic, Operation, Piece, READ_AND_WRITE, Region};
 use gpu_memory::Buffer;
 use jobs::{CaseResult, GpuId, Link, Measurement, Offer, Step};
 use std::hash::{BuildHasher, RandomState};
@@ -52,15 +52,14 @@ pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<Case
     measurement.registered = true;
     answer(measurement);
 
-    let pair = measure::queue_pair(&nic, link)?;
-    let Address { lid, gid, mtu, number } = pair.address;
+    let mut pair = measure::queue_pair(&nic, link)?;
     let (iova, rkey) = (buffer.address() as u64, region.mr().rkey);
-    let ours = Offer { lid, gid, mtu, queue_pair: number, iova, rkey, seed };
+    let ours = Offer { address: pair.address, iova, rkey, seed };
     let Step::Offer(theirs) = swap(Step::Offer(ours))? else {
         return Err(anyhow!("the other node made no offer").into());
     };
-    let Offer { lid, gid, mtu, queue_pair: number, iova, rkey, .. } = theirs;
-    pair.connect_to(Address { lid, gid, mtu, number }, READ_AND_WRITE)?;
+    let Offer { address, iova, rkey, .. } = theirs;
+    pair.connect_to(address, READ_AND_WRITE)?;
     answer(measurement);
     swap(Step::Ready)?;
 

@@ -37,7 +37,9 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<Case
             (CaseResult::RegFailed, errno.to_string())
         }
         Err(Stop::NotExported(error)) => (CaseResult::RegFailed, error.to_string()),
-        Err(Stop::Check(Failure::Runtime(error))) => (CaseResult::SetupFailed, error.to_string()),
+        Err(Stop::Check(Failure::Runtime(error))) => {
+            (CaseResult::SetupFailed, format!("{error:#}"))
+        }
         Err(Stop::Check(Failure::Mismatch(whereabouts))) => (CaseResult::DataMismatch, whereabouts),
         Err(Stop::Check(Failure::Transfer(error))) => match error {
             TransferError::NotPosted(errno) => {
@@ -56,7 +58,7 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<Case
 }
 
 pub fn queue_pair<'a>(nic: &'a Nic, link: &Link) -> Result<QueuePair<'a>> {
-    let mut pair = QueuePair::new(nic, link.port, link.gid_index)?;
+    let mut pair = QueuePair::new(nic, &nic.active_port(link.settings.port)?, link.settings, 1)?;
     pair.patience = link.patience;
     Ok(pair)
 }
@@ -66,7 +68,7 @@ pub fn looped_pair<'a>(nic: &'a Nic, link: &Link, rights: u32) -> Result<Option<
     if !nic.has_rc() {
         return Ok(None);
     }
-    let pair = queue_pair(nic, link)?;
+    let mut pair = queue_pair(nic, link)?;
     pair.connect_to(pair.address, rights).map(|()| Some(pair))
 }
 

@@ -47,7 +47,7 @@ pub fn assert_refused(result: Result<Region, Errno>, errno: i32, cause: &str) {
 /// Writes and reads the target through the NIC, comparing every byte of its buffer.
 #[track_caller]
 pub fn assert_right_bytes(nic: &Nic, target: Target) {
-    let pair = QueuePair::connect(nic, None, None).unwrap();
+    let pair = QueuePair::looped(nic).unwrap();
     for operation in [Operation::Write, Operation::Read] {
         target.check(&pair, operation).unwrap();
     }
@@ -92,7 +92,7 @@ pub fn assert_right_ends(pair: &QueuePair, Target { buffer, range, region, iova 
 
 /// What the NIC finds in a region.
 pub fn read_through(nic: &Nic, region: &Region, iova: usize, length: usize) -> Vec<u8> {
-    let (pair, staging) = (QueuePair::connect(nic, None, None).unwrap(), buffer(&Host, length));
+    let (pair, staging) = (QueuePair::looped(nic).unwrap(), buffer(&Host, length));
     let local = register(nic, &staging, 0..length);
     pair.run(Operation::Read, local.piece(staging.address(), length), region.piece(iova, length))
         .unwrap();

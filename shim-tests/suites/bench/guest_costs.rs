@@ -79,7 +79,7 @@ fn main() {
     )
     .unwrap();
     let (by_shim, source) = (register(&nic, &device, 0..LENGTH), register(&nic, &host, 0..LENGTH));
-    let pair = QueuePair::connect(&nic, None, None).unwrap();
+    let pair = QueuePair::looped(&nic).unwrap();
     let write = |region: &Region| {
         pair.run(
             Operation::Write,

@@ -32,12 +32,12 @@ impl DeviceOptions {
         Selection { gpus: self.gpu.clone(), nics: self.nic.clone(), all_pairs: self.all_pairs }
     }
 
+    pub fn fabric(&self) -> fabric::Settings {
+        fabric::Settings { port: self.port, gid_index: self.gid_index, ..Default::default() }
+    }
+
     pub fn link(&self) -> LinkOptions {
-        LinkOptions {
-            port: self.port,
-            gid_index: self.gid_index,
-            limit: Duration::from_secs(self.timeout.into()),
-        }
+        LinkOptions { fabric: self.fabric(), limit: Duration::from_secs(self.timeout.into()) }
     }
 }
 

@@ -17,8 +17,7 @@ const SHARED_BUFFER: usize = 64 << 20;
 /// How a worker uses a NIC.
 #[derive(Clone, Copy)]
 pub struct LinkOptions {
-    pub port: Option<u8>,
-    pub gid_index: Option<u8>,
+    pub fabric: fabric::Settings,
     /// How long a worker may go without progress.
     pub limit: Duration,
 }
@@ -33,7 +32,7 @@ impl LinkOptions {
     pub fn link(&self, nic: &Nic) -> Link {
         // A transfer times out well inside the limit, so that a lost request is told from a hung process.
         let patience = self.limit / 4;
-        Link { nic: nic.name.clone(), port: self.port, gid_index: self.gid_index, patience }
+        Link { nic: nic.name.clone(), settings: self.fabric, patience }
     }
 }
 

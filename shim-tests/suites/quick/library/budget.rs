@@ -51,7 +51,7 @@ fn more_threads_than_descriptors() {
                 // With room for the shim's 32, the program must never find none left.
                 let open_a_file = || assert!(descriptors < 64 || fs::File::open("/").is_ok());
                 let regions = batch(200, |index| register(&nic, &pool, range(index)), open_a_file);
-                let pair = QueuePair::connect(&nic, None, None).unwrap();
+                let pair = QueuePair::looped(&nic).unwrap();
                 for (index, region) in regions.iter().enumerate() {
                     assert_right_ends(&pair, Target::new(&pool, range(index), region));
                 }

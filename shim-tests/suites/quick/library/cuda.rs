@@ -28,7 +28,7 @@ fn a_pool_window_starts_at_its_chunk_only_when_it_must() {
     in_each_setup(|nic, gpu| {
         let pool = Allocator(&gpu, Kind::Pool);
         let chunks = buffer(&pool, 40 * MIB);
-        let pair = QueuePair::connect(nic, None, None).unwrap();
+        let pair = QueuePair::looped(nic).unwrap();
         for (range, offset) in [
             (9..PAGE, 9),
             (33 * MIB + 9..34 * MIB, MIB + 9),

@@ -16,7 +16,7 @@ fn half_a_gibibyte_inside_a_pool_where_plain_gives_einval() {
             let (pool, range) = (buffer(&*gpu, GIB), 300 * MIB + 0x8000..812 * MIB + 0x8000);
             let region = register(&nic, &pool, range.clone());
             assert_right_ends(
-                &QueuePair::connect(&nic, None, None).unwrap(),
+                &QueuePair::looped(&nic).unwrap(),
                 Target::new(&pool, range, &region),
             );
             assert_logged(&["registered 512 MiB of"]);
@@ -49,8 +49,7 @@ fn tensors_on_512_byte_boundaries_in_one_block() {
     each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (block, pair) =
-                (buffer(&*gpu, 20 * MIB), QueuePair::connect(&nic, None, None).unwrap());
+            let (block, pair) = (buffer(&*gpu, 20 * MIB), QueuePair::looped(&nic).unwrap());
             let tensors = [0..512, 512..1536, 1536..3 * MIB + 512, 3 * MIB + 512..20 * MIB];
             let regions = tensors.clone().map(|tensor| register(&nic, &block, tensor));
             for (tensor, region) in tensors.into_iter().zip(&regions) {
@@ -68,10 +67,8 @@ fn a_range_over_many_vmm_handles_from_the_middle_of_one() {
             let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
             let vmm = Allocator(&gpu, Kind::Vmm(20 * MIB));
             let (segment, range) = (buffer(&vmm, 200 * MIB), 27 * MIB + 512..171 * MIB + 9);
-            let (region, pair) = (
-                register(&nic, &segment, range.clone()),
-                QueuePair::connect(&nic, None, None).unwrap(),
-            );
+            let (region, pair) =
+                (register(&nic, &segment, range.clone()), QueuePair::looped(&nic).unwrap());
             assert_eq!(region.mr().length, range.len());
             let seams = (2..9).map(|handle| handle * 20 * MIB - 32..handle * 20 * MIB + 32);
             for part in seams.chain([range]) {
@@ -95,7 +92,7 @@ fn four_chunks_from_four_new_threads() {
                     .map(|index| scope.spawn(move || register(nic, whole, chunk(index))))
                     .map(|thread| thread.join().unwrap())
             });
-            let pair = QueuePair::connect(nic, None, None).unwrap();
+            let pair = QueuePair::looped(nic).unwrap();
             for (index, region) in regions.iter().enumerate() {
                 assert_right_ends(&pair, Target::new(whole, chunk(index), region));
             }

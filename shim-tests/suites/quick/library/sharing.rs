@@ -21,10 +21,7 @@ fn all_nics() -> Vec<Nic> {
 }
 
 fn assert_reaches(nic: &Nic, buffer: &Buffer, range: std::ops::Range<usize>, region: &Region) {
-    assert_right_ends(
-        &QueuePair::connect(nic, None, None).unwrap(),
-        Target::new(buffer, range, region),
-    );
+    assert_right_ends(&QueuePair::looped(nic).unwrap(), Target::new(buffer, range, region));
 }
 
 #[test]

@@ -10,7 +10,7 @@ const OPERATIONS: [Operation; 4] =
 
 fn every_transfer_lands(memory: &dyn Memory) {
     let nic = first_nic();
-    let pair = QueuePair::connect(&nic, None, None).unwrap();
+    let pair = QueuePair::looped(&nic).unwrap();
     // The neighbour keeps the buffer away from the start of its block.
     let (neighbour, buffer) = (buffer(memory, 2 * PAGE), buffer(memory, 256 * KIB));
     neighbour.write(0, &[0xAA; 2 * PAGE]).unwrap();

@@ -1,0 +1,34 @@
+//! How a NIC joins its fabric. The command and its worker share these types, and only the worker
+//! links libibverbs.
+
+mod port;
+
+pub use port::{Gid, GidKind, Port};
+
+use serde::{Deserialize, Serialize};
+use std::net::Ipv6Addr;
+
+/// What the site's fabric may require of a queue pair.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// `None` stands for the first active port.
+    pub port: Option<u8>,
+    /// `None` stands for the port's best GID, or for none if the port needs none.
+    pub gid_index: Option<u8>,
+    pub traffic_class: u8,
+    pub service_level: u8,
+    pub pkey_index: u16,
+}
+
+/// Where a queue pair is reached.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Address {
+    pub lid: u16,
+    pub gid: Option<Ipv6Addr>,
+    /// In bytes.
+    pub mtu: u32,
+    pub number: u32,
+    /// How many RDMA reads the queue pair serves at once.
+    pub read_depth: u8,
+}
