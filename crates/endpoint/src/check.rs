@@ -1,7 +1,7 @@
 //! Moves bytes through a region and compares the whole buffer around it, since a region over the
 //! wrong bytes reports success.
 
-use crate::{Binding, Nic, Operation, Piece, QueuePair, READ_AND_WRITE, Region, TransferError};
+use crate::{Binding, Nic, Operation, Piece, QueuePair, Region, TransferError};
 use diagnosis::Errno;
 use gpu_memory::{Buffer, Host};
 use std::ops::Range;
@@ -73,7 +73,7 @@ impl<'a> Target<'a> {
         staging.write(0, &payload)?;
         self.buffer.write(0, &before)?;
 
-        let host = Region::plain(nic, Binding::Linked, staging.address(), length, READ_AND_WRITE)
+        let host = Region::plain(nic, Binding::Linked, staging.address(), length, nic.rights())
             .map_err(Failure::Staging)?;
         transfer(host.piece(staging.address(), length), self.region.piece(self.iova, length))
             .map_err(Failure::Transfer)?;

@@ -9,4 +9,4 @@ mod transport;
 
 pub use nic::Nic;
 pub use queue_pair::{Operation, QueuePair, TransferError};
-pub use region::{ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, Region};
+pub use region::{ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, REMOTE_ATOMIC, Region};

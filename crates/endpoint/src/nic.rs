@@ -1,7 +1,9 @@
 //! Finds and opens NICs.
 
+use crate::transport;
 use anyhow::{Context, Result, ensure};
 use diagnosis::NicLimits;
+use fabric::Abilities;
 use ibverbs_sys::*;
 use std::ffi::CStr;
 use std::io::Error;
@@ -11,6 +13,7 @@ pub struct Nic {
     pub name: String,
     pub context: *mut ibv_context,
     pub pd: *mut ibv_pd,
+    pub abilities: Abilities,
 }
 
 // SAFETY: libibverbs is thread-safe.
@@ -59,7 +62,7 @@ impl Nic {
                     "cannot make a protection domain on {name}: {}",
                     Error::last_os_error()
                 );
-                Ok(Self { name, context, pd })
+                Ok(Self { name, context, pd, abilities: transport::abilities(context) })
             }
         })
     }
@@ -72,10 +75,18 @@ impl Nic {
         Ok(attributes)
     }
 
-    /// EFA has no RC queue pairs, and iWARP makes them only through its connection manager.
-    pub fn has_rc(&self) -> bool {
-        // SAFETY: an open context points to its device.
-        unsafe { (*(*self.context).device).transport_type == IBV_TRANSPORT_IB }
+    /// Local write, and those of remote write and read that the NIC has. EFA refuses a region that
+    /// asks for more.
+    pub fn rights(&self) -> u32 {
+        use ibv_access_flags as Right;
+        let Abilities { can_read, can_write, .. } = self.abilities;
+        Right::IBV_ACCESS_LOCAL_WRITE.0
+            | if can_write { Right::IBV_ACCESS_REMOTE_WRITE.0 } else { 0 }
+            | if can_read { Right::IBV_ACCESS_REMOTE_READ.0 } else { 0 }
+    }
+
+    pub fn can_move_bytes(&self) -> bool {
+        self.abilities.transport.is_some()
     }
 
     pub fn limits(&self) -> Result<NicLimits> {

@@ -2,7 +2,7 @@
 
 use crate::Nic;
 use anyhow::{Context, Result, ensure};
-use fabric::{Gid, GidKind, Port};
+use fabric::{Gid, GidKind, Port, TransportKind};
 use ibverbs_sys::*;
 use std::collections::BTreeMap;
 use std::fs;
@@ -36,16 +36,18 @@ impl Nic {
 
         let folder = format!("/sys/class/infiniband/{}/ports/{number}", self.name);
         let is_ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET as u8;
-        let kind = |index| match is_ethernet {
-            true => roce_version(&folder, index),
-            false => GidKind::InfiniBand,
+        let is_efa = self.abilities.transport == Some(TransportKind::Srd);
+        let kind = |index| match (is_efa, is_ethernet) {
+            (true, _) => GidKind::Efa,
+            (_, true) => roce_version(&folder, index),
+            _ => GidKind::InfiniBand,
         };
         let gid = |index| Some(Gid { index, raw: self.gid(number, index)?, kind: kind(index) });
         Ok(Port {
             number,
             is_active: attributes.state == ibv_port_state::IBV_PORT_ACTIVE,
             is_ethernet,
-            needs_gid: is_ethernet || attributes.flags & IBV_QPF_GRH_REQUIRED != 0,
+            needs_gid: is_efa || is_ethernet || attributes.flags & IBV_QPF_GRH_REQUIRED != 0,
             lid: attributes.lid,
             mtu: 128 << attributes.active_mtu,
             gids: (0..=u8::MAX).take(attributes.gid_tbl_len as usize).filter_map(gid).collect(),

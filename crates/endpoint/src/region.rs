@@ -9,8 +9,9 @@ use std::ptr::NonNull;
 
 /// Local write, remote write and remote read.
 pub const READ_AND_WRITE: u32 = 0x7;
-/// Remote atomics too, which not every NIC has.
-pub const ALL_RIGHTS: u32 = 0xf;
+/// Not every NIC has this right.
+pub const REMOTE_ATOMIC: u32 = 0x8;
+pub const ALL_RIGHTS: u32 = READ_AND_WRITE | REMOTE_ATOMIC;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binding {

@@ -32,3 +32,26 @@ pub struct Address {
     /// How many RDMA reads the queue pair serves at once.
     pub read_depth: u8,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TransportKind {
+    /// Reliable connections, as on InfiniBand and RoCE.
+    Rc,
+    /// EFA's scalable reliable datagrams.
+    Srd,
+}
+
+/// What a NIC says that it can do.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Abilities {
+    /// This is `None` if bytes cannot be tested. iWARP makes queue pairs only through its
+    /// connection manager, and the oldest EFA devices have no RDMA.
+    pub transport: Option<TransportKind>,
+    pub can_read: bool,
+    pub can_write: bool,
+}
+
+impl Abilities {
+    pub const RC: Self =
+        Self { transport: Some(TransportKind::Rc), can_read: true, can_write: true };
+}

@@ -2,7 +2,7 @@
 //! and JSON lines on its standard output, each of which replaces the one before. The two ship together,
 //! so none of this is a public format.
 
-use fabric::{Address, Settings};
+use fabric::{Abilities, Address, Settings};
 use gpu_memory::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -68,6 +68,7 @@ pub struct OpenNic {
     pub active_port: Option<u8>,
     pub max_mr_size: u64,
     pub has_atomics: bool,
+    pub abilities: Abilities,
     /// The answer to a dma-buf registration of descriptor -1. EBADF means that the NIC supports it.
     pub dmabuf_probe_errno: i32,
 }
@@ -92,7 +93,7 @@ pub enum Case {
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum CaseResult {
     DataOk,
-    /// On a NIC with no RC queue pairs, which is as far as a case can go.
+    /// The NIC has no queue pairs to test bytes with, so registration is as far as a case can go.
     Registered,
     DataMismatch,
     RegFailed,
@@ -154,6 +155,7 @@ pub enum Step {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Offer {
     pub address: Address,
+    pub can_write: bool,
     pub iova: u64,
     pub rkey: u32,
     /// The seed of the pattern that fills the memory.

@@ -1,10 +1,10 @@
 //! A KV cache as Mooncake treats it: one buffer that every NIC registers, each from its own thread.
 
 use crate::answer;
-use crate::measure::{self, BOTH_SIDES, Meter, Stop};
+use crate::measure::{self, Meter, Stop, Transfer};
 use diagnosis::Size;
 use endpoint::check::{Failure, Target};
-use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
+use endpoint::{Binding, Nic, Region};
 use gpu_memory::Buffer;
 use jobs::{CaseResult, GpuId, Link, Measurement};
 use std::thread::{self, ScopedJoinHandle};
@@ -38,7 +38,8 @@ pub fn run(
     measurement.allocation = allocation.length() as u64;
 
     let meter = Meter::start(Some(&*gpu), &cache.part(0..WINDOW)?)?;
-    let register = |nic| Region::plain(nic, Binding::Linked, cache.address(), size, READ_AND_WRITE);
+    let register =
+        |nic| Region::plain(nic, Binding::Linked, cache.address(), size, Nic::rights(nic));
     let regions = thread::scope(|scope| {
         let threads: Vec<_> = nics.iter().map(|nic| scope.spawn(move || register(nic))).collect();
         let wait = |(nic, thread): (&Nic, ScopedJoinHandle<_>)| {
@@ -53,11 +54,11 @@ pub fn run(
 
     for ((nic, link), region) in nics.iter().zip(links).zip(&regions) {
         announce(nic, measurement);
-        let Some(pair) = measure::looped_pair(nic, link, READ_AND_WRITE)? else { continue };
+        let Some(pair) = measure::looped_pair(nic, link, nic.rights())? else { continue };
         for start in places(size) {
             let window = cache.part(start..start + WINDOW)?;
             let target = Target::new(&window, GUARD..WINDOW - GUARD, region);
-            for transfer in BOTH_SIDES {
+            for transfer in Transfer::both_sides(nic) {
                 transfer
                     .check(&pair, &target, &meter, measurement)
                     .map_err(|stop| placed(stop, start))?;
@@ -65,8 +66,11 @@ pub fn run(
         }
     }
     measurement.failed_on = None;
-    answer(measurement);
-    Ok(if nics.iter().all(Nic::has_rc) { CaseResult::DataOk } else { CaseResult::Registered })
+    Ok(if nics.iter().all(Nic::can_move_bytes) {
+        CaseResult::DataOk
+    } else {
+        CaseResult::Registered
+    })
 }
 
 /// Tells the command which NIC is at work, before that NIC has the chance to hang or crash.

@@ -1,8 +1,8 @@
 //! One kind of region on one NIC: a row of `loopback`, or a trial of `check`.
 
-use crate::measure::{self, BOTH_SIDES, Meter, Stop, Transfer};
+use crate::measure::{self, Meter, Stop, Transfer};
 use endpoint::check::Target;
-use endpoint::{ALL_RIGHTS, Binding, Nic, Operation, READ_AND_WRITE, Region};
+use endpoint::{Binding, Nic, Operation, REMOTE_ATOMIC, Region};
 use gpu_memory::{Buffer, Gpu, Host, Vendor};
 use jobs::{Case, CaseResult, GpuId, Link, Measurement};
 use std::ops::Range;
@@ -24,8 +24,8 @@ fn layout(case: Case, size: usize) -> (usize, Range<usize>) {
     (length, start..start + size)
 }
 
-fn rights(case: Case) -> u32 {
-    if case == Case::ShimAtomics { ALL_RIGHTS } else { READ_AND_WRITE }
+fn rights(case: Case, nic: &Nic) -> u32 {
+    nic.rights() | if case == Case::ShimAtomics { REMOTE_ATOMIC } else { 0 }
 }
 
 pub fn run(
@@ -48,18 +48,18 @@ pub fn run(
     let meter = Meter::start(gpu.as_deref(), &buffer)?;
     let start = buffer.address() + range.start;
     let region = match &gpu {
-        None => Region::plain(&nic, Binding::Linked, start, size, READ_AND_WRITE)
+        None => Region::plain(&nic, Binding::Linked, start, size, nic.rights())
             .map_err(|errno| measure::refused_host(&nic, errno, size))?,
         Some(gpu) => register(case, &nic, (id.vendor, &**gpu), &buffer, &range)?,
     };
     measurement.registered = true;
     meter.sample(measurement);
 
-    let Some(pair) = measure::looped_pair(&nic, link, rights(case))? else {
+    let Some(pair) = measure::looped_pair(&nic, link, rights(case, &nic))? else {
         return Ok(CaseResult::Registered);
     };
     let target = Target::new(&buffer, range, &region);
-    for transfer in if case == Case::ShimAtomics { ATOMIC } else { BOTH_SIDES } {
+    for transfer in if case == Case::ShimAtomics { ATOMIC } else { Transfer::both_sides(&nic) } {
         transfer.check(&pair, &target, &meter, measurement)?;
     }
     Ok(CaseResult::DataOk)
@@ -74,7 +74,7 @@ fn register<'a>(
 ) -> Result<Region<'a>, Stop> {
     let (address, length) = (buffer.address() + range.start, range.len());
     let plain = |binding| {
-        Region::plain(nic, binding, address, length, rights(case)).map_err(Stop::RefusedPlain)
+        Region::plain(nic, binding, address, length, rights(case, nic)).map_err(Stop::RefusedPlain)
     };
     let without_offset =
         |address, length| gpu.export_without_offset(address, length).map(|fd| (fd, 0));
@@ -95,6 +95,13 @@ fn register<'a>(
         }
     };
     let (fd, offset) = exported.map_err(Stop::NotExported)?;
-    Region::dmabuf(nic, Binding::Linked, (fd.as_raw_fd(), offset), address, length, rights(case))
-        .map_err(|errno| Stop::Refused(measure::failed(nic, errno, length).as_dmabuf()))
+    Region::dmabuf(
+        nic,
+        Binding::Linked,
+        (fd.as_raw_fd(), offset),
+        address,
+        length,
+        rights(case, nic),
+    )
+    .map_err(|errno| Stop::Refused(measure::failed(nic, errno, length).as_dmabuf()))
 }

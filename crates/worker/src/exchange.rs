@@ -5,7 +5,7 @@ use crate::answer;
 use crate::measure::{self, Stop};
 use anyhow::{Context, Result, anyhow};
 use endpoint::check::{Failure, pattern};
-use endpoint::{Binding, Nic, Operation, Piece, READ_AND_WRITE, Region};
+use endpoint::{Binding, Nic, Operation, Piece, Region};
 use gpu_memory::Buffer;
 use jobs::{CaseResult, GpuId, Link, Measurement, Offer, Step};
 use std::hash::{BuildHasher, RandomState};
@@ -38,34 +38,33 @@ fn swap(ours: Step) -> Result<Step> {
 
 pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<CaseResult, Stop> {
     let nic = Nic::open(&link.nic)?;
-    if !nic.has_rc() {
-        return Err(
-            anyhow!("{} has no RC queue pairs, so its bytes are unverified", nic.name).into()
-        );
-    }
     let gpu = id.vendor.open(id.index)?;
     let (buffer, seed) = (Buffer::new(&*gpu, BUFFER)?, RandomState::new().hash_one(id.index));
     buffer.write(0, &pattern(seed, BUFFER))?;
     let start = buffer.address() + REGISTERED.start;
-    let region = Region::plain(&nic, Binding::Linked, start, REGISTERED.len(), READ_AND_WRITE)
+    let region = Region::plain(&nic, Binding::Linked, start, REGISTERED.len(), nic.rights())
         .map_err(Stop::RefusedPlain)?;
     measurement.registered = true;
     answer(measurement);
 
     let mut pair = measure::queue_pair(&nic, link)?;
     let (iova, rkey) = (buffer.address() as u64, region.mr().rkey);
-    let ours = Offer { address: pair.address, iova, rkey, seed };
+    let ours =
+        Offer { address: pair.address, iova, rkey, seed, can_write: nic.abilities.can_write };
     let Step::Offer(theirs) = swap(Step::Offer(ours))? else {
         return Err(anyhow!("the other node made no offer").into());
     };
     let Offer { address, iova, rkey, .. } = theirs;
-    pair.connect_to(address, READ_AND_WRITE)?;
+    pair.connect_to(address, nic.rights())?;
     answer(measurement);
     swap(Step::Ready)?;
 
-    for (operation, local, remote) in
-        [(Operation::Write, WRITTEN_FROM, WRITTEN_TO), (Operation::Read, READ_INTO, READ_FROM)]
-    {
+    // Each node reads what the other would have written, if either cannot write.
+    let first = match ours.can_write && theirs.can_write {
+        true => (Operation::Write, WRITTEN_FROM, WRITTEN_TO),
+        false => (Operation::Read, WRITTEN_TO, WRITTEN_FROM),
+    };
+    for (operation, local, remote) in [first, (Operation::Read, READ_INTO, READ_FROM)] {
         let local = region.piece(buffer.address() + local.start, PART);
         let remote = Piece { iova: iova.wrapping_add(remote.start as u64), rkey, ..local };
         pair.run(operation, local, remote)

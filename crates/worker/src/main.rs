@@ -45,6 +45,7 @@ fn inspect(name: String) -> NicProbe {
             active_port: nic.first_active_port()?.map(|port| port.number),
             max_mr_size: limits.max_mr_size,
             has_atomics: limits.has_atomics,
+            abilities: nic.abilities,
             dmabuf_probe_errno: Region::dmabuf(&nic, Binding::Linked, (-1, 0), 0, 4096, 1)
                 .err()
                 .map_or(0, |errno| errno.0),

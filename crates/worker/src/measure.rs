@@ -27,7 +27,9 @@ impl From<anyhow::Error> for Stop {
 pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<CaseResult, Stop>) {
     let mut measurement = Measurement::default();
     (measurement.result, measurement.detail) = match job(&mut measurement) {
-        Ok(CaseResult::Registered) => (CaseResult::Registered, "no RC queue pairs".into()),
+        Ok(CaseResult::Registered) => {
+            (CaseResult::Registered, "no RC or SRD queue pairs with RDMA".into())
+        }
         Ok(result) => (result, String::new()),
         Err(Stop::Refused(refusal)) => {
             measurement.cause = Some(refusal.cause.code().into());
@@ -65,7 +67,7 @@ pub fn queue_pair<'a>(nic: &'a Nic, link: &Link) -> Result<QueuePair<'a>> {
 
 /// Connected to itself, if the NIC can have one.
 pub fn looped_pair<'a>(nic: &'a Nic, link: &Link, rights: u32) -> Result<Option<QueuePair<'a>>> {
-    if !nic.has_rc() {
+    if !nic.can_move_bytes() {
         return Ok(None);
     }
     let mut pair = queue_pair(nic, link)?;
@@ -103,15 +105,16 @@ pub enum Transfer {
     WriteFrom,
 }
 
-/// More than one of each direction, since some hosts fail only after the first transfer.
-pub const BOTH_SIDES: &[Transfer] = &[
-    Transfer::AsRemote(Operation::Write),
-    Transfer::AsRemote(Operation::Read),
-    Transfer::ReadInto,
-    Transfer::WriteFrom,
-];
-
 impl Transfer {
+    /// Bytes go each way more than once, since some hosts fail only after the first transfer.
+    pub fn both_sides(nic: &Nic) -> &'static [Self] {
+        const READ: Transfer = Transfer::AsRemote(Operation::Read);
+        match nic.abilities.can_write {
+            true => &[Self::AsRemote(Operation::Write), READ, Self::ReadInto, Self::WriteFrom],
+            false => &[Self::ReadInto, READ, Self::ReadInto, READ],
+        }
+    }
+
     pub fn check(
         self,
         pair: &QueuePair,

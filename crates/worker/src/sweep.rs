@@ -2,7 +2,7 @@
 
 use crate::answer;
 use anyhow::Result;
-use endpoint::{Binding, Nic, READ_AND_WRITE, Region};
+use endpoint::{Binding, Nic, Region};
 use gpu_memory::{Buffer, Host, Memory};
 use jobs::{Goal, GpuId, SweepProgress};
 
@@ -18,7 +18,7 @@ pub fn run(goal: Goal, gpu: Option<GpuId>, nic: &str, cap: usize) -> Result<()> 
     let allocate =
         |length| (length <= most_at_once).then(|| Buffer::new(memory, length).ok()).flatten();
     let register = |buffer: &Buffer| {
-        Region::plain(&nic, Binding::Linked, buffer.address(), buffer.length(), READ_AND_WRITE).ok()
+        Region::plain(&nic, Binding::Linked, buffer.address(), buffer.length(), nic.rights()).ok()
     };
     let mut progress = SweepProgress::default();
     match goal {

@@ -3,15 +3,16 @@
 use super::Status::{Failure, Skipped, Warning};
 use super::explain::{self, Explanation, PLACEMENT_IS_UNKNOWN};
 use super::finding::about;
-use super::{Finding, JudgedPair, Judgement, Subject, Verdict, culprits, setup};
+use super::{Finding, JudgedPair, Judgement, Subject, Verdict, culprits, efa, setup};
 use crate::node::{Host, Inventory};
 use crate::plan::{Plan, Trial};
 use crate::runner::one_node::{NodeRun, PairRun};
 use crate::runner::{Measured, Placement};
+use fabric::TransportKind;
 use jobs::CaseResult;
 
 const UNVERIFIED: &str =
-    "GPU memory registers, but this NIC has no RC queue pairs to test bytes with";
+    "GPU memory registers, but this NIC has no RC or SRD queue pairs with RDMA to test bytes with";
 
 /// `findings` are those about the devices.
 pub fn judge<'a>(
@@ -29,9 +30,7 @@ pub fn judge<'a>(
     findings.extend(causes_in_the_setup(inventory, &measured));
 
     // The clients that use atomics also need RC queue pairs, so on other NICs that refusal is no news.
-    let has_rc = |each: &Measured| {
-        run.pairs.iter().all(|run| !(run.pair.has_nic(each.pair.nic) && is_unverified(run)))
-    };
+    let has_rc = |each: &Measured| each.pair.nic.transport() == Some(TransportKind::Rc);
     let mut tolerated = measured.clone();
     tolerated.retain(|each| !each.is_fault() && (each.trial != Trial::Atomics || has_rc(each)));
     let refusal = |each: &Measured| {
@@ -99,6 +98,7 @@ fn what_is_unproven(run: &PairRun) -> Vec<Finding> {
     if is_unverified(run) {
         findings.push(about("bytes").on(Subject::of_nic(run.pair.nic)).skipped(UNVERIFIED));
     }
+    findings.extend(efa::what_is_unproven(run));
     if placement_is_unknown(run) {
         findings.push(
             about("placement").on(Subject::of_gpu(run.pair.gpu)).skipped(PLACEMENT_IS_UNKNOWN),

@@ -1,5 +1,6 @@
 //! What a failed trial means, and what to do about it.
 
+use super::efa;
 use super::finding::Symptom;
 use crate::node::Host;
 use crate::plan::Pair;
@@ -51,6 +52,11 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Explana
     // A job on several NICs, or on a large region, comes only after a simple one has worked.
     let may_lack_p2pdma =
         *registered && measurement.failed_on.is_none() && pair.gpu.probe.id.vendor == Vendor::Rocm;
+    let efa_cure =
+        measurement.wc_status.filter(|_| efa::is_efa(pair.nic)).and_then(efa::cure_for_status);
+    if let Some(cure) = efa_cure {
+        return Explanation::new(format!("the NIC cannot reach its peer ({detail})"), cure);
+    }
     let (reading, cure) = match result {
         CaseResult::RegFailed if measurement.cause.is_some() => {
             let (reason, cure) = detail.trim_end_matches('.').split_once(". ").unwrap_or((detail, RUN_DOCTOR));

@@ -88,7 +88,7 @@ pub fn judge<'a>(
 
 fn unverified(how: &str) -> String {
     format!(
-        "GPU memory registers {how} the shim. This NIC has no RC queue pairs, so the bytes are unverified."
+        "GPU memory registers {how} the shim. This NIC has no RC or SRD queue pairs with RDMA, so the bytes are unverified."
     )
 }
 

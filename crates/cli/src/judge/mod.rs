@@ -4,6 +4,7 @@
 pub mod check;
 mod culprits;
 mod devices;
+mod efa;
 pub mod explain;
 mod finding;
 mod links;

@@ -69,6 +69,7 @@ impl Inventory {
             active_port: Some(1),
             max_mr_size: u64::MAX,
             has_atomics: true,
+            abilities: fabric::Abilities::RC,
             dmabuf_probe_errno: libc::EBADF,
         };
         let address = if name.contains('.') { name.into() } else { format!("{name}.0") };

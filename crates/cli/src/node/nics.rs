@@ -5,6 +5,7 @@ use crate::child::Child;
 use crate::sysfs;
 use anyhow::{Context, Result};
 use diagnosis::{NicDriver, pci::PciPath};
+use fabric::{Abilities, TransportKind};
 use jobs::{Job, NicProbe, OpenNic};
 use libloading::Library;
 
@@ -80,6 +81,17 @@ impl Nic {
 
     pub fn can_be_tried(&self) -> bool {
         self.is_active && matches!(self.access, Access::Open(_))
+    }
+
+    pub fn abilities(&self) -> Option<Abilities> {
+        match &self.access {
+            Access::Open(open) => Some(open.abilities),
+            _ => None,
+        }
+    }
+
+    pub fn transport(&self) -> Option<TransportKind> {
+        self.abilities()?.transport
     }
 
     /// The card's name, and this port's PCI function on it. A virtual function is a card of its own.

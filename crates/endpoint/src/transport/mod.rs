@@ -1,11 +1,13 @@
 //! The kinds of queue pair that carry RDMA. Each is created, connected and posted to in its own way.
 
+mod efadv;
 mod rc;
+mod srd;
 
 use crate::{Nic, Operation, Piece};
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use diagnosis::Errno;
-use fabric::Address;
+use fabric::{Abilities, Address, TransportKind};
 use ibverbs_sys::*;
 use std::ptr::NonNull;
 
@@ -29,7 +31,23 @@ pub struct Path {
 
 /// Makes a queue pair that holds `depth` requests, and whose completions go to `cq`.
 pub fn create(nic: &Nic, cq: *mut ibv_cq, depth: u32) -> Result<Box<dyn Transport>> {
-    Ok(Box::new(rc::Rc::create(nic, cq, depth)?))
+    Ok(match nic.abilities.transport {
+        Some(TransportKind::Rc) => Box::new(rc::Rc::create(nic, cq, depth)?),
+        Some(TransportKind::Srd) => Box::new(srd::Srd::create(nic, cq, depth)?),
+        None => bail!("{} has no RC or SRD queue pairs with RDMA to test bytes with", nic.name),
+    })
+}
+
+/// # Safety
+/// The context is open.
+pub unsafe fn abilities(context: *mut ibv_context) -> Abilities {
+    // SAFETY: the caller vouches for the context, which points to its device.
+    unsafe {
+        match (*(*context).device).transport_type {
+            IBV_TRANSPORT_IB => Abilities::RC,
+            _ => srd::abilities(context).unwrap_or(Abilities { transport: None, ..Abilities::RC }),
+        }
+    }
 }
 
 /// Owns a provider's queue pair.

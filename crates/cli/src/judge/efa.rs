@@ -1,0 +1,51 @@
+//! What is particular to AWS's EFA: operations that it lacks, and what its completion statuses mean.
+
+use super::Status::Skipped;
+use super::finding::about;
+use super::{Finding, Subject};
+use crate::node::Nic;
+use crate::plan::Trial;
+use crate::runner::one_node::PairRun;
+use fabric::TransportKind;
+
+const AMAZON: u32 = 0x1d0f;
+
+pub fn is_efa(nic: &Nic) -> bool {
+    nic.transport() == Some(TransportKind::Srd)
+}
+
+/// The cure for a completion status that SRD uses for a fault of the fabric.
+pub fn cure_for_status(status: u32) -> Option<&'static str> {
+    match status {
+        11 | 15 => Some(
+            "The peer's EFA knows no such queue pair or address handle, so its process has likely ended. See the peer's own report",
+        ),
+        20 => Some(
+            "Give both instances a security group that allows all traffic to and from that same group",
+        ),
+        _ => None,
+    }
+}
+
+pub fn what_is_unproven(run: &PairRun) -> Vec<Finding> {
+    let (nic, mut findings) = (run.pair.nic, Vec::new());
+    if !is_efa(nic) || run.trials.is_empty() {
+        return findings;
+    }
+    if nic.abilities().is_some_and(|abilities| !abilities.can_write) {
+        findings.push(about("RDMA write").on(Subject::of_nic(nic)).is(
+            Skipped,
+            "RDMA write was not tested, because this EFA does not report it. Both directions were tested by reading",
+            "A client that writes needs a p5 or later instance, and rdma-core 46 or later",
+        ));
+    }
+    let has_large_trial = run.trials.iter().any(|each| matches!(each.trial, Trial::Large(_)));
+    if matches!(nic.place.model, Some((AMAZON, 0xefa0..=0xefa2))) && !has_large_trial {
+        findings.push(about("large regions").on(Subject::of_nic(nic)).is(
+            Skipped,
+            "no large region was tested, and this generation of EFA can fail on a dma-buf with very many pages",
+            "Add --size with the size of your KV cache",
+        ));
+    }
+    findings
+}
