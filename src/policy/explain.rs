@@ -19,12 +19,16 @@ fn facts(nic: &dyn Nic, request: &Request, errno: Errno) -> FailedRegistration {
 }
 
 pub fn dmabuf_failure(nic: &dyn Nic, request: &Request, errno: Errno) -> Refusal {
-    let mut failed = facts(nic, request, errno);
-    // A NIC with no atomics and one with no dma-buf support give the same errno.
-    if errno.0 == libc::EOPNOTSUPP && failed.asks_for_atomics && !nic.takes_dmabufs() {
-        failed.asks_for_atomics = false;
+    let refusal = facts(nic, request, errno).as_dmabuf();
+    if errno.0 != libc::EOPNOTSUPP {
+        return refusal;
     }
-    failed.as_dmabuf()
+    // A NIC that lacks a right and one with no dma-buf support give the same errno.
+    match (nic.takes_dmabufs(), refusal.cause) {
+        (true, Cause::NoAtomics) => refusal,
+        (true, _) => Cause::MissingRight.because(Evidence::Errno(errno)),
+        (false, _) => Cause::NicUnsupported.because(Evidence::Errno(errno)),
+    }
 }
 
 pub fn host_failure(nic: &dyn Nic, request: &Request, errno: Errno) -> Refusal {

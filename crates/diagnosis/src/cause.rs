@@ -88,6 +88,8 @@ causes! {
         "Upgrade to Linux 6.1 or later";
     NoAtomics "no_atomics": "the program asks for IBV_ACCESS_REMOTE_ATOMIC, and this NIC has no atomics",
         "Turn remote atomics off in the program, or use a NIC or firmware that has them";
+    MissingRight "missing_right": "this NIC takes dma-bufs, but likely lacks a right that the program asks for, as EFA before p5 lacks remote write",
+        "Have the program transfer by reading, or use a NIC that has RDMA write";
     KernelTooOld "kernel_too_old": "this kernel's RDMA stack has no dma-buf support", "Upgrade to Linux 5.12 or later";
     NicUnsupported "nic_unsupported": "this NIC's driver has no dma-buf support", RUN_DOCTOR;
     Topology "topology": "the NVIDIA driver refuses the PCIe topology between this GPU and this NIC",

@@ -90,3 +90,14 @@ fn a_security_group_that_blocks_srd_is_not_taken_for_acs() {
     let report = check(CondaForge65, "efa_0:unreachable=1", &[]).to_string();
     assert!(report.contains("security group") && !report.contains("ACS"), "{report}");
 }
+
+#[test]
+fn a_right_that_the_device_lacks_is_not_taken_for_a_lack_of_dmabuf_support() {
+    CondaForge65.launch(READS_ONLY).traced().scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+        let buffer = buffer(&*gpu, MIB);
+        let with_write = register_at(&nic, buffer.address(), MIB, endpoint::READ_AND_WRITE);
+        assert_refused(with_write, libc::EOPNOTSUPP, "missing_right");
+        register_at(&nic, buffer.address(), MIB, nic.rights()).unwrap();
+    });
+}
