@@ -10,33 +10,35 @@ pub struct NicDriver {
     pub pins: bool,
     /// The release of rdma-core whose provider first had the dma-buf verb.
     pub first_rdma_core: u32,
+    /// Whether the provider adds data of its own to a registration, which the shim then cannot
+    /// rewrite at the ioctl.
+    pub sends_private_data: bool,
     /// Whether the NIC's pages are at most 1 GiB, so that the kernel never maps a block of 4 GiB
     /// for it.
     has_only_small_pages: bool,
 }
 
+const TYPICAL: NicDriver = NicDriver {
+    prefixes: &[],
+    pins: true,
+    first_rdma_core: 0,
+    sends_private_data: false,
+    has_only_small_pages: false,
+};
+
 static DRIVERS: [NicDriver; 6] = [
-    NicDriver {
-        prefixes: &["mlx5"],
-        pins: false,
-        first_rdma_core: 34,
-        has_only_small_pages: false,
-    },
-    NicDriver { prefixes: &["efa"], pins: true, first_rdma_core: 38, has_only_small_pages: false },
+    NicDriver { prefixes: &["mlx5"], first_rdma_core: 34, pins: false, ..TYPICAL },
+    NicDriver { prefixes: &["efa"], first_rdma_core: 38, ..TYPICAL },
     NicDriver {
         prefixes: &["irdma", "ice", "i40e", "idpf"],
-        pins: true,
         first_rdma_core: 45,
+        sends_private_data: true,
         has_only_small_pages: true,
+        ..TYPICAL
     },
-    NicDriver { prefixes: &["bnxt"], pins: true, first_rdma_core: 48, has_only_small_pages: true },
-    NicDriver { prefixes: &["mana"], pins: true, first_rdma_core: 57, has_only_small_pages: true },
-    NicDriver {
-        prefixes: &["ionic"],
-        pins: true,
-        first_rdma_core: 61,
-        has_only_small_pages: false,
-    },
+    NicDriver { prefixes: &["bnxt"], first_rdma_core: 48, has_only_small_pages: true, ..TYPICAL },
+    NicDriver { prefixes: &["mana"], first_rdma_core: 57, has_only_small_pages: true, ..TYPICAL },
+    NicDriver { prefixes: &["ionic"], first_rdma_core: 61, ..TYPICAL },
 ];
 
 impl NicDriver {

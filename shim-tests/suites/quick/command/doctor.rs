@@ -315,3 +315,28 @@ fn pidfd_getfd_forbidden_as_containers_forbid_it() {
     }
     assert_finds_after(node(Vendor::Rocm), forbid, "pidfd_getfd", "warning", "SYS_PTRACE");
 }
+
+#[test]
+fn the_shim_cannot_make_up_for_an_old_provider_that_sends_data_of_its_own() {
+    let on_rdma_core_44 = |nic| {
+        let launch = node(Vendor::Cuda).nics(nic);
+        let [file, link] =
+            ["libibverbs.so.1.14.44.0", "libibverbs.so.1"].map(|name| launch.path(name));
+        std::fs::copy(mock("verbs/libibverbs.so.1"), &file).unwrap();
+        std::os::unix::fs::symlink(file, link).unwrap();
+        let folder = launch.path("");
+        launch.libraries(folder)
+    };
+    assert_finds(
+        on_rdma_core_44("irdma0:dmabuf_errno=95"),
+        "NIC irdma0",
+        "failure",
+        "irdma needs 45",
+    );
+    assert_finds(
+        on_rdma_core_44("mana_0:dmabuf_errno=95"),
+        "NIC mana_0",
+        "warning",
+        "asks the kernel",
+    );
+}

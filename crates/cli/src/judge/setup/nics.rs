@@ -25,7 +25,7 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
     }
     // One NIC without dma-buf among good ones is common, and may be meant for something else.
     let can_register = |&(nic, open): &(_, _)| {
-        matches!(lack(nic, open, verbs), None | Some(Cause::ProviderTooOld))
+        lack(nic, open, verbs).is_none_or(|cause| shim_makes_up_for(cause, nic))
     };
     let severity = if working.iter().any(can_register) { Warning } else { Failure };
     findings.extend(working.iter().flat_map(|(nic, open)| abilities(nic, open, verbs, severity)));
@@ -53,6 +53,11 @@ fn lack(nic: &Nic, open: &OpenNic, verbs: &Libibverbs) -> Option<Cause> {
     }
 }
 
+/// The shim does without the provider's verb by rewriting its request to the kernel.
+fn shim_makes_up_for(lack: Cause, nic: &Nic) -> bool {
+    lack == Cause::ProviderTooOld && nic.driver.is_some_and(|driver| !driver.sends_private_data)
+}
+
 fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) -> Vec<Finding> {
     let (name, lack) = (&nic.name, lack(nic, open, verbs));
     let port = format!("port {} active", open.active_port.unwrap_or_default());
@@ -62,7 +67,7 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
     };
     let dmabuf = match lack {
         None => "dma-buf supported".into(),
-        Some(Cause::ProviderTooOld) => {
+        Some(cause) if shim_makes_up_for(cause, nic) => {
             "its provider is too old for dma-buf, so the shim asks the kernel itself".into()
         }
         Some(cause) => format!("{} ({})", cause.explanation(), Errno(open.dmabuf_probe_errno)),
@@ -74,8 +79,8 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
     );
     let mut findings = vec![match lack {
         None => subject.ok(detail),
-        Some(cause @ Cause::ProviderTooOld) => subject.is(Warning, detail, &format!("{TRUST_CHECK}. {}", cause.cure())),
-        Some(cause @ (Cause::VerbsTooOld | Cause::KernelTooOld)) => subject.is(severity, detail, cause.cure()),
+        Some(cause) if shim_makes_up_for(cause, nic) => subject.is(Warning, detail, &format!("{TRUST_CHECK}. {}", cause.cure())),
+        Some(cause @ (Cause::VerbsTooOld | Cause::ProviderTooOld | Cause::KernelTooOld)) => subject.is(severity, detail, cause.cure()),
         Some(_) => subject.is(severity, detail, "Upgrade the NIC's driver and rdma-core. mlx5, efa, irdma, bnxt_re, mana and ionic can do it; erdma and hns cannot"),
     }];
     if !open.has_atomics {
