@@ -71,7 +71,7 @@ impl Nic {
             place: Place::read(PciPath::of_nic(&name)),
             is_active: active_port.is_some(),
             rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
-            has_default_route: has_default_route(&sysfs::names_in(format!("{folder}/device/net"))),
+            has_default_route: has_default_route(&format!("{folder}/device/net")),
             driver: NicDriver::of(&name),
             may_use_large_blocks: NicDriver::may_use_large_blocks(&name),
             name,
@@ -138,10 +138,23 @@ fn lacks_device_node(nic: &str) -> bool {
     node.is_some_and(|node| !sysfs::names_in("/dev/infiniband").contains(&node))
 }
 
-fn has_default_route(interfaces: &[String]) -> bool {
+/// `folder` holds the NIC's own interfaces. The route is often on a bond or a VLAN above one of them.
+fn has_default_route(folder: &str) -> bool {
     let routes = sysfs::read("/proc/net/route").unwrap_or_default();
-    let is_default = |interface: &String| {
+    let is_default = |interface: &str| {
         routes.lines().any(|route| route.split_whitespace().take(2).eq([interface, "00000000"]))
     };
-    interfaces.iter().any(is_default)
+    let own = sysfs::names_in(folder).into_iter();
+    let mut interfaces: Vec<_> = own.map(|name| (format!("{folder}/{name}"), name)).collect();
+    while let Some((folder, name)) = interfaces.pop() {
+        if is_default(&name) {
+            return true;
+        }
+        for link in sysfs::names_in(&folder) {
+            if let Some(upper) = link.strip_prefix("upper_") {
+                interfaces.push((format!("{folder}/{link}"), upper.into()));
+            }
+        }
+    }
+    false
 }

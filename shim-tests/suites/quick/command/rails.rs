@@ -171,3 +171,13 @@ fn the_text_fits_100_columns_and_has_colour_only_on_a_terminal() {
     let plain = on_a_terminal("NO_COLOR=1");
     assert!(plain.contains("Verdict: fail") && !plain.contains("\x1b[31m"), "{plain}");
 }
+
+#[test]
+fn a_default_route_on_a_vlan_over_a_bond_marks_the_front_end_nic() {
+    let mut node = Layout::flat_vm();
+    let card = node.card_of(8);
+    node.set(format!("{card}/device"), "0x101e");
+    node.files.remove(&format!("{card}/net/front/mtu"));
+    node.set(format!("{card}/net/eth0/upper_bond0/upper_front/mtu"), 1500);
+    assert_says(&check(&node, &[], &[])["findings"], "its card has the default route");
+}
