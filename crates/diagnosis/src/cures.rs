@@ -16,14 +16,18 @@ pub(crate) const MAKE_ROOM_TO_MAP: &str = match IS_ARM {
     }
 };
 
+pub fn is_in_pod() -> bool {
+    env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
 /// The cure for RLIMIT_MEMLOCK. A pod needs its own, because its manifest has no field for that
 /// limit.
 pub(crate) fn raise_memlock() -> &'static str {
-    match env::var_os("KUBERNETES_SERVICE_HOST") {
-        Some(_) => {
+    match is_in_pod() {
+        true => {
             "In a pod, set LimitMEMLOCK=infinity in the systemd unit of the node's container runtime"
         }
-        None => {
+        false => {
             "Run `ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`; \
              for a service or a pod's container runtime, set LimitMEMLOCK=infinity"
         }

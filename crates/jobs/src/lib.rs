@@ -2,7 +2,7 @@
 //! and JSON lines on its standard output, each of which replaces the one before. The two ship together,
 //! so none of this is a public format.
 
-use fabric::{Abilities, Address, Settings};
+use fabric::{Abilities, Address, Port, Settings};
 use gpu_memory::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    /// Answered by `Vec<NicProbe>`.
-    ListNics,
+    /// Answered by `Vec<NicProbe>`, for this port of each NIC or else its first active one.
+    ListNics { port: Option<u8> },
     /// Answered by `Measurement`.
     Case { case: Case, gpu: GpuId, link: Link, size: usize },
     /// Every NIC registers one large buffer. Answered by `Measurement`.
@@ -65,7 +65,9 @@ pub struct NicProbe {
 
 #[derive(Serialize, Deserialize)]
 pub struct OpenNic {
-    pub active_port: Option<u8>,
+    pub has_active_port: bool,
+    /// The port that trials will use, if that is active.
+    pub port: Option<Port>,
     pub max_mr_size: u64,
     pub has_atomics: bool,
     pub abilities: Abilities,
@@ -125,6 +127,8 @@ pub struct Measurement {
     /// In a job on several NICs, the one that was at work when it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_on: Option<String>,
+    /// Whether it was moving host memory, which comes before GPU memory, when it ended.
+    pub on_host_memory: bool,
     /// The most that registration or any transfer added.
     pub taken: Usage,
 }
@@ -144,18 +148,24 @@ pub struct SweepProgress {
 }
 
 /// A point in an exchange at which each node waits for the other.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Offer(Offer),
     Ready,
 }
 
-/// A queue pair, and scratch memory of a size that both nodes know.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// Queue pairs, and scratch memory of a size that both nodes know.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Offer {
-    pub address: Address,
+    pub queue_pairs: Vec<Address>,
     pub can_write: bool,
+    pub host: OfferedMemory,
+    pub gpu: OfferedMemory,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct OfferedMemory {
     pub iova: u64,
     pub rkey: u32,
     /// The seed of the pattern that fills the memory.

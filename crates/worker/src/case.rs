@@ -58,6 +58,7 @@ pub fn run(
     let Some(pair) = measure::looped_pair(&nic, link, rights(case, &nic))? else {
         return Ok(CaseResult::Registered);
     };
+    measure::try_host_memory(&pair, measurement)?;
     let target = Target::new(&buffer, range, &region);
     for transfer in if case == Case::ShimAtomics { ATOMIC } else { Transfer::both_sides(&nic) } {
         transfer.check(&pair, &target, &meter, measurement)?;

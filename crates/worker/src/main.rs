@@ -3,8 +3,10 @@
 
 mod cache;
 mod case;
+mod connection;
 mod exchange;
 mod measure;
+mod scratch;
 mod sweep;
 
 use anyhow::{Context, Result};
@@ -15,7 +17,9 @@ use serde::Serialize;
 fn main() -> Result<()> {
     let job = std::env::args().nth(1).and_then(|job| serde_json::from_str(&job).ok());
     match job.context("this program is run by the `dmabuf-shim` command")? {
-        Job::ListNics => answer(&Nic::names().into_iter().map(inspect).collect::<Vec<_>>()),
+        Job::ListNics { port } => {
+            answer(&Vec::from_iter(Nic::names().into_iter().map(|name| inspect(name, port))));
+        }
         Job::Case { case, gpu, link, size } => {
             measure::run(link.patience, |measurement| {
                 case::run(case, gpu, &link, size, measurement)
@@ -38,11 +42,12 @@ fn answer(value: &impl Serialize) {
     println!("\n{}", serde_json::json!(value));
 }
 
-fn inspect(name: String) -> NicProbe {
+fn inspect(name: String, port: Option<u8>) -> NicProbe {
     let opened = Nic::open(&name).and_then(|nic| {
         let limits = nic.limits()?;
         Ok(OpenNic {
-            active_port: nic.first_active_port()?.map(|port| port.number),
+            has_active_port: nic.first_active_port()?.is_some(),
+            port: nic.active_port(port).ok(),
             max_mr_size: limits.max_mr_size,
             has_atomics: limits.has_atomics,
             abilities: nic.abilities,

@@ -4,8 +4,8 @@ use crate::answer;
 use anyhow::Result;
 use diagnosis::{Errno, FailedRegistration, Refusal};
 use endpoint::check::{Failure, Target};
-use endpoint::{Nic, Operation, QueuePair, TransferError};
-use gpu_memory::{Buffer, Gpu, Usage};
+use endpoint::{Binding, Nic, Operation, QueuePair, Region, TransferError};
+use gpu_memory::{Buffer, Gpu, Host, Usage};
 use jobs::{CaseResult, Link, Measurement};
 use std::time::Duration;
 
@@ -20,6 +20,12 @@ pub enum Stop {
 impl From<anyhow::Error> for Stop {
     fn from(error: anyhow::Error) -> Self {
         Self::Check(Failure::Runtime(error))
+    }
+}
+
+impl From<TransferError> for Stop {
+    fn from(error: TransferError) -> Self {
+        Self::Check(Failure::Transfer(error))
     }
 }
 
@@ -59,19 +65,44 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<Case
     answer(&measurement);
 }
 
-pub fn queue_pair<'a>(nic: &'a Nic, link: &Link) -> Result<QueuePair<'a>> {
-    let mut pair = QueuePair::new(nic, &nic.active_port(link.settings.port)?, link.settings, 1)?;
-    pair.patience = link.patience;
-    Ok(pair)
+/// Makes `count` queue pairs, each of which holds `depth` requests.
+pub fn queue_pairs<'a>(
+    nic: &'a Nic,
+    link: &Link,
+    count: usize,
+    depth: u32,
+) -> Result<Vec<QueuePair<'a>>> {
+    let port = nic.active_port(link.settings.port)?;
+    let make = |_| {
+        let mut pair = QueuePair::new(nic, &port, link.settings, depth)?;
+        pair.patience = link.patience;
+        Ok(pair)
+    };
+    (0..count).map(make).collect()
 }
 
-/// Connected to itself, if the NIC can have one.
+/// A pair that is connected to itself, if the NIC can have one.
 pub fn looped_pair<'a>(nic: &'a Nic, link: &Link, rights: u32) -> Result<Option<QueuePair<'a>>> {
     if !nic.can_move_bytes() {
         return Ok(None);
     }
-    let mut pair = queue_pair(nic, link)?;
+    let mut pair = queue_pairs(nic, link, 1, 1)?.remove(0);
     pair.connect_to(pair.address, rights).map(|()| Some(pair))
+}
+
+/// Moves host memory, so that a fault of the queue pair's settings is not laid at the GPU.
+pub fn try_host_memory(pair: &QueuePair, measurement: &mut Measurement) -> Result<(), Stop> {
+    const LENGTH: usize = 16 << 10;
+    let (nic, buffer) = (pair.nic, Buffer::new(&Host, LENGTH)?);
+    let region = Region::plain(nic, Binding::Linked, buffer.address(), LENGTH, nic.rights())
+        .map_err(|errno| refused_host(nic, errno, LENGTH))?;
+    measurement.on_host_memory = true;
+    answer(measurement);
+    let checked = Target::new(&buffer, 0..LENGTH, &region).check(pair, Operation::Read);
+    checked.map_err(|failure| stop_for(failure, nic, LENGTH))?;
+    measurement.on_host_memory = false;
+    answer(measurement);
+    Ok(())
 }
 
 /// Watches how much VRAM and system RAM a buffer takes beyond its allocation.
@@ -136,13 +167,17 @@ impl Transfer {
             meter.sample(measurement);
             Ok(())
         });
-        checked.map_err(|failure| match failure {
-            Failure::Staging(errno) => refused_host(pair.nic, errno, target.range.len()),
-            other => Stop::Check(other),
-        })?;
+        checked.map_err(|failure| stop_for(failure, pair.nic, target.range.len()))?;
         measurement.transfers += 1;
         answer(measurement);
         Ok(())
+    }
+}
+
+fn stop_for(failure: Failure, nic: &Nic, length: usize) -> Stop {
+    match failure {
+        Failure::Staging(errno) => refused_host(nic, errno, length),
+        other => Stop::Check(other),
     }
 }
 

@@ -93,7 +93,7 @@ fn check(
     out: impl Write,
     paint: fn(Style) -> Style,
 ) -> Result<bool> {
-    let inventory = Inventory::read();
+    let inventory = Inventory::read(options.devices.fabric());
     for complaint in &inventory.host.ignored_settings {
         eprintln!("dmabuf-shim: {complaint}");
     }

@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let inventory = Inventory::read();
+    let inventory = Inventory::read(fabric::Settings::default());
     let findings = judge::doctor(&inventory, &Plan::new(&inventory, &Selection::default())?);
     let all_is_well = findings.iter().all(|finding| finding.status != Status::Failure);
     match options.json {

@@ -39,7 +39,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let inventory = Inventory::read();
+    let inventory = Inventory::read(options.devices.fabric());
     judge::ensure_testable(&inventory)?;
     let plan = Plan::new(&inventory, &options.devices.selection())?;
     if options.sweep {

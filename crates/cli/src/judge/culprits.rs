@@ -27,8 +27,9 @@ pub fn findings(
             }
         }
         let mut named = Vec::new();
-        for (pair, Explanation { reason, cure }) in &evidence.failed {
-            let subject = evidence.culprit(*pair);
+        for (pair, Explanation { reason, cure, is_of_the_fabric }) in &evidence.failed {
+            let subject =
+                if *is_of_the_fabric { Subject::of_nic(pair.nic) } else { evidence.culprit(*pair) };
             if !named.contains(&subject) {
                 named.push(subject.clone());
                 findings

@@ -9,6 +9,8 @@ use crate::runner::one_node::PairRun;
 use fabric::TransportKind;
 
 const AMAZON: u32 = 0x1d0f;
+pub const OPEN_THE_SECURITY_GROUP: &str =
+    "Give the instances a security group that allows all traffic to and from that same group";
 
 pub fn is_efa(nic: &Nic) -> bool {
     nic.transport() == Some(TransportKind::Srd)
@@ -20,9 +22,7 @@ pub fn cure_for_status(status: u32) -> Option<&'static str> {
         11 | 15 => Some(
             "The peer's EFA knows no such queue pair or address handle, so its process has likely ended. See the peer's own report",
         ),
-        20 => Some(
-            "Give both instances a security group that allows all traffic to and from that same group",
-        ),
+        20 => Some(OPEN_THE_SECURITY_GROUP),
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! What a failed trial means, and what to do about it.
 
-use super::efa;
 use super::finding::Symptom;
+use super::{addressing, efa};
 use crate::node::Host;
 use crate::plan::Pair;
 use crate::runner::Placement;
@@ -19,11 +19,13 @@ pub const PLACEMENT_IS_UNKNOWN: &str =
 pub struct Explanation {
     pub reason: String,
     pub cure: String,
+    /// Whether the fault is in the fabric or its settings, so that no GPU is to blame.
+    pub is_of_the_fabric: bool,
 }
 
 impl Explanation {
     fn new(reason: impl ToString, cure: impl ToString) -> Self {
-        Self { reason: reason.to_string(), cure: cure.to_string() }
+        Self { reason: reason.to_string(), cure: cure.to_string(), is_of_the_fabric: false }
     }
 
     pub fn in_full(&self) -> String {
@@ -49,14 +51,12 @@ pub fn of_placement(placement: Placement) -> Option<Explanation> {
 /// Explains GPU memory that has failed under the shim.
 pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Explanation {
     let Measurement { result, detail, registered, .. } = measurement;
+    if let Some(explanation) = of_the_fabric(host, pair, measurement) {
+        return explanation;
+    }
     // A job on several NICs, or on a large region, comes only after a simple one has worked.
     let may_lack_p2pdma =
         *registered && measurement.failed_on.is_none() && pair.gpu.probe.id.vendor == Vendor::Rocm;
-    let efa_cure =
-        measurement.wc_status.filter(|_| efa::is_efa(pair.nic)).and_then(efa::cure_for_status);
-    if let Some(cure) = efa_cure {
-        return Explanation::new(format!("the NIC cannot reach its peer ({detail})"), cure);
-    }
     let (reading, cure) = match result {
         CaseResult::RegFailed if measurement.cause.is_some() => {
             let (reason, cure) = detail.trim_end_matches('.').split_once(". ").unwrap_or((detail, RUN_DOCTOR));
@@ -65,7 +65,7 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Explana
         CaseResult::RegFailed => ("GPU memory does not register", RUN_DOCTOR.into()),
         CaseResult::SetupFailed => ("the test could not be set up", RUN_DOCTOR.into()),
         _ if is_unreachable(measurement) => ("GPU memory registers, but the NIC cannot reach it", acs_evidence(host, pair)),
-        CaseResult::WcError => ("the NIC cannot reach its peer", "Check --port and --gid-index".into()),
+        CaseResult::WcError => ("a transfer failed after host memory had got through", "Look at the link's error counters and the kernel's log".into()),
         CaseResult::Crashed | CaseResult::DataMismatch if may_lack_p2pdma => (
             "GPU memory registers, but using it fails",
             "That is likely amdgpu without P2PDMA, so DMABUF_SHIM_ALLOW_MIGRATION is not safe on this host".into(),
@@ -76,9 +76,29 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Explana
     Explanation::new(format!("{reading} ({detail})"), cure)
 }
 
-fn is_unreachable(measurement: &Measurement) -> bool {
+pub fn of_the_fabric(host: &Host, pair: Pair, measurement: &Measurement) -> Option<Explanation> {
+    let efa_status = measurement.wc_status.filter(|_| efa::is_efa(pair.nic));
+    let efa_cure = efa_status.and_then(efa::cure_for_status);
+    let (reading, cure) = match measurement.result {
+        _ if !measurement.on_host_memory => ("the NIC cannot reach its peer", efa_cure?.into()),
+        CaseResult::WcError | CaseResult::Timeout => (
+            "not even host memory gets through, so the fault is in the fabric or its settings",
+            efa_cure.map_or_else(|| addressing::settings_to_try(host, pair.nic), Into::into),
+        ),
+        CaseResult::DataMismatch | CaseResult::Crashed => (
+            "even host memory fails on this NIC",
+            "Look at the kernel's log, and at the NIC's firmware".into(),
+        ),
+        _ => return None,
+    };
+    let reason = format!("{reading} ({})", measurement.detail);
+    Some(Explanation { reason, cure, is_of_the_fabric: true })
+}
+
+pub(super) fn is_unreachable(measurement: &Measurement) -> bool {
     matches!(measurement.result, CaseResult::WcError | CaseResult::Timeout)
         && measurement.registered
+        && !measurement.on_host_memory
         && measurement.wc_status.is_none_or(|status| PROTECTION_ERRORS.contains(&status))
 }
 
@@ -96,6 +116,7 @@ fn acs_evidence(host: &Host, pair: Pair) -> String {
 pub(super) fn symptoms(measurement: &Measurement, placement: Placement) -> Vec<Symptom> {
     let cause = measurement.cause.as_deref().and_then(Cause::from_code);
     let of_result = match measurement.result {
+        _ if measurement.on_host_memory => None,
         CaseResult::SetupFailed => Some(Symptom::NotSetUp),
         CaseResult::RegFailed => Some(Symptom::Refused),
         CaseResult::DataMismatch => Some(Symptom::WrongBytes),

@@ -66,7 +66,7 @@ pub fn judge<'a>(
         _ if is_right(plain) => {
             (Verdict::NotNeeded, "plain registration of GPU memory works here.".into())
         }
-        _ if !host.result.is_success() => (Verdict::NotCurable, host_failure(host)),
+        _ if !host.result.is_success() => (Verdict::NotCurable, host_failure(node, pair, host)),
         _ if plain.result == CaseResult::Registered => (Verdict::Unverified, unverified("without")),
         Some(fault) => (Verdict::NotCurable, fault.in_full()),
         None if !is_right(host) => (Verdict::Unverified, unverified("only with")),
@@ -92,7 +92,10 @@ fn unverified(how: &str) -> String {
     )
 }
 
-fn host_failure(host: &Measurement) -> String {
+fn host_failure(node: &Host, pair: Pair, host: &Measurement) -> String {
+    if let Some(explanation) = explain::of_the_fabric(node, pair, host) {
+        return explanation.in_full();
+    }
     let advice = if host.cause.is_some() {
         ""
     } else {

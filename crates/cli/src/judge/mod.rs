@@ -1,6 +1,7 @@
 //! From the inventory and the measurements to findings, and from those to a verdict. Nothing here
 //! reads the machine.
 
+mod addressing;
 pub mod check;
 mod culprits;
 mod devices;
@@ -27,6 +28,7 @@ use anyhow::{Result, bail};
 pub fn devices(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
     let mut findings = devices::findings(inventory, plan);
     findings.extend(links::findings(inventory, plan, expected));
+    findings.extend(plan.rails.iter().flat_map(|nic| addressing::findings(&inventory.host, nic)));
     findings
 }
 

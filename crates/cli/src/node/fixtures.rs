@@ -3,6 +3,7 @@
 use super::place::Lanes;
 use super::{Access, BusGpu, Gpu, Host, Inventory, Libibverbs, Nic, PcieLink, Place};
 use diagnosis::pci::PciPath;
+use fabric::{Abilities, Port};
 use gpu_memory::Vendor;
 use jobs::{GpuId, GpuProbe, OpenNic};
 
@@ -66,10 +67,11 @@ impl Inventory {
     /// A name such as `r0.1` is the second port of the card `r0`.
     pub fn add_nic(&mut self, name: &str, switch: Option<usize>, model: u32) -> &mut Nic {
         let open = OpenNic {
-            active_port: Some(1),
+            has_active_port: true,
+            port: Some(Port { number: 1, is_active: true, mtu: 4096, ..Port::default() }),
             max_mr_size: u64::MAX,
             has_atomics: true,
-            abilities: fabric::Abilities::RC,
+            abilities: Abilities::RC,
             dmabuf_probe_errno: libc::EBADF,
         };
         let address = if name.contains('.') { name.into() } else { format!("{name}.0") };

@@ -1,6 +1,6 @@
 //! The kernel, the container and this process's limits.
 
-use super::{Gpu, Nic, inspection};
+use super::{ClientSetting, Gpu, Nic, client_settings, inspection};
 use crate::sysfs::{self, names_in};
 use diagnosis::amdgpu::Amdgpu;
 use diagnosis::settings::Settings;
@@ -17,6 +17,10 @@ pub struct Host {
     pub settings: Settings,
     /// A complaint about each of the shim's variables whose value is ignored.
     pub ignored_settings: Vec<String>,
+    /// What the command's own queue pairs are set up with.
+    pub fabric: fabric::Settings,
+    pub client_settings: Vec<ClientSetting>,
+    pub is_in_pod: bool,
     pub is_virtual_machine: bool,
     pub has_iommu_groups: bool,
     pub has_imex_channel: bool,
@@ -47,7 +51,7 @@ pub struct MissingNodes {
 }
 
 impl Host {
-    pub fn read(gpus: &[Gpu], nics: &[Nic]) -> Self {
+    pub fn read(gpus: &[Gpu], nics: &[Nic], fabric: fabric::Settings) -> Self {
         let has = |vendor| gpus.iter().any(|gpu| gpu.probe.id.vendor == vendor);
         let places = gpus.iter().map(|gpu| &gpu.place).chain(nics.iter().map(|nic| &nic.place));
         let bridges: BTreeSet<&String> = places.flat_map(|place| place.path.bridges()).collect();
@@ -59,6 +63,9 @@ impl Host {
             kernel_release: kernel::release().unwrap_or_default(),
             settings,
             ignored_settings,
+            fabric,
+            client_settings: client_settings::read(),
+            is_in_pod: diagnosis::cures::is_in_pod(),
             is_virtual_machine: mentions("/proc/cpuinfo", " hypervisor"),
             has_iommu_groups: !names_in("/sys/kernel/iommu_groups").is_empty(),
             has_imex_channel: !names_in("/dev/nvidia-caps-imex-channels").is_empty(),

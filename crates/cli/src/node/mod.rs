@@ -1,6 +1,7 @@
 //! The inventory: what this node has. All reading happens here, so that planning and judging are pure.
 //! Drivers are touched only in child processes, which may crash or hang.
 
+mod client_settings;
 #[cfg(test)]
 pub mod fixtures;
 mod gpu_probe;
@@ -10,6 +11,7 @@ pub mod inspection;
 mod nics;
 mod place;
 
+pub use client_settings::{ClientSetting, Flag};
 pub use gpus::{BusGpu, Gpu};
 pub use host::{Host, MissingNodes, RocmHost};
 pub use nics::{Access, Libibverbs, Nic};
@@ -34,17 +36,17 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn read() -> Self {
+    pub fn read(fabric: fabric::Settings) -> Self {
         let verbs = nics::libibverbs();
         let ((gpus, runtime_errors), listing) = thread::scope(|scope| {
             let gpus = scope.spawn(gpus::listed);
-            let listing = if verbs.is_ok() { nics::all() } else { Ok(Vec::new()) };
+            let listing = if verbs.is_ok() { nics::all(fabric.port) } else { Ok(Vec::new()) };
             (gpus.join().expect("it does not panic"), listing)
         });
         let nic_listing_error = listing.as_ref().err().map(|error| format!("{error:#}"));
         let nics = listing.unwrap_or_default();
         Self {
-            host: Host::read(&gpus, &nics),
+            host: Host::read(&gpus, &nics, fabric),
             unlisted_gpus: gpus::unlisted(&gpus),
             verbs,
             nics,

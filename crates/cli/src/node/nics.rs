@@ -5,7 +5,7 @@ use crate::child::Child;
 use crate::sysfs;
 use anyhow::{Context, Result};
 use diagnosis::{NicDriver, pci::PciPath};
-use fabric::{Abilities, TransportKind};
+use fabric::{Abilities, Gid, Port, TransportKind};
 use jobs::{Job, NicProbe, OpenNic};
 use libloading::Library;
 
@@ -60,16 +60,20 @@ pub enum Access {
 impl Nic {
     fn read(name: String, access: Access) -> Self {
         let folder = format!("/sys/class/infiniband/{name}");
-        let active_port = match &access {
-            Access::Open(open) => open.active_port,
-            _ => sysfs::read(format!("{folder}/ports/1/state"))
-                .filter(|state| state.ends_with("ACTIVE"))
-                .map(|_| 1),
+        let (is_active, port) = match &access {
+            Access::Open(open) => {
+                (open.has_active_port, open.port.as_ref().map(|port| port.number))
+            }
+            _ => {
+                let state = sysfs::read(format!("{folder}/ports/1/state"));
+                let is_active = state.is_some_and(|state| state.ends_with("ACTIVE"));
+                (is_active, is_active.then_some(1))
+            }
         };
-        let rate = active_port.and_then(|port| sysfs::read(format!("{folder}/ports/{port}/rate")));
+        let rate = port.and_then(|port| sysfs::read(format!("{folder}/ports/{port}/rate")));
         Self {
             place: Place::read(PciPath::of_nic(&name)),
-            is_active: active_port.is_some(),
+            is_active,
             rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
             has_default_route: has_default_route(&format!("{folder}/device/net")),
             driver: NicDriver::of(&name),
@@ -83,11 +87,25 @@ impl Nic {
         self.is_active && matches!(self.access, Access::Open(_))
     }
 
-    pub fn abilities(&self) -> Option<Abilities> {
+    fn opened(&self) -> Option<&OpenNic> {
         match &self.access {
-            Access::Open(open) => Some(open.abilities),
+            Access::Open(open) => Some(open),
             _ => None,
         }
+    }
+
+    /// The port that trials use.
+    pub fn port(&self) -> Option<&Port> {
+        self.opened()?.port.as_ref()
+    }
+
+    /// The GID that trials use, if they use one.
+    pub fn gid(&self, settings: &fabric::Settings) -> Option<Gid> {
+        self.port()?.gid(settings).ok()?
+    }
+
+    pub fn abilities(&self) -> Option<Abilities> {
+        Some(self.opened()?.abilities)
     }
 
     pub fn transport(&self) -> Option<TransportKind> {
@@ -105,8 +123,8 @@ impl Nic {
     }
 }
 
-pub fn all() -> Result<Vec<Nic>> {
-    let ended = Child::for_job(&Job::ListNics)?.run(inspection::LIMIT, |_| ())?;
+pub fn all(port: Option<u8>) -> Result<Vec<Nic>> {
+    let ended = Child::for_job(&Job::ListNics { port })?.run(inspection::LIMIT, |_| ())?;
     let warnings = ended.complaints.clone();
     let listed: Vec<NicProbe> = ended.into_answer().context("cannot list the NICs")?;
     let mut nics = Vec::new();

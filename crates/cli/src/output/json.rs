@@ -16,6 +16,8 @@ pub struct MeasurementJson<'a> {
     allocation: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     failed_on: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    on_host_memory: bool,
     taken: Taken,
 }
 
@@ -36,6 +38,7 @@ impl<'a> From<&'a Measurement> for MeasurementJson<'a> {
             transfers: measurement.transfers,
             allocation: measurement.allocation,
             failed_on: measurement.failed_on.as_deref(),
+            on_host_memory: measurement.on_host_memory,
             taken: Taken { vram: measurement.taken.vram, system: measurement.taken.system },
         }
     }

@@ -95,11 +95,10 @@ impl Meeting<'_> {
 /// gives its reason.
 fn relay(wire: &mut Wire, exchange: &mut Exchange) -> Result<Option<String>> {
     while let Some(ours) = exchange.next_step() {
+        let kind = discriminant(&ours);
         wire.send(&Message::Step(ours));
         match wire.receive()? {
-            Message::Step(theirs) if discriminant(&theirs) == discriminant(&ours) => {
-                exchange.answer(theirs)
-            }
+            Message::Step(theirs) if discriminant(&theirs) == kind => exchange.answer(theirs),
             Message::End(Some(failure)) => return Ok(Some(failure)),
             _ => bail!(RUBBISH),
         }

@@ -15,7 +15,9 @@ pub const MODE: &str = "DMABUF_SHIM_MODE";
 pub fn next(failed: &Measurement, settings: &mut Settings) -> Option<(&'static str, &'static str)> {
     let cause = failed.cause.as_deref().and_then(Cause::from_code);
     let would_migrate = matches!(cause, Some(Cause::WouldMigrate | Cause::PinningWouldMigrate));
-    if settings.mode == Mode::Off {
+    if failed.on_host_memory {
+        None
+    } else if settings.mode == Mode::Off {
         settings.mode = Mode::Auto;
         Some((MODE, "auto"))
     } else if would_migrate && !settings.allow_migration {

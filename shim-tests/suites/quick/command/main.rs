@@ -4,6 +4,7 @@ mod check;
 mod children;
 mod doctor;
 mod enable;
+mod fabric;
 mod layouts;
 mod loopback;
 mod memory_saver;
@@ -113,11 +114,14 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 17] = [
+    let calls: [(&[&str], &str); 20] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--expect-gpus", "8", "true"], "--check"),
         (&["check", "--expect-rate", "NaN"], "such as 400"),
+        (&["check", "--traffic-class", "-1"], "from 0 to 255"),
+        (&["check", "--service-level", "16"], "from 0 to 15"),
+        (&["check", "--pkey-index", "0x8001"], "and not the key"),
         (&["run", "--mode", "never", "true"], "auto, always and off"),
         (&["run", "--trace", "no/folder/trace", "true"], "cannot write the trace"),
         (&["run", "--trace", "/dev/fd/0", "true"], "can mean another file in each process"),

@@ -69,9 +69,14 @@ fn a_peer_that_only_claims_to_have_written_is_not_believed() {
         // It offers the listener's own memory back, so that the mock NIC completes each transfer.
         let mut lines = BufReader::new(stream.try_clone().unwrap()).lines();
         let mut offer: Value = serde_json::from_str(&lines.nth(2).unwrap().unwrap()).unwrap();
-        offer["step"]["offer"]["seed"] = json!(1);
-        writeln!(&stream, "{offer}\n{0}\n{0}\n{1}", json!({"step": "ready"}), json!({"end": null}))
-            .unwrap();
+        offer["step"]["offer"]["gpu"]["seed"] = json!(1);
+        writeln!(
+            &stream,
+            "{offer}\n{0}\n{0}\n{0}\n{0}\n{1}",
+            json!({"step": "ready"}),
+            json!({"end": null})
+        )
+        .unwrap();
         stream
     });
     assert_eq!(report["pairs"][0]["trials"][0]["result"], "DATA_MISMATCH", "{report:#}");

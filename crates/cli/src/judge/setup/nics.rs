@@ -4,6 +4,8 @@ use super::Status::{self, Failure, Warning};
 use super::{Finding, Subject, Symptom, TRUST_CHECK, about};
 use crate::node::{Access, Inventory, Libibverbs, Nic};
 use diagnosis::{Cause, Errno, FailedRegistration, Size};
+use fabric::Port;
+use itertools::Itertools;
 use jobs::OpenNic;
 
 pub fn findings(inventory: &Inventory) -> Vec<Finding> {
@@ -60,7 +62,7 @@ fn shim_makes_up_for(lack: Cause, nic: &Nic) -> bool {
 
 fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) -> Vec<Finding> {
     let (name, lack) = (&nic.name, lack(nic, open, verbs));
-    let port = format!("port {} active", open.active_port.unwrap_or_default());
+    let port = format!("port {} active", open.port.as_ref().map_or(0, |port| port.number));
     let largest = match open.max_mr_size {
         u64::MAX => "unlimited".into(),
         bytes => Size(bytes).to_string(),
@@ -83,6 +85,10 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
         Some(cause @ (Cause::VerbsTooOld | Cause::ProviderTooOld | Cause::KernelTooOld)) => subject.is(severity, detail, cause.cure()),
         Some(_) => subject.is(severity, detail, "Upgrade the NIC's driver and rdma-core. mlx5, efa, irdma, bnxt_re, mana and ionic can do it; erdma and hns cannot"),
     }];
+    if let Some(port) = &open.port {
+        let subject = about(format!("NIC {name} addresses")).on(Subject::of_nic(nic));
+        findings.push(subject.ok(describe(port)));
+    }
     if !open.has_atomics {
         let detail = "atomic_cap is none, so clients that ask for IBV_ACCESS_REMOTE_ATOMIC, such as MORI, likely fail";
         findings.push(about(format!("NIC {name} atomics")).is(
@@ -97,4 +103,18 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
         findings.push(about(format!("NIC {name} budget")).is(Warning, detail, cure));
     }
     findings
+}
+
+fn describe(port: &Port) -> String {
+    let mut parts = vec![format!("MTU {}", port.mtu)];
+    if !port.needs_gid {
+        parts.push(format!("LID {}", port.lid));
+    }
+    if !port.gids.is_empty() {
+        parts.push(format!("GIDs {}", port.gids.iter().join(", ")));
+    }
+    if !port.pkeys.is_empty() {
+        parts.push(format!("partition keys {}", port.describe_pkeys()));
+    }
+    parts.join("; ")
 }

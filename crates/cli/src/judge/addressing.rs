@@ -1,0 +1,91 @@
+//! Judges how each rail joins the fabric, and advises on settings when traffic does not get through.
+
+use super::Status::{Failure, Warning};
+use super::finding::about;
+use super::{Finding, Subject, efa};
+use crate::node::{ClientSetting, Flag, Host, Nic};
+use fabric::Port;
+use itertools::Itertools;
+
+pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
+    let Some(port) = nic.port().filter(|_| nic.transport().is_some()) else { return Vec::new() };
+    let subject = |topic| about(format!("NIC {} {topic}", nic.name)).on(Subject::of_nic(nic));
+    let (settings, mut findings) = (&host.fabric, Vec::new());
+
+    if port.needs_gid && port.gids.is_empty() {
+        let cure = match host.is_in_pod {
+            true => {
+                "Give the pod hostNetwork, or an interface on this NIC from a secondary network"
+            }
+            false => {
+                "Give its network interface an IP address. A container needs the host's network"
+            }
+        };
+        findings.push(subject("GID").is(Failure, "the port has no GID", cure));
+    }
+    let choices = port.routable_gids();
+    if port.is_ethernet && settings.gid_index.is_none() && choices.len() > 1 {
+        let reason = format!(
+            "the port has several routable addresses, so a client may choose another than `check` does: {}",
+            choices.iter().join(", ")
+        );
+        let cure = "Choose one with --gid-index, and give clients the same index (MC_GID_INDEX, MORI_IB_GID_INDEX, UCX_IB_GID_INDEX)";
+        findings.push(subject("GID").is(Warning, reason, cure));
+    }
+    if let Some(key) =
+        port.pkeys.get(&settings.pkey_index).filter(|&key| key & Port::FULL_MEMBER == 0)
+        && let Some((index, full_key)) = port.other_full_pkey(settings.pkey_index)
+    {
+        let reason = format!(
+            "the partition key in use, {key:#06x}, has limited membership, and two limited members cannot talk"
+        );
+        let cure = format!(
+            "Use --pkey-index {index}, which is {full_key:#06x}, and give clients the same index"
+        );
+        findings.push(subject("partition").is(Warning, reason, &cure));
+    }
+    if efa::is_efa(nic) && (settings.traffic_class, settings.service_level) != (0, 0) {
+        findings.push(
+            subject("settings")
+                .skipped("--traffic-class and --service-level have no effect on EFA"),
+        );
+    } else if settings.traffic_class != 0 && nic.gid(settings).is_none() {
+        findings.push(subject("settings").skipped(
+            "--traffic-class has no effect on a port that routes by LID, which takes --service-level instead",
+        ));
+    }
+    findings
+}
+
+/// The cure for a queue pair on which not even host memory gets through.
+pub fn settings_to_try(host: &Host, nic: &Nic) -> String {
+    const OPTIONS: &str = "--traffic-class, --service-level, --pkey-index, --gid-index or --port";
+    if efa::is_efa(nic) {
+        return efa::OPEN_THE_SECURITY_GROUP.into();
+    }
+    let (settings, gid) = (&host.fabric, nic.gid(&host.fabric));
+    let mut candidates = Vec::new();
+    for &ClientSetting { flag, value, variable } in &host.client_settings {
+        candidates.push((flag, value, format!("as {variable} is set")));
+    }
+    if let Some(port) = nic.port() {
+        if let Some((index, key)) = port.other_full_pkey(settings.pkey_index) {
+            candidates.push((Flag::PkeyIndex, index, format!("the key {key:#06x}")));
+        }
+        for other in port.routable_gids().into_iter().filter(|_| port.is_ethernet) {
+            candidates.push((Flag::GidIndex, other.index.into(), other.address().to_string()));
+        }
+    }
+    let in_use = fabric::Settings { gid_index: gid.map(|gid| gid.index), ..*settings };
+    candidates.retain(|(flag, value, _)| flag.value_in(&in_use) != Some(*value));
+    let suggestions = candidates
+        .into_iter()
+        .map(|(flag, value, source)| (format!("{flag} {value}"), source))
+        .unique_by(|(option, _)| option.clone())
+        .map(|(option, source)| format!("{option} ({source})"))
+        .join(", or ");
+    match suggestions.is_empty() {
+        true => format!("Give the {OPTIONS} that your site requires"),
+        false => format!("Try {suggestions}. Your site may also require another {OPTIONS}"),
+    }
+}

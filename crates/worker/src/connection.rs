@@ -1,0 +1,52 @@
+//! Connects queue pairs to another node's. The worker never sees that node's socket: standard
+//! input leads to the command, which passes each step on and keeps the time.
+
+use crate::measure;
+use crate::scratch::Scratch;
+use anyhow::{Context, Result, bail, ensure};
+use endpoint::{Nic, QueuePair};
+use jobs::{Link, Offer, Step};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+pub struct Connection<'a> {
+    pub pairs: Vec<QueuePair<'a>>,
+    pub theirs: Offer,
+    /// Whether both ends have RDMA write.
+    pub can_write: bool,
+}
+
+impl<'a> Connection<'a> {
+    pub fn open(nic: &'a Nic, link: &Link, host: &Scratch, gpu: &Scratch) -> Result<Self> {
+        let mut pairs = measure::queue_pairs(nic, link, 1, 1)?;
+        let ours = Offer {
+            queue_pairs: pairs.iter().map(|pair| pair.address).collect(),
+            can_write: nic.abilities.can_write,
+            host: host.offer(),
+            gpu: gpu.offer(),
+        };
+        let Step::Offer(theirs) = swap(Step::Offer(ours))? else {
+            bail!("the other node made no offer");
+        };
+        ensure!(theirs.queue_pairs.len() == pairs.len(), "the other node's offer is incomplete");
+        for (pair, &address) in pairs.iter_mut().zip(&theirs.queue_pairs) {
+            pair.connect_to(address, nic.rights())?;
+        }
+        let can_write = nic.abilities.can_write && theirs.can_write;
+        Ok(Self { pairs, theirs, can_write })
+    }
+
+    /// Returns once the other node has come to the same point.
+    pub fn wait_for_the_other(&self) -> Result<()> {
+        swap(Step::Ready).map(drop)
+    }
+}
+
+/// Gives this node's step, and waits for the other node's.
+fn swap(ours: Step) -> Result<Step> {
+    let mut command = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    writeln!(command, "{}", serde_json::json!(ours))?;
+    let theirs = io::stdin().lines().next().context("the other node did not go on")?;
+    Ok(serde_json::from_str(&theirs?)?)
+}
