@@ -5,7 +5,7 @@ use super::options::{DeviceOptions, size};
 use crate::judge::{self, Expectations, Finding, Judgement, Status};
 use crate::node::Inventory;
 use crate::output::check as output;
-use crate::peers::{Description, Meeting, Rendezvous};
+use crate::peers::{Description, Extras, Meeting, Rendezvous};
 use crate::plan::{Pair, Plan, Trial};
 use crate::runner::one_node::Schedule;
 use crate::runner::{Measured, Variables, Workers};
@@ -100,8 +100,8 @@ fn check(
     let judgement = examine(options, &inventory, &Workers::new(options.devices.link(), variables));
     match &judgement {
         Ok(judgement) if options.prometheus => output::metrics(out, judgement)?,
-        Ok(judgement) if options.json => output::json(out, &inventory.host.name, judgement)?,
-        Ok(judgement) => output::table(out, judgement, paint)?,
+        Ok(judgement) if options.json => output::json(out, &inventory.host, judgement)?,
+        Ok(judgement) => output::table(out, &inventory.host, judgement, paint)?,
         // A node that has lost its GPUs or NICs must show as failing, and not as silent.
         Err(_) if options.prometheus => {
             output::metrics(out, &Judgement::new(Vec::new(), Vec::new(), Vec::new()))?
@@ -132,9 +132,10 @@ fn examine<'a>(
     };
     let failure = findings.iter().find(|finding| finding.status == Status::Failure);
     let ours = Description::new(
-        &inventory.host.name,
+        &inventory.host,
         &plan,
         failure.map(|found| found.clone().with_topic_in_reason().reason),
+        Extras { crosses_rails: options.devices.selection().all_pairs },
     )?;
     let explain =
         |measured: &Measured| judge::check::explain_fault(&inventory.host, measured).reason;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct DeviceOptions {
-    /// Test every GPU with every NIC
+    /// Test every GPU with every NIC, and on two nodes, every rail with every rail of the other
     #[arg(long)]
     all_pairs: bool,
     /// Only these GPUs, such as 0,1 or rocm:3

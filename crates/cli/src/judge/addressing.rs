@@ -89,3 +89,16 @@ pub fn settings_to_try(host: &Host, nic: &Nic) -> String {
         false => format!("Try {suggestions}. Your site may also require another {OPTIONS}"),
     }
 }
+
+/// The cure for a rail whose MTU is not the one that its peers have.
+pub fn align_mtu(is_ethernet: bool, is_in_pod: bool) -> &'static str {
+    match (is_ethernet, is_in_pod) {
+        (false, _) => "Give both ports the same MTU in the subnet manager's configuration",
+        (true, true) => {
+            "Give both pods the same MTU: in their NetworkAttachmentDefinition, or with hostNetwork, on the nodes"
+        }
+        (true, false) => {
+            "Give both interfaces the same MTU, with `ip link set INTERFACE mtu 4200` or more for 4096"
+        }
+    }
+}

@@ -4,7 +4,7 @@ use super::Status::Failure;
 use super::finding::about;
 use super::{Finding, Subject};
 use crate::node::{Gpu, Inventory, Nic, PcieLink};
-use crate::plan::{Basis, Plan, contains};
+use crate::plan::{Plan, contains};
 
 const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
 
@@ -21,9 +21,8 @@ pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> 
     let mut findings: Vec<_> =
         working.iter().filter_map(|nic| slow_port(nic, plan, expected.rate)).collect();
     findings.extend(shortfall("GPUs", plan.gpus.len(), expected.gpus));
-    // With --all-pairs the plan holds front-end NICs too, which must not make up for a missing rail.
-    let is_rail = |nic: &&&Nic| plan.basis == Basis::Named || contains(&plan.siblings, nic);
-    findings.extend(shortfall("rails", plan.rails.iter().filter(is_rail).count(), expected.rails));
+    let rails = plan.rails.iter().filter(|nic| plan.is_rail(nic)).count();
+    findings.extend(shortfall("rails", rails, expected.rails));
 
     let not_judged = |nic: &Nic, what| {
         about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).skipped(what)
@@ -85,7 +84,7 @@ fn degraded_nic_link(nic: &Nic, plan: &Plan) -> Option<Finding> {
         .filter_map(|rail| rail.rate)
         .sum();
     let pairs = plan.pairs.iter().filter(|pair| pair.has_nic(nic));
-    let nearest = pairs.max_by_key(|pair| nic.place.nearness(&pair.gpu.place))?;
+    let nearest = pairs.max_by_key(|pair| pair.nearness())?;
     let is_degraded = |link: &&PcieLink| link.trained.payload() < link.capable.payload().min(need);
     let link = nic.place.links_towards(&nearest.gpu.place).find(is_degraded)?;
     Some(about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).is(

@@ -1,6 +1,7 @@
 //! Sums the findings up, for each pair and for the node.
 
 use super::{Finding, Status};
+use crate::peers::Rail;
 use crate::plan::Pair;
 use crate::runner::{Measured, Variables};
 use std::cmp::Reverse;
@@ -17,7 +18,7 @@ pub enum Verdict {
 pub struct JudgedPair<'a> {
     pub pair: Pair<'a>,
     /// The other node's host and NIC.
-    pub peer: Option<(String, String)>,
+    pub peer: Option<(String, Rail)>,
     pub verdict: Verdict,
     pub reason: String,
     /// What had to be added to the environment.

@@ -1,14 +1,17 @@
 //! `check`'s judgement as a table, as JSON and as metrics.
 
 use super::findings::{self, colour_of};
-use super::json::{FindingJson, MeasurementJson, placement_name, status_name};
+use super::json::{FindingJson, MeasurementJson, PortJson, placement_name, status_name};
 use super::metrics::Metrics;
 use super::screen::{self, harmless};
 use crate::judge::{JudgedPair, Judgement, Status, Verdict};
+use crate::node::Host;
+use crate::peers::Rail;
 use crate::plan::Trial;
 use crate::runner::{Measured, Variables};
 use anyhow::Result;
 use console::{Style, truncate_str};
+use itertools::Itertools;
 use serde::Serialize;
 use std::io::Write;
 use std::time::UNIX_EPOCH;
@@ -31,6 +34,8 @@ struct ReportJson<'a> {
 struct PairJson<'a> {
     gpu: String,
     nic: &'a str,
+    #[serde(flatten)]
+    port: PortJson,
     #[serde(skip_serializing_if = "Option::is_none")]
     peer: Option<PeerJson<'a>>,
     verdict: &'static str,
@@ -44,6 +49,8 @@ struct PairJson<'a> {
 struct PeerJson<'a> {
     host: &'a str,
     nic: &'a str,
+    #[serde(flatten)]
+    port: PortJson,
 }
 
 #[derive(Serialize)]
@@ -87,11 +94,16 @@ fn trial_json<'a>(measured: &'a Measured) -> TrialJson<'a> {
     }
 }
 
-fn pair_json<'a>(judged: &'a JudgedPair) -> PairJson<'a> {
+fn pair_json<'a>(host: &Host, judged: &'a JudgedPair) -> PairJson<'a> {
     PairJson {
         gpu: judged.pair.gpu.name(),
         nic: &judged.pair.nic.name,
-        peer: judged.peer.as_ref().map(|(host, nic)| PeerJson { host, nic }),
+        port: (&Rail::of(host, judged.pair.nic)).into(),
+        peer: judged.peer.as_ref().map(|(host, rail)| PeerJson {
+            host,
+            nic: &rail.name,
+            port: rail.into(),
+        }),
         verdict: verdict_name(judged.verdict),
         reason: &judged.reason,
         settings: &judged.settings,
@@ -108,12 +120,12 @@ fn cross_check_json<'a>(measured: &'a Measured) -> CrossCheckJson<'a> {
     }
 }
 
-pub fn json(mut out: impl Write, host: &str, judgement: &Judgement) -> Result<()> {
+pub fn json(mut out: impl Write, host: &Host, judgement: &Judgement) -> Result<()> {
     let report = ReportJson {
-        host,
+        host: &host.name,
         verdict: verdict_name(judgement.verdict),
         settings: &judgement.settings,
-        pairs: judgement.pairs.iter().map(pair_json).collect(),
+        pairs: judgement.pairs.iter().map(|judged| pair_json(host, judged)).collect(),
         cross_checks: judgement.cross_checks.iter().map(cross_check_json).collect(),
         findings: judgement.findings.iter().map(Into::into).collect(),
     };
@@ -154,7 +166,12 @@ pub fn metrics(out: impl Write, judgement: &Judgement) -> Result<()> {
 }
 
 /// `paint` gives a style the stream that `out` is.
-pub fn table(mut out: impl Write, judgement: &Judgement, paint: fn(Style) -> Style) -> Result<()> {
+pub fn table(
+    mut out: impl Write,
+    host: &Host,
+    judgement: &Judgement,
+    paint: fn(Style) -> Style,
+) -> Result<()> {
     let in_words = |verdict| {
         let status = match verdict {
             Verdict::Pass => Status::Ok,
@@ -170,6 +187,8 @@ pub fn table(mut out: impl Write, judgement: &Judgement, paint: fn(Style) -> Sty
         .iter()
         .map(|judged| format!("{}\t{}", cells(judged, has_peer), in_words(judged.verdict)));
     screen::table_to(&mut out, [heading].into_iter().chain(rows))?;
+    writeln!(out)?;
+    screen::table_to(&mut out, port_rows(host, judgement))?;
     writeln!(out)?;
     findings::print(&mut out, &judgement.findings, paint)?;
 
@@ -190,8 +209,25 @@ pub fn table(mut out: impl Write, judgement: &Judgement, paint: fn(Style) -> Sty
     Ok(writeln!(out)?)
 }
 
+fn cut(text: &str, width: usize) -> String {
+    truncate_str(&harmless(text), width, "...").into_owned()
+}
+
+fn port_rows(host: &Host, judgement: &Judgement) -> Vec<String> {
+    let mut rows = vec!["NIC\tMTU\tADDRESS".into()];
+    for nic in judgement.pairs.iter().map(|judged| judged.pair.nic).unique_by(|nic| &nic.name) {
+        let Some(port) = nic.port() else { continue };
+        let address = match nic.gid(&host.fabric) {
+            Some(gid) => format!("GID {gid}"),
+            None if port.needs_gid => "-".into(),
+            None => format!("LID {} (InfiniBand)", port.lid),
+        };
+        rows.push(format!("{}\t{}\t{address}", cut(&nic.name, WIDEST_NIC), port.mtu));
+    }
+    rows
+}
+
 fn cells(JudgedPair { pair, peer, .. }: &JudgedPair, has_peer: bool) -> String {
-    let cut = |text: &str, width| truncate_str(&harmless(text), width, "...").into_owned();
     let rate = match pair.nic.rate {
         Some(rate) => format!("{rate} Gb/s"),
         None => (if pair.nic.is_active { "-" } else { "down" }).into(),
@@ -199,10 +235,9 @@ fn cells(JudgedPair { pair, peer, .. }: &JudgedPair, has_peer: bool) -> String {
     let pcie = pair.nic.place.links.first().map_or("-".into(), |link| link.trained.to_string());
     let mut cells = vec![pair.gpu.name(), cut(&pair.nic.name, WIDEST_NIC), rate, pcie];
     if has_peer {
-        cells.push(
-            peer.as_ref()
-                .map_or("-".into(), |(host, nic)| cut(&format!("{nic} of {host}"), WIDEST_PEER)),
-        );
+        cells.push(peer.as_ref().map_or("-".into(), |(host, rail)| {
+            cut(&format!("{} of {host}", rail.name), WIDEST_PEER)
+        }));
     }
     cells.join("\t")
 }

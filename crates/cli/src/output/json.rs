@@ -1,7 +1,9 @@
 //! The parts of the released JSON that several commands share. No name here may change.
 
 use crate::judge::{Finding, Status};
+use crate::peers::Rail;
 use crate::runner::Placement;
+use fabric::GidKind;
 use jobs::{CaseResult, Measurement};
 use serde::Serialize;
 
@@ -62,6 +64,37 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
             reason,
             cure: cure.as_deref(),
         }
+    }
+}
+
+#[derive(Serialize)]
+pub struct PortJson {
+    rate_gbps: Option<f64>,
+    mtu: Option<u32>,
+    gid: Option<GidJson>,
+}
+
+#[derive(Serialize)]
+struct GidJson {
+    index: u8,
+    address: String,
+    kind: &'static str,
+}
+
+impl From<&Rail> for PortJson {
+    fn from(rail: &Rail) -> Self {
+        let gid = rail.gid.map(|gid| GidJson {
+            index: gid.index,
+            address: gid.address().to_string(),
+            kind: match gid.kind {
+                GidKind::InfiniBand => "infiniband",
+                GidKind::RoceV1 => "roce_v1",
+                GidKind::RoceV2 => "roce_v2",
+                GidKind::Roce => "roce",
+                GidKind::Efa => "efa",
+            },
+        });
+        Self { rate_gbps: rail.rate, mtu: rail.mtu, gid }
     }
 }
 

@@ -1,15 +1,30 @@
 //! Decides which of the peer's rails each of this node's is tested with. Both nodes work it out
 //! alone, and must come to the same routes in the same order.
 
-use super::wire::Rail;
+use super::Rail;
+use itertools::Itertools;
 
 pub struct Route<'a> {
     pub ours: &'a Rail,
     pub theirs: &'a Rail,
-    pub is_same_rail: bool,
+    pub kind: RouteKind,
 }
 
-pub fn routes<'a>(ours: &'a [Rail], theirs: &'a [Rail], we_listen: bool) -> Vec<Route<'a>> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RouteKind {
+    SameRail,
+    /// One end stands in for a rail that is missing or down.
+    StandIn,
+    /// The two ends are different rails, and both have a counterpart of their own.
+    Crossing,
+}
+
+pub fn routes<'a>(
+    ours: &'a [Rail],
+    theirs: &'a [Rail],
+    we_listen: bool,
+    crosses_rails: bool,
+) -> Vec<Route<'a>> {
     let (listeners, connectors) = if we_listen { (ours, theirs) } else { (theirs, ours) };
     let mut same = same_rails(listeners, connectors);
     same.retain(|&(first, second)| listeners[first].pairs > 0 && connectors[second].pairs > 0);
@@ -25,12 +40,24 @@ pub fn routes<'a>(ours: &'a [Rail], theirs: &'a [Rail], we_listen: bool) -> Vec<
             all.extend(first_usable.first().map(|&first| (first, second)));
         }
     }
-    let route = |indices @ (first, second): (usize, usize)| {
+    let needed = all.len();
+    for indices @ (first, second) in first_usable.into_iter().cartesian_product(second_usable) {
+        let are_rails = !listeners[first].is_front_end && !connectors[second].is_front_end;
+        if crosses_rails && are_rails && !all[..needed].contains(&indices) {
+            all.push(indices);
+        }
+    }
+    let route = |(position, (first, second)): (usize, (usize, usize))| {
         let (listener, connector) = (&listeners[first], &connectors[second]);
         let (ours, theirs) = if we_listen { (listener, connector) } else { (connector, listener) };
-        Route { ours, theirs, is_same_rail: same.contains(&indices) }
+        let kind = match position {
+            _ if position < same.len() => RouteKind::SameRail,
+            _ if position < needed => RouteKind::StandIn,
+            _ => RouteKind::Crossing,
+        };
+        Route { ours, theirs, kind }
     };
-    all.into_iter().map(route).collect()
+    all.into_iter().enumerate().map(route).collect()
 }
 
 fn usable(rails: &[Rail]) -> Vec<usize> {
@@ -64,6 +91,7 @@ fn both_nodes_choose_the_same_routes_and_a_missing_rail_shifts_no_other() {
             name: name.into(),
             pci_address: Some(address.into()),
             pairs: (!text.ends_with('!')).into(),
+            ..Rail::default()
         }
     };
     for (listeners, connectors, expected) in [
@@ -79,12 +107,17 @@ fn both_nodes_choose_the_same_routes_and_a_missing_rail_shifts_no_other() {
         let show = |route: &Route, we_listen| {
             let (first, second) =
                 if we_listen { (route.ours, route.theirs) } else { (route.theirs, route.ours) };
-            format!("{}{}{}", first.name, if route.is_same_rail { '=' } else { '~' }, second.name)
+            format!(
+                "{}{}{}",
+                first.name,
+                if route.kind == RouteKind::SameRail { '=' } else { '~' },
+                second.name
+            )
         };
         for (ours, theirs, we_listen) in
             [(&listeners, &connectors, true), (&connectors, &listeners, false)]
         {
-            let shown: Vec<_> = routes(ours, theirs, we_listen)
+            let shown: Vec<_> = routes(ours, theirs, we_listen, false)
                 .iter()
                 .map(|route| show(route, we_listen))
                 .collect();

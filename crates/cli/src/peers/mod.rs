@@ -1,15 +1,18 @@
 //! Tests this node's rails with another node's. Only this module owns a network socket.
 
+mod description;
 mod matching;
 mod socket;
 mod wire;
 
+pub use description::{Description, Extras, Rail};
+pub use matching::RouteKind;
 pub use socket::Rendezvous;
-pub use wire::Description;
 
 use crate::plan::{Pair, Plan};
 use crate::runner::{Exchange, Measured, Workers};
 use anyhow::{Result, bail};
+use matching::Route;
 use std::mem::discriminant;
 use std::time::Duration;
 use wire::{Message, RUBBISH, Wire};
@@ -17,9 +20,8 @@ use wire::{Message, RUBBISH, Wire};
 /// One pair's exchange with one of the peer's NICs.
 pub struct Round<'a> {
     pub pair: Pair<'a>,
-    pub peers_nic: String,
-    /// Whether the two NICs are the same rail. Otherwise one stands in for a rail that is missing or down.
-    pub is_same_rail: bool,
+    pub peers_rail: Rail,
+    pub kind: RouteKind,
     /// This is `None` if the connection was lost before the round.
     pub measured: Option<Measured<'a>>,
     pub fault: Option<Fault>,
@@ -51,10 +53,9 @@ impl Meeting<'_> {
         let peer = wire.greet(ours)?;
         let (mut rounds, mut lost) = (Vec::new(), None::<String>);
         let we_listen = matches!(self.rendezvous, Rendezvous::Listen(_));
-        for route in matching::routes(&ours.rails, &peer.rails, we_listen) {
-            let pairs = plan.pairs.iter().filter(|pair| pair.nic.name == route.ours.name);
-            // The end with fewer GPUs on this rail goes round again.
-            for &pair in pairs.cycle().take(route.ours.pairs.max(route.theirs.pairs).into()) {
+        let crosses_rails = ours.extras.crosses_rails || peer.extras.crosses_rails;
+        for route in matching::routes(&ours.rails, &peer.rails, we_listen, crosses_rails) {
+            for pair in pairs_for(&route, plan) {
                 let (measured, fault) = match &lost {
                     Some(error) => (None, Some(Fault::Connection(error.clone()))),
                     None => self
@@ -64,8 +65,8 @@ impl Meeting<'_> {
                 if let Some(Fault::Connection(error)) = &fault {
                     lost = Some(error.clone());
                 }
-                let (peers_nic, is_same_rail) = (route.theirs.name.clone(), route.is_same_rail);
-                rounds.push(Round { pair, peers_nic, is_same_rail, measured, fault });
+                let (peers_rail, kind) = (route.theirs.clone(), route.kind);
+                rounds.push(Round { pair, peers_rail, kind, measured, fault });
             }
         }
         Ok(TwoNodeRun { peer, rounds })
@@ -88,6 +89,16 @@ impl Meeting<'_> {
             Ok(if we_failed { Some(Fault::Ours) } else { peers_failure.map(Fault::Peers) })
         });
         Ok((measured, fault.unwrap_or_else(|error| Some(Fault::Connection(error.to_string())))))
+    }
+}
+
+/// This node's pair in each of a route's rounds. Both nodes come to the same number of rounds.
+fn pairs_for<'a>(route: &Route, plan: &Plan<'a>) -> Vec<Pair<'a>> {
+    let pairs = plan.pairs.iter().copied().filter(|pair| pair.nic.name == route.ours.name);
+    match route.kind {
+        RouteKind::Crossing => Vec::from_iter(pairs.max_by_key(Pair::nearness)),
+        // The end with fewer GPUs on this rail goes round again.
+        _ => pairs.cycle().take(route.ours.pairs.max(route.theirs.pairs).into()).collect(),
     }
 }
 

@@ -1,10 +1,9 @@
 //! What two nodes say to each other: bounded lines of JSON, the same from both sides.
 
-use crate::plan::Plan;
+use super::Description;
 use anyhow::{Result, anyhow, bail, ensure};
 use jobs::Step;
 use serde::{Deserialize, Serialize};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -27,43 +26,6 @@ pub enum Message {
     Step(Step),
     /// The sender's worker has ended the round, for this reason if it failed.
     End(Option<String>),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Description {
-    pub host: String,
-    /// A random number, by which a node knows its own message if that comes back.
-    nonce: u64,
-    pub rails: Vec<Rail>,
-    /// The first failure that the node has found in its own inventory.
-    pub failure: Option<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Rail {
-    pub name: String,
-    pub pci_address: Option<String>,
-    /// How many pairs the node will try on this rail, which is 0 if it is down or unusable.
-    pub pairs: u8,
-}
-
-impl Description {
-    pub fn new(host: &str, plan: &Plan, failure: Option<String>) -> Result<Self> {
-        let mut rails = Vec::new();
-        for nic in &plan.rails {
-            let pairs =
-                plan.pairs.iter().filter(|pair| pair.has_nic(nic) && nic.can_be_tried()).count();
-            let pairs = pairs
-                .try_into()
-                .map_err(|_| anyhow!("two nodes test at most 255 GPUs on a NIC; use --gpu"))?;
-            rails.push(Rail {
-                name: nic.name.clone(),
-                pci_address: nic.place.address().map(Into::into),
-                pairs,
-            });
-        }
-        Ok(Self { host: host.into(), nonce: RandomState::new().hash_one(host), rails, failure })
-    }
 }
 
 pub struct Wire {

@@ -27,7 +27,18 @@ pub struct Pair<'a> {
     pub nic: &'a Nic,
 }
 
+impl PartialEq for Pair<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.has_gpu(other.gpu) && self.has_nic(other.nic)
+    }
+}
+
 impl Pair<'_> {
+    /// A key that sorts a nearer GPU and NIC higher.
+    pub fn nearness(&self) -> impl Ord + use<> {
+        self.gpu.place.nearness(&self.nic.place)
+    }
+
     pub fn has_gpu(&self, gpu: &Gpu) -> bool {
         self.gpu.probe.id == gpu.probe.id
     }
@@ -89,6 +100,11 @@ impl<'a> Plan<'a> {
             .collect();
         Ok(Self { gpus, rails: nics, pairs, left_out, siblings, basis: sorted.basis })
     }
+
+    /// With --all-pairs the plan holds front-end NICs too, and this tells the rails from those.
+    pub fn is_rail(&self, nic: &Nic) -> bool {
+        self.basis == Basis::Named || contains(&self.siblings, nic)
+    }
 }
 
 pub fn contains(nics: &[&Nic], nic: &Nic) -> bool {
@@ -99,7 +115,7 @@ pub fn contains(nics: &[&Nic], nic: &Nic) -> bool {
 /// are equally near, the least used is taken.
 fn nearest<'a>(gpus: &[&'a Gpu], nics: &[&'a Nic]) -> Vec<Pair<'a>> {
     let mut pairs: Vec<Pair> = Vec::new();
-    let distance = |pair: &Pair| Reverse(pair.gpu.place.nearness(&pair.nic.place));
+    let distance = |pair: &Pair| Reverse(pair.nearness());
     for &gpu in gpus {
         let uses = |nic| pairs.iter().filter(|pair| pair.has_nic(nic)).count();
         let candidates = nics.iter().map(|&nic| Pair { gpu, nic });

@@ -49,10 +49,7 @@ impl Schedule<'_> {
         let shared = shared_buffers(&pairs, &cross_checks);
         let shared = for_each_device(shared, |task| task.pair, |task| self.run_shared(task))?;
         for measured in shared.into_iter().flatten() {
-            let is_its = |run: &&mut PairRun| {
-                run.pair.has_gpu(measured.pair.gpu) && run.pair.has_nic(measured.pair.nic)
-            };
-            match pairs.iter_mut().find(is_its) {
+            match pairs.iter_mut().find(|run| run.pair == measured.pair) {
                 Some(run) => run.trials.push(measured),
                 None => cross_checks.push(measured),
             }

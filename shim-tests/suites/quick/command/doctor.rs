@@ -53,7 +53,7 @@ fn a_healthy_node() {
             .filter(|line| !line.starts_with(' ') && !line.starts_with("skipped") && !is_real(line))
             .collect();
         assert!(
-            lines.len() == if vendor == Vendor::Rocm { 10 } else { 9 }
+            lines.len() == if vendor == Vendor::Rocm { 11 } else { 10 }
                 && lines.iter().all(|line| line.starts_with("ok ")),
             "{text}"
         );

@@ -1,7 +1,7 @@
 //! `check` and `doctor` on fabrics that have rules of their own.
 
-use crate::{BRIDGE_CONFIG, WithNics, assert_says, json, node, shim, with_acs};
-use serde_json::Value;
+use crate::{BRIDGE_CONFIG, WithNics, assert_says, json, node, shim, two_nodes, with_acs};
+use serde_json::{Value, json};
 use shim_tests::*;
 
 /// The exit status depends on this machine's limits.
@@ -54,4 +54,75 @@ fn the_cure_for_a_port_with_no_address_fits_a_pod() {
     assert_says(&json(&launch, &["check"], 1), "Give its network interface an IP address");
     let in_a_pod = launch.env("KUBERNETES_SERVICE_HOST", "192.0.2.1");
     assert_says(&json(&in_a_pod, &["check"], 1)["pairs"][0]["reason"], "Give the pod hostNetwork");
+}
+
+#[test]
+fn each_rails_gid_and_mtu_are_shown() {
+    let launch = node(Vendor::Cuda).host([(
+        "/sys/devices/pci0000:00/0000:00:01.0/0000:00:02.0/infiniband/mock0/ports/1/gid_attrs/types/1",
+        "RoCE v2\n",
+    )]);
+    let pair = &json(&launch, &["check"], 0)["pairs"][0];
+    let gid = json!({"index": 1, "address": "192.0.2.1", "kind": "roce_v2"});
+    assert_eq!([&pair["gid"], &pair["mtu"]], [&gid, &json!(1024)]);
+    assert!(shim(&launch, &["check"]).stdout.contains("1024  GID 192.0.2.1 (RoCE v2, index 1)"));
+}
+
+#[test]
+fn a_clients_traffic_class_is_suggested_but_never_taken_as_the_default() {
+    for (quirk, variable, flag) in [
+        ("traffic_class", "NCCL_IB_TC", "--traffic-class"),
+        ("service_level", "MORI_RDMA_SL", "--service-level"),
+    ] {
+        let launch = || {
+            let launch = node(Vendor::Cuda).host([(BRIDGE_CONFIG, &*with_acs("\x1d"))]);
+            launch.nics(&format!("mock0:{quirk}=12")).env(variable, "12 ")
+        };
+        for report in two_nodes([&launch(), &launch()], &[], 1) {
+            let (reason, host) = (&report["pairs"][0]["reason"], report["host"].as_str().unwrap());
+            let end = format!("mock0 of {host} at GID 192.0.2.1 (RoCE, index 1)");
+            assert_says(reason, &format!("from {end} to {end}"));
+            assert_says(reason, &format!("Try {flag} 12 (as {variable} is set)"));
+            assert!(!report.to_string().contains("ACS"), "{report:#}");
+        }
+        two_nodes([&launch(), &launch()], &[flag, "12"], 0);
+    }
+}
+
+/// Mooncake 3868
+#[test]
+fn both_nodes_name_a_difference_in_mtu() {
+    let in_a_pod = node(Vendor::Cuda).env("KUBERNETES_SERVICE_HOST", "192.0.2.1");
+    let [large, small] = two_nodes([&node(Vendor::Cuda).nics("mock0:mtu=4096"), &in_a_pod], &[], 0);
+    assert_says(&large["findings"][0], "the MTU is 4096 here and 1024 on");
+    assert_says(&large["findings"][0], "ip link set");
+    assert_says(&small["findings"][0], "NetworkAttachmentDefinition");
+    assert_eq!(small["findings"][0]["status"], "warning");
+}
+
+/// MORI 370
+#[test]
+fn all_pairs_crosses_the_rails_and_says_when_they_are_isolated() {
+    let routes = |report: &Value| -> Vec<String> {
+        let route =
+            |pair: &Value| format!("{} {} {}", pair["nic"], pair["peer"]["nic"], pair["verdict"]);
+        report["pairs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|pair| route(pair).replace('"', ""))
+            .collect()
+    };
+    let routed = || node(Vendor::Cuda).nics("a,b");
+    let [report, _] = two_nodes([&routed(), &routed()], &["--all-pairs"], 0);
+    assert_eq!(routes(&report), ["a a pass", "b b pass", "a b pass", "b a pass"]);
+
+    let isolated = || node(Vendor::Cuda).nics("a:subnet=1,b:subnet=2");
+    two_nodes([&isolated(), &isolated()], &[], 0);
+    let [report, other] = two_nodes([&isolated(), &isolated()], &["--all-pairs"], 1);
+    assert_eq!(routes(&report), ["a a pass", "b b pass", "a b fail", "b a fail"]);
+    for findings in [&report["findings"], &other["findings"]] {
+        assert_says(&findings[0], "the rails are isolated from each other: 2 of the 2 routes");
+        assert_ne!(findings[1]["status"], "failure");
+    }
 }

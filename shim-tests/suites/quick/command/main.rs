@@ -81,6 +81,21 @@ fn json(launch: &Launch, arguments: &[&str], status: i32) -> Value {
     serde_json::from_str(&finished.stdout).unwrap()
 }
 
+/// The reports of a listening and a connecting node, which both get these options.
+fn two_nodes(nodes: [&Launch; 2], options: &[&str], status: i32) -> [Value; 2] {
+    let address = format!("127.0.0.1:{}", free_port());
+    let run = |launch, role| json(launch, &[&["check", role, &address], options].concat(), status);
+    std::thread::scope(|scope| {
+        let listener = scope.spawn(|| run(nodes[0], "--listen"));
+        let connector = run(nodes[1], "--connect");
+        [listener.join().unwrap(), connector]
+    })
+}
+
+fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 #[track_caller]
 fn assert_says(value: &Value, phrase: &str) {
     assert!(value.to_string().contains(phrase), "{phrase:?} is not in {value:#}");
