@@ -50,7 +50,8 @@ env -u MAKEFLAGS make -s -C "$scratch/usr/src/linux-headers-$release" M="$scratc
 
 root=$scratch/root
 modprobe -d "$kernel" -S "$release" -C /dev/null --show-depends -a \
-    virtio_pci 9pnet_virtio 9p overlay veth crc32_generic rdma_rxe rdma_ucm |
+    virtio_pci 9pnet_virtio 9p overlay veth crc32_generic rdma_rxe rdma_ucm \
+    bridge sch_tbf sch_ingress cls_u32 act_gact |
     sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++' | while read -r module; do
     name=$(basename "$module" .xz)
     xz -dcf "$module" >"$root/modules/$name"

@@ -1,5 +1,6 @@
 //! An ordinary verbs program's parts: it knows nothing of the shim. The tests use them too.
 
+pub mod bandwidth;
 pub mod check;
 mod nic;
 mod port;
@@ -9,4 +10,6 @@ mod transport;
 
 pub use nic::Nic;
 pub use queue_pair::{Operation, QueuePair, TransferError};
-pub use region::{ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, REMOTE_ATOMIC, Region};
+pub use region::{
+    ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, RELAXED_ORDERING, REMOTE_ATOMIC, Region,
+};

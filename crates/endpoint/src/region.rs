@@ -12,6 +12,8 @@ pub const READ_AND_WRITE: u32 = 0x7;
 /// Not every NIC has this right.
 pub const REMOTE_ATOMIC: u32 = 0x8;
 pub const ALL_RIGHTS: u32 = READ_AND_WRITE | REMOTE_ATOMIC;
+/// A NIC that lacks this ignores it. Without it, some CPUs take a third of a NIC's rate.
+pub const RELAXED_ORDERING: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binding {

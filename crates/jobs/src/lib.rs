@@ -19,6 +19,8 @@ pub enum Job {
     /// One round with another node. Standard input is a socket, on which the command answers each
     /// `Step` with the other node's. Answered by `Measurement`.
     Exchange { gpu: GpuId, link: Link },
+    /// Standard input is as for `Exchange`, unless the role is `Alone`. Answered by `Measurement`.
+    Bandwidth { gpu: GpuId, link: Link, role: Role },
     /// Answered by `SweepProgress`. With no GPU, it sweeps host memory.
     Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
 }
@@ -131,6 +133,26 @@ pub struct Measurement {
     pub on_host_memory: bool,
     /// The most that registration or any transfer added.
     pub taken: Usage,
+    pub bandwidth: Option<Bandwidth>,
+}
+
+/// Payload rates, in Gb/s, into and out of this node's memory. The far end is always host memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    pub gpu_write: f64,
+    pub gpu_read: f64,
+    pub host_write: f64,
+    pub host_read: f64,
+    /// Whether the worker ran on the CPUs of the NIC's NUMA node.
+    pub is_near_the_nic: bool,
+}
+
+/// When this node's memory is measured: before the other node's, after it, or with no other node.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    First,
+    Second,
+    Alone,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,7 +174,17 @@ pub struct SweepProgress {
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Offer(Offer),
+    Memory(OfferedMemory),
     Ready,
+    /// The node that has posted the requests tells what it moved.
+    Moved(Option<Moved>),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Moved {
+    pub gbps: f64,
+    /// How much of the memory, from its start, the requests covered.
+    pub covered: usize,
 }
 
 /// Queue pairs, and scratch memory of a size that both nodes know.

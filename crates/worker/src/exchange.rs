@@ -2,7 +2,7 @@
 //! compares the whole of its own buffer. Host memory goes first, to tell the fabric from PCIe.
 
 use crate::answer;
-use crate::connection::Connection;
+use crate::connection::{Connection, Shape};
 use crate::measure::Stop;
 use crate::scratch::{Arrival, Layout, Scratch, remote_piece};
 use endpoint::{Nic, Operation};
@@ -31,7 +31,8 @@ pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<Case
     measurement.registered = true;
     answer(measurement);
 
-    let connection = Connection::open(&nic, link, &host, &gpu)?;
+    let shape = Shape { queue_pairs: 1, depth: 1, is_looped: false };
+    let connection = Connection::open(&nic, link, shape, &host, &gpu)?;
     measurement.on_host_memory = true;
     answer(measurement);
     exchange(&connection, &host, connection.theirs.host)?;

@@ -1,11 +1,13 @@
 //! `dmabuf-shim-loopback`: does one job for the `dmabuf-shim` command. It is a program of its own
 //! because it links libibverbs, and because a job may crash or hang.
 
+mod bandwidth;
 mod cache;
 mod case;
 mod connection;
 mod exchange;
 mod measure;
+mod numa;
 mod scratch;
 mod sweep;
 
@@ -31,6 +33,11 @@ fn main() -> Result<()> {
         }
         Job::Exchange { gpu, link } => {
             measure::run(link.patience, |measurement| exchange::run(gpu, &link, measurement));
+        }
+        Job::Bandwidth { gpu, link, role } => {
+            measure::run(link.patience, |measurement| {
+                bandwidth::run(gpu, &link, role, measurement)
+            });
         }
         Job::Sweep { goal, gpu, nic, cap } => sweep::run(goal, gpu, &nic, cap)?,
     }

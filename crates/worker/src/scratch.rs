@@ -62,6 +62,10 @@ impl<'a> Scratch<'a> {
         self.region.piece(self.buffer.address() + range.start, range.len())
     }
 
+    pub fn refill(&self) -> Result<()> {
+        self.buffer.write(0, &self.pattern)
+    }
+
     /// Compares the whole buffer with its own pattern and what should have arrived in it.
     pub fn verify(&self, arrivals: &[Arrival]) -> Result<(), Stop> {
         let mismatch = |what: String| Err(Stop::Check(Failure::Mismatch(what)));

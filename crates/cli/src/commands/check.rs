@@ -2,10 +2,11 @@
 
 use super::exit_code;
 use super::options::{DeviceOptions, size};
+use crate::judge::bandwidth::Minimum;
 use crate::judge::{self, Expectations, Finding, Judgement, Status};
 use crate::node::Inventory;
 use crate::output::check as output;
-use crate::peers::{Description, Extras, Meeting, Rendezvous};
+use crate::peers::{Description, Extras, Meeting, Participant, Rendezvous};
 use crate::plan::{Pair, Plan, Trial};
 use crate::runner::one_node::Schedule;
 use crate::runner::{Measured, Variables, Workers};
@@ -25,6 +26,7 @@ pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check
   dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400
   dmabuf-shim check --size 60G --json
+  dmabuf-shim check --min-bandwidth 80%
   dmabuf-shim check --listen 10.0.0.1:7471      on one node
   dmabuf-shim check --connect 10.0.0.1:7471     on the other
 
@@ -47,6 +49,12 @@ pub struct Options {
     /// Also test a region as large as a KV cache. It takes that much VRAM on each GPU
     #[arg(long, conflicts_with = "peer", value_parser = |text: &str| size(text, 1 << 20, 1 << 44))]
     size: Option<usize>,
+    /// Also measure each rail's bandwidth, which takes a few seconds for each
+    #[arg(long)]
+    bandwidth: bool,
+    /// Fail a rail whose bandwidth is below this many Gb/s, or this share of its ceiling, such as 80%. Implies --bandwidth
+    #[arg(long, value_name = "GBPS|N%", value_parser = minimum)]
+    min_bandwidth: Option<Minimum>,
     /// Wait here for one other node, and exchange GPU memory with it
     #[arg(long, group = "peer", value_name = "ADDRESS:PORT", value_parser = |text: &str| text.trim().parse::<SocketAddr>())]
     listen: Option<SocketAddr>,
@@ -64,9 +72,25 @@ pub struct Options {
     prometheus: bool,
 }
 
+impl Options {
+    fn measures_bandwidth(&self) -> bool {
+        self.bandwidth || self.min_bandwidth.is_some()
+    }
+}
+
 fn rate(text: &str) -> Result<f64, &'static str> {
     let rate = text.trim().parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
     rate.ok_or("give a number of Gb/s, such as 400")
+}
+
+fn minimum(text: &str) -> Result<Minimum, &'static str> {
+    let minimum = match text.trim().strip_suffix('%').map(rate) {
+        Some(percent) => {
+            percent.ok().filter(|percent| *percent <= 100.0).map(Minimum::PercentOfCeiling)
+        }
+        None => rate(text).ok().map(Minimum::Gbps),
+    };
+    minimum.ok_or("give a number of Gb/s, such as 350, or a share of the ceiling, such as 80%")
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
@@ -135,17 +159,25 @@ fn examine<'a>(
         &inventory.host,
         &plan,
         failure.map(|found| found.clone().with_topic_in_reason().reason),
-        Extras { crosses_rails: options.devices.selection().all_pairs },
+        Extras {
+            crosses_rails: options.devices.selection().all_pairs,
+            bandwidth: options.measures_bandwidth(),
+        },
     )?;
     let explain =
         |measured: &Measured| judge::check::explain_fault(&inventory.host, measured).reason;
     let meeting = Meeting {
         rendezvous: &rendezvous,
         wait: Duration::from_secs(options.wait.into()),
-        workers,
-        explain: &explain,
+        participant: Participant { workers, explain: &explain },
     };
-    Ok(judge::two_nodes::judge(inventory, &plan, meeting.run(&plan, &ours)?, findings))
+    Ok(judge::two_nodes::judge(
+        inventory,
+        &plan,
+        meeting.run(&plan, &ours)?,
+        findings,
+        options.min_bandwidth,
+    ))
 }
 
 fn one_node<'a>(
@@ -172,11 +204,12 @@ fn one_node<'a>(
     let trials = Trial::for_each_pair(options.size);
     let schedule = Schedule {
         trials: &trials,
+        measures_bandwidth: options.measures_bandwidth(),
         settings: &settings,
         measure: &|task| workers.measure(task),
         on_pair_done: &on_pair_done,
     };
     let run = schedule.run(plan);
     bar.finish_and_clear();
-    Ok(judge::check::judge(inventory, plan, run?, findings))
+    Ok(judge::check::judge(inventory, plan, run?, findings, options.min_bandwidth))
 }

@@ -1,6 +1,7 @@
 //! Judges `check`'s trials on one node.
 
 use super::Status::{Failure, Skipped, Warning};
+use super::bandwidth::{self, Minimum};
 use super::explain::{self, Explanation, PLACEMENT_IS_UNKNOWN};
 use super::finding::about;
 use super::{Finding, JudgedPair, Judgement, Subject, Verdict, culprits, efa, setup};
@@ -20,6 +21,7 @@ pub fn judge<'a>(
     plan: &Plan,
     run: NodeRun<'a>,
     mut findings: Vec<Finding>,
+    minimum: Option<Minimum>,
 ) -> Judgement<'a> {
     let host = &inventory.host;
     let measured: Vec<&Measured> =
@@ -50,7 +52,8 @@ pub fn judge<'a>(
         cure,
     ));
 
-    let pairs = run.pairs.into_iter().map(|run| judge_pair(run, &findings)).collect();
+    let mut pairs = Vec::from_iter(run.pairs.into_iter().map(|run| judge_pair(run, &findings)));
+    findings.extend(bandwidth::judge(host, &mut pairs, minimum));
     Judgement::new(pairs, run.cross_checks, findings)
 }
 

@@ -2,6 +2,7 @@
 //! reads the machine.
 
 mod addressing;
+pub mod bandwidth;
 pub mod check;
 mod culprits;
 mod devices;

@@ -30,6 +30,7 @@ fn subjects(node: &Inventory, expected: &Expectations, fails: Fails) -> [Vec<Str
     let trials = Trial::for_each_pair(Some(1 << 30));
     let schedule = Schedule {
         trials: &trials,
+        measures_bandwidth: false,
         settings: &node.host.settings,
         measure: &measure,
         on_pair_done: &|_| (),
@@ -39,6 +40,7 @@ fn subjects(node: &Inventory, expected: &Expectations, fails: Fails) -> [Vec<Str
         &plan,
         schedule.run(&plan).unwrap(),
         super::devices(node, &plan, expected),
+        None,
     );
 
     let name = |subject: &Subject| match subject {

@@ -1,6 +1,7 @@
 //! Judges the exchanges between two nodes. A failure on either node fails both.
 
 use super::Status::{Failure, Warning};
+use super::bandwidth::{self, Minimum};
 use super::check::{causes_in_the_setup, explain_fault};
 use super::finding::about;
 use super::{Finding, JudgedPair, Judgement, Subject, Verdict, addressing, explain};
@@ -16,6 +17,7 @@ pub fn judge<'a>(
     plan: &Plan<'a>,
     run: TwoNodeRun<'a>,
     devices: Vec<Finding>,
+    minimum: Option<Minimum>,
 ) -> Judgement<'a> {
     let (host, peer) = (&inventory.host, &run.peer.host);
     let (mut pairs, mut findings) = (Vec::new(), devices.clone());
@@ -24,7 +26,7 @@ pub fn judge<'a>(
         findings.push(about("peer").is(Failure, reason, SEE_THE_PEER));
     }
     let ours = run.rounds.iter().filter(|round| matches!(round.fault, Some(Fault::Ours)));
-    let measured = Vec::from_iter(ours.flat_map(|round| &round.measured));
+    let measured = Vec::from_iter(ours.filter_map(|round| round.trials.last()));
     findings.extend(causes_in_the_setup(inventory, &measured));
     let isolated = Vec::from_iter(run.rounds.iter().map(|round| is_isolated(round, &run.rounds)));
     findings.extend(isolation(&run.rounds, &isolated));
@@ -39,7 +41,7 @@ pub fn judge<'a>(
             }
         };
         judged.peer = Some((peer.clone(), round.peers_rail));
-        judged.trials = Vec::from_iter(round.measured);
+        judged.trials = round.trials;
         findings.extend(failure.filter(|_| !is_isolated));
         pairs.push(judged);
     }
@@ -50,6 +52,7 @@ pub fn judge<'a>(
             pairs.push(JudgedPair::new(pair, Verdict::Fail, format!("{reason}.")));
         }
     }
+    findings.extend(bandwidth::judge(host, &mut pairs, minimum));
     pairs.iter_mut().for_each(|judged| judged.fail_if_blamed(&devices));
     Judgement::new(pairs, Vec::new(), findings)
 }
@@ -83,7 +86,7 @@ fn is_isolated(round: &Round, all: &[Round]) -> bool {
     let working = || all.iter().filter(|other| other.fault.is_none());
     round.kind != RouteKind::SameRail
         && matches!(round.fault, Some(Fault::Ours | Fault::Peers(_)))
-        && round.measured.iter().any(|measured| measured.measurement.on_host_memory)
+        && round.trials.iter().any(|measured| measured.measurement.on_host_memory)
         && working().any(|other| other.pair.has_nic(round.pair.nic))
         && working().any(|other| other.peers_rail.name == round.peers_rail.name)
 }
@@ -102,7 +105,7 @@ fn failure_of(host: &Host, round: &Round, peer: &str) -> Option<Finding> {
     let far_end = format!("with {} of {peer}", round.peers_rail.name);
     Some(match round.fault.as_ref()? {
         Fault::Ours => {
-            let measured = round.measured.as_ref()?;
+            let measured = round.trials.last()?;
             let mut explanation = explain_fault(host, measured);
             let is_unreachable = explain::is_unreachable(&measured.measurement);
             if is_unreachable {

@@ -1,5 +1,6 @@
 //! Sums the findings up, for each pair and for the node.
 
+use super::bandwidth::Speed;
 use super::{Finding, Status};
 use crate::peers::Rail;
 use crate::plan::Pair;
@@ -25,6 +26,7 @@ pub struct JudgedPair<'a> {
     pub settings: Variables,
     pub caveats: Vec<String>,
     pub trials: Vec<Measured<'a>>,
+    pub speed: Option<Speed>,
 }
 
 impl<'a> JudgedPair<'a> {
@@ -38,6 +40,7 @@ impl<'a> JudgedPair<'a> {
             settings,
             caveats: Vec::new(),
             trials: Vec::new(),
+            speed: None,
         }
     }
 

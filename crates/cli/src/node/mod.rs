@@ -15,7 +15,7 @@ pub use client_settings::{ClientSetting, Flag};
 pub use gpus::{BusGpu, Gpu};
 pub use host::{Host, MissingNodes, RocmHost};
 pub use nics::{Access, Libibverbs, Nic};
-pub use place::{PcieLink, Place};
+pub use place::{Lanes, PcieLink, Place};
 
 use gpu_memory::Vendor;
 use std::thread;

@@ -1,9 +1,12 @@
 //! `check`'s judgement as a table, as JSON and as metrics.
 
 use super::findings::{self, colour_of};
-use super::json::{FindingJson, MeasurementJson, PortJson, placement_name, status_name};
-use super::metrics::Metrics;
+use super::json::{
+    BandwidthJson, FindingJson, MeasurementJson, PortJson, placement_name, status_name,
+};
+use super::metrics::{self, Metrics};
 use super::screen::{self, harmless};
+use crate::judge::bandwidth::{Gbps, Speed};
 use crate::judge::{JudgedPair, Judgement, Status, Verdict};
 use crate::node::Host;
 use crate::peers::Rail;
@@ -42,6 +45,8 @@ struct PairJson<'a> {
     reason: &'a str,
     settings: &'a Variables,
     caveats: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bandwidth: Option<BandwidthJson>,
     trials: Vec<TrialJson<'a>>,
 }
 
@@ -86,6 +91,7 @@ fn trial_json<'a>(measured: &'a Measured) -> TrialJson<'a> {
         Trial::EveryNic => "every_nic",
         Trial::Large(_) => "large",
         Trial::TwoNodes => "two_nodes",
+        Trial::Bandwidth => "bandwidth",
     };
     TrialJson {
         trial,
@@ -108,6 +114,7 @@ fn pair_json<'a>(host: &Host, judged: &'a JudgedPair) -> PairJson<'a> {
         reason: &judged.reason,
         settings: &judged.settings,
         caveats: &judged.caveats,
+        bandwidth: judged.speed.map(Into::into),
         trials: judged.trials.iter().map(trial_json).collect(),
     }
 }
@@ -147,10 +154,18 @@ pub fn metrics(out: impl Write, judgement: &Judgement) -> Result<()> {
     )?;
     let caveats =
         metrics.gauge("check_caveats", "How many caveats a pair has.", &["gpu", "nic"])?;
+    let bandwidth = metrics.gauge(
+        "check_bandwidth_bytes_per_second",
+        "A pair's measured payload rates, and its ceiling.",
+        &["gpu", "nic", "kind"],
+    )?;
     for judged in &judgement.pairs {
         let (gpu, nic) = (&*judged.pair.gpu.name(), &*judged.pair.nic.name);
         verdicts.with_label_values(&[gpu, nic, verdict_name(judged.verdict)]).set(1.0);
         caveats.with_label_values(&[gpu, nic]).set(judged.caveats.len() as f64);
+        for (kind, rate) in judged.speed.iter().flat_map(metrics::bytes_per_second) {
+            bandwidth.with_label_values(&[gpu, nic, kind]).set(rate);
+        }
     }
     let findings = metrics.gauge(
         "check_findings",
@@ -190,6 +205,10 @@ pub fn table(
     writeln!(out)?;
     screen::table_to(&mut out, port_rows(host, judgement))?;
     writeln!(out)?;
+    if judgement.pairs.iter().any(|judged| judged.speed.is_some()) {
+        screen::table_to(&mut out, bandwidth_rows(judgement))?;
+        writeln!(out)?;
+    }
     findings::print(&mut out, &judgement.findings, paint)?;
 
     let count = judgement.pairs.iter().filter(|judged| judged.verdict == judgement.verdict).count();
@@ -223,6 +242,24 @@ fn port_rows(host: &Host, judgement: &Judgement) -> Vec<String> {
             None => format!("LID {} (InfiniBand)", port.lid),
         };
         rows.push(format!("{}\t{}\t{address}", cut(&nic.name, WIDEST_NIC), port.mtu));
+    }
+    rows
+}
+
+fn bandwidth_rows(judgement: &Judgement) -> Vec<String> {
+    let mut rows = vec!["GPU\tNIC\tWRITE\tREAD\tHOST\tCEILING".into()];
+    for JudgedPair { pair, speed, .. } in &judgement.pairs {
+        let Some(Speed { measured, ceiling }) = *speed else { continue };
+        let rates =
+            [Some(measured.gpu_write), Some(measured.gpu_read), Some(measured.host_write), ceiling];
+        let cells =
+            rates.map(|rate| rate.map_or("-".into(), |rate| format!("{} Gb/s", Gbps(rate))));
+        rows.push(format!(
+            "{}\t{}\t{}",
+            pair.gpu.name(),
+            cut(&pair.nic.name, WIDEST_NIC),
+            cells.join("\t")
+        ));
     }
     rows
 }

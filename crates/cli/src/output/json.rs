@@ -1,5 +1,6 @@
 //! The parts of the released JSON that several commands share. No name here may change.
 
+use crate::judge::bandwidth::Speed;
 use crate::judge::{Finding, Status};
 use crate::peers::Rail;
 use crate::runner::Placement;
@@ -95,6 +96,27 @@ impl From<&Rail> for PortJson {
             },
         });
         Self { rate_gbps: rail.rate, mtu: rail.mtu, gid }
+    }
+}
+
+#[derive(Serialize)]
+pub struct BandwidthJson {
+    write_gbps: f64,
+    read_gbps: f64,
+    host_gbps: f64,
+    host_read_gbps: f64,
+    ceiling_gbps: Option<f64>,
+}
+
+impl From<Speed> for BandwidthJson {
+    fn from(Speed { measured, ceiling }: Speed) -> Self {
+        Self {
+            write_gbps: measured.gpu_write,
+            read_gbps: measured.gpu_read,
+            host_gbps: measured.host_write,
+            host_read_gbps: measured.host_read,
+            ceiling_gbps: ceiling,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Prometheus's text format, as node-exporter's textfile collector reads it.
 
+use crate::judge::bandwidth::Speed;
 use anyhow::Result;
 use prometheus::{CounterVec, Encoder, GaugeVec, Opts, Registry, TextEncoder};
 
@@ -28,4 +29,16 @@ impl Metrics {
     pub fn print(&self, mut out: impl std::io::Write) -> Result<()> {
         Ok(TextEncoder::new().encode(&self.0.gather(), &mut out)?)
     }
+}
+
+/// Each of a pair's rates with its label, in the unit that Prometheus asks for.
+pub fn bytes_per_second(&Speed { measured, ceiling }: &Speed) -> Vec<(&'static str, f64)> {
+    let mut rates = vec![
+        ("write", measured.gpu_write),
+        ("read", measured.gpu_read),
+        ("host", measured.host_write),
+        ("host_read", measured.host_read),
+    ];
+    rates.extend(ceiling.map(|ceiling| ("ceiling", ceiling)));
+    rates.into_iter().map(|(kind, gbps)| (kind, (gbps * 1e9 / 8.0).round())).collect()
 }

@@ -1,7 +1,7 @@
 //! What a node tells its peers about itself.
 
 use crate::node::{Host, Nic};
-use crate::plan::Plan;
+use crate::plan::{Plan, ceiling};
 use anyhow::{Result, anyhow};
 use fabric::Gid;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ pub struct Description {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Extras {
     pub crosses_rails: bool,
+    pub bandwidth: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub struct Rail {
     pub is_ethernet: bool,
     /// In Gb/s.
     pub rate: Option<f64>,
+    /// The payload, in Gb/s, that the port can carry.
+    pub ceiling: Option<f64>,
     pub mtu: Option<u32>,
     pub lid: u16,
     pub gid: Option<Gid>,
@@ -66,6 +69,7 @@ impl Rail {
             pci_address: nic.place.address().map(Into::into),
             is_ethernet: port.is_some_and(|port| port.is_ethernet),
             rate: nic.rate,
+            ceiling: ceiling::of_port(nic),
             mtu: port.map(|port| port.mtu),
             lid: port.map_or(0, |port| port.lid),
             gid: nic.gid(&host.fabric),

@@ -1,32 +1,15 @@
-//! What two nodes say to each other: bounded lines of JSON, the same from both sides.
+//! Carries messages between nodes, as lines of JSON that are bounded in length and in time.
 
-use super::Description;
 use anyhow::{Result, anyhow, bail, ensure};
-use jobs::Step;
-use serde::{Deserialize, Serialize};
-use std::io::{BufReader, ErrorKind, Read, Write};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LONGEST_LINE: usize = 32 << 10;
-const LONGEST_REASON: usize = 600;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const RUBBISH: &str = "the peer sent something that is not from `dmabuf-shim check`";
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Message {
-    /// Every release must be able to read this one, to name a difference in versions. Release 0.2.0
-    /// requires `pairs`.
-    Hello {
-        version: String,
-        pairs: u8,
-    },
-    Node(Description),
-    Step(Step),
-    /// The sender's worker has ended the round, for this reason if it failed.
-    End(Option<String>),
-}
+const LONGEST_LINE: usize = 32 << 10;
 
 pub struct Wire {
     stream: BufReader<TcpStream>,
@@ -39,46 +22,23 @@ impl Wire {
         Self { stream: BufReader::new(stream), limit }
     }
 
-    pub fn greet(&mut self, ours: &Description) -> Result<Description> {
-        self.send(&Message::Hello { version: VERSION.into(), pairs: 0 });
-        let Message::Hello { version, .. } = self.receive()? else { bail!(RUBBISH) };
-        ensure!(
-            version == VERSION,
-            "the peer runs version {version:.40?}, and this is {VERSION}. Install the same on both"
-        );
-        self.send(&Message::Node(ours.clone()));
-        let Message::Node(theirs) = self.receive()? else { bail!(RUBBISH) };
-        ensure!(theirs.nonce != ours.nonce, "the connection leads back to this same process");
-        Ok(theirs)
+    /// Sends our message, and gives the peer's.
+    pub fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
+        self.send(ours);
+        self.receive()
     }
 
     /// A failure to send shows at the next `receive`, where the peer's last message may tell more.
-    pub fn send(&mut self, message: &Message) {
+    pub fn send(&mut self, message: &impl Serialize) {
         let (stream, line) = (self.stream.get_mut(), format!("{}\n", serde_json::json!(message)));
         let _shows_on_receiving = stream
             .set_write_timeout(Some(self.limit))
             .and_then(|()| stream.write_all(line.as_bytes()));
     }
 
-    pub fn send_end(&mut self, failure: Option<String>) {
-        self.send(&Message::End(
-            failure.map(|reason| reason.chars().take(LONGEST_REASON).collect()),
-        ));
-    }
-
-    /// If this node's worker ended early, one step of the peer's comes before its end.
-    pub fn receive_end(&mut self) -> Result<Option<String>> {
-        let mut message = self.receive()?;
-        if let Message::Step(_) = message {
-            message = self.receive()?;
-        }
-        let Message::End(failure) = message else { bail!(RUBBISH) };
-        Ok(failure)
-    }
-
-    pub fn receive(&mut self) -> Result<Message> {
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         let (deadline, mut line) = (Instant::now() + self.limit, Vec::new());
-        while line.len() < LONGEST_LINE {
+        while !line.ends_with(b"\n") {
             let left = deadline.saturating_duration_since(Instant::now());
             ensure!(
                 !left.is_zero(),
@@ -86,16 +46,23 @@ impl Wire {
                 self.limit
             );
             self.stream.get_ref().set_read_timeout(Some(left))?;
-            let mut byte = [0];
-            match self.stream.read_exact(&mut byte) {
-                Ok(()) if byte == *b"\n" => {
-                    return serde_json::from_slice(&line).map_err(|_| anyhow!(RUBBISH));
+            let arrived = match self.stream.fill_buf() {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+                {
+                    continue;
                 }
-                Ok(()) => line.extend(byte),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(_) => bail!("the peer closed the connection before the check was done"),
-            }
+                Ok([]) | Err(_) => {
+                    bail!("the peer closed the connection before the check was done")
+                }
+                Ok(arrived) => arrived,
+            };
+            let length =
+                arrived.iter().position(|&byte| byte == b'\n').map_or(arrived.len(), |at| at + 1);
+            line.extend(&arrived[..length]);
+            self.stream.consume(length);
+            ensure!(line.len() <= LONGEST_LINE, RUBBISH);
         }
-        bail!(RUBBISH)
+        serde_json::from_slice(&line).map_err(|_| anyhow!(RUBBISH))
     }
 }

@@ -1,5 +1,6 @@
 //! From the inventory and the options to the pairs that are tested, and the NICs that are left out.
 
+pub mod ceiling;
 pub mod loopback;
 mod rails;
 #[cfg(test)]

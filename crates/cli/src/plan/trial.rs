@@ -12,6 +12,7 @@ pub enum Trial {
     EveryNic,
     Large(usize),
     TwoNodes,
+    Bandwidth,
 }
 
 impl Trial {
@@ -37,6 +38,7 @@ impl fmt::Display for Trial {
             Self::EveryNic => f.write_str("one buffer on every NIC (Mooncake)"),
             Self::Large(size) => write!(f, "a region of {}", Size(*size as u64)),
             Self::TwoNodes => f.write_str("the exchange with the other node"),
+            Self::Bandwidth => f.write_str("the bandwidth test"),
         }
     }
 }

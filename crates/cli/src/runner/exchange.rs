@@ -6,12 +6,13 @@ use super::{Measured, Placement, Workers};
 use crate::child::{Child, Running};
 use crate::plan::{Pair, Trial};
 use anyhow::Result;
-use jobs::{Job, Step};
+use jobs::{Job, Role, Step};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 pub struct Exchange<'a> {
+    trial: Trial,
     pair: Pair<'a>,
     worker: Running,
     steps: BufReader<UnixStream>,
@@ -20,13 +21,18 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn start(workers: &Workers, pair: Pair<'a>) -> Result<Self> {
+    pub fn start(workers: &Workers, trial: Trial, pair: Pair<'a>, role: Role) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let limit = workers.options.limit;
         ours.set_read_timeout(Some(limit))?;
-        let job = Job::Exchange { gpu: pair.gpu.probe.id, link: workers.options.link(pair.nic) };
+        let (gpu, link) = (pair.gpu.probe.id, workers.options.link(pair.nic));
+        let job = match trial {
+            Trial::Bandwidth => Job::Bandwidth { gpu, link, role },
+            _ => Job::Exchange { gpu, link },
+        };
         let child = Child::for_job(&job)?.under_shim(workers.variables.clone())?;
         Ok(Self {
+            trial,
             pair,
             worker: child.with_input(theirs).start()?,
             steps: BufReader::new(ours),
@@ -54,6 +60,6 @@ impl<'a> Exchange<'a> {
         drop(self.steps);
         let measurement = conclude(self.worker.finish(self.limit, |_| ())?);
         let (pair, placement) = (self.pair, Placement::Unknown);
-        Ok(Measured { trial: Trial::TwoNodes, pair, nics: vec![pair.nic], measurement, placement })
+        Ok(Measured { trial: self.trial, pair, nics: vec![pair.nic], measurement, placement })
     }
 }

@@ -1,8 +1,9 @@
-//! The order of `check`'s trials on one node. It runs in three stages:
+//! The order of `check`'s trials on one node. It runs in four stages:
 //!
 //! 1. Each pair has its own trials, until one fails.
 //! 2. Each end of a failed pair is tried with a partner that works, which shows the end at fault.
 //! 3. Each GPU registers one buffer on all the NICs that work, less any that then fails.
+//! 4. If that was asked for, each pair that works has its bandwidth measured, one at a time.
 
 use super::{Measured, Placement, Task, Variables, remedy};
 use crate::node::Nic;
@@ -34,6 +35,7 @@ pub struct NodeRun<'a> {
 
 pub struct Schedule<'s> {
     pub trials: &'s [Trial],
+    pub measures_bandwidth: bool,
     pub settings: &'s Settings,
     pub measure: &'s (dyn Fn(&Task) -> Result<(Measurement, Placement)> + Sync),
     pub on_pair_done: &'s (dyn Fn(Pair) + Sync),
@@ -52,6 +54,11 @@ impl Schedule<'_> {
             match pairs.iter_mut().find(|run| run.pair == measured.pair) {
                 Some(run) => run.trials.push(measured),
                 None => cross_checks.push(measured),
+            }
+        }
+        for run in pairs.iter_mut().filter(|run| self.measures_bandwidth && run.works()) {
+            if run.pair.nic.transport().is_some() {
+                run.trials.push(self.run_task(task(Trial::Bandwidth, run.pair, &run.settings))?);
             }
         }
         pairs.iter_mut().for_each(|run| run.trials.sort_by_key(|measured| measured.trial));

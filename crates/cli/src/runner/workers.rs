@@ -6,7 +6,7 @@ use crate::child::Child;
 use crate::node::Nic;
 use crate::plan::{Pair, Trial};
 use anyhow::Result;
-use jobs::{Case, Job, Link, Measurement};
+use jobs::{Case, Job, Link, Measurement, Role};
 use std::sync::RwLock;
 use std::time::Duration;
 
@@ -75,7 +75,7 @@ impl Workers {
     fn run(&self, task: &Task) -> Result<Measurement> {
         let (gpu, link) = (task.pair.gpu.probe.id, self.options.link(task.pair.nic));
         let links = task.nics.iter().map(|nic| self.options.link(nic)).collect();
-        let case = |case| (Job::Case { case, gpu, link, size: TRANSFER }, TRANSFER);
+        let case = |case| (Job::Case { case, gpu, link: link.clone(), size: TRANSFER }, TRANSFER);
         let cache = |size| (Job::Cache { gpu, links, size }, size);
         let (job, size) = match task.trial {
             Trial::Ordinary => case(Case::ShimLinked),
@@ -83,6 +83,7 @@ impl Workers {
             Trial::Atomics => case(Case::ShimAtomics),
             Trial::EveryNic => cache(SHARED_BUFFER),
             Trial::Large(size) => cache(size),
+            Trial::Bandwidth => (Job::Bandwidth { gpu, link, role: Role::Alone }, TRANSFER),
             Trial::TwoNodes => unreachable!("an exchange is run in steps, by `Exchange`"),
         };
         let variables = self.variables.clone().into_iter().chain(task.variables.clone());

@@ -1,5 +1,6 @@
 //! The `dmabuf-shim` command, on a mock host with mock GPUs and mock verbs.
 
+mod bandwidth;
 mod check;
 mod children;
 mod doctor;
@@ -45,6 +46,9 @@ fn node(vendor: Vendor) -> Launch {
 trait WithNics {
     /// Replaces the node's NIC with these, as for `MOCK_NICS`, each a card under the same bridge.
     fn nics(self, nics: &str) -> Self;
+
+    /// Gives these NICs a port rate in sysfs, in Gb/s.
+    fn rate(self, nics: &[&str], rate: f64) -> Self;
 }
 
 impl WithNics for Launch {
@@ -58,6 +62,17 @@ impl WithNics for Launch {
             self = self.host([(&*format!("/sys/class/infiniband/{name}"), &*target)]);
         }
         self.env("MOCK_NICS", nics)
+    }
+
+    fn rate(mut self, nics: &[&str], rate: f64) -> Self {
+        for nic in nics {
+            let link =
+                std::fs::read_link(self.path("host/sys/class/infiniband").join(nic)).unwrap();
+            let file =
+                format!("/sys/{}/ports/1/rate", link.strip_prefix("../..").unwrap().display());
+            self = self.host([(&*file, &*format!("{rate} Gb/sec (1X SDR)\n"))]);
+        }
+        self
     }
 }
 
@@ -129,11 +144,13 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 20] = [
+    let calls: [(&[&str], &str); 22] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--expect-gpus", "8", "true"], "--check"),
         (&["check", "--expect-rate", "NaN"], "such as 400"),
+        (&["check", "--min-bandwidth", "fast"], "such as 350"),
+        (&["check", "--min-bandwidth", "101%"], "such as 80%"),
         (&["check", "--traffic-class", "-1"], "from 0 to 255"),
         (&["check", "--service-level", "16"], "from 0 to 15"),
         (&["check", "--pkey-index", "0x8001"], "and not the key"),

@@ -12,7 +12,7 @@ const HOSTILE: &str = "a\"b\\c\nd} 1";
 const ESCAPED: &str = r#""a\"b\\c\nd} 1""#;
 
 #[track_caller]
-fn metrics(launch: &Launch, arguments: &[&str], status: i32) -> String {
+pub fn metrics(launch: &Launch, arguments: &[&str], status: i32) -> String {
     let finished = shim(launch, &[arguments, &["--prometheus"]].concat());
     assert_eq!(finished.status.code(), Some(status), "{finished:?}");
     let mut promtool = Command::new(made_by(PROMTOOL, PROMTOOL));

@@ -42,6 +42,15 @@ fn bytes_are_compared_on_every_device_that_has_rdma() {
 }
 
 #[test]
+fn bandwidth_is_measured_with_and_without_rdma_write() {
+    for nic in ["efa_0", READS_ONLY] {
+        let report = check(CondaForge65, nic, &["--bandwidth"]);
+        assert_eq!(report["verdict"], "pass", "{report:#}");
+        assert!(report["pairs"][0]["bandwidth"]["write_gbps"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
 fn check_fails_beside_a_shim_that_drops_the_offset() {
     for (rdma_core, nic, _) in DEVICES {
         let launch = rdma_core.launch(nic).without_shim();

@@ -1,0 +1,69 @@
+//! One trial between two nodes. They take turns in lockstep: each sends one `Turn` and then reads
+//! the other's, until either has sent its end.
+
+use super::wire::RUBBISH;
+use crate::plan::{Pair, Trial};
+use crate::runner::{Exchange, Measured, Workers};
+use anyhow::Result;
+use jobs::{Role, Step};
+use serde::{Deserialize, Serialize};
+use std::mem::discriminant;
+
+const LONGEST_REASON: usize = 600;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Turn {
+    Step(Step),
+    /// The sender's worker has ended, for this reason if it failed.
+    End(Option<String>),
+}
+
+pub enum Fault {
+    Ours,
+    Peers(String),
+    Connection(String),
+}
+
+/// What this node brings to a trial with another.
+pub struct Participant<'p> {
+    pub workers: &'p Workers,
+    /// Words a failed trial for the peer.
+    pub explain: &'p dyn Fn(&Measured) -> String,
+}
+
+impl Participant<'_> {
+    /// `swap` sends this node's turn and gives the peer's.
+    pub fn run<'a>(
+        &self,
+        trial: Trial,
+        pair: Pair<'a>,
+        role: Role,
+        mut swap: impl FnMut(Turn) -> Result<Turn>,
+    ) -> Result<(Measured<'a>, Option<Fault>)> {
+        let mut exchange = Exchange::start(self.workers, trial, pair, role)?;
+        while let Some(ours) = exchange.next_step() {
+            let kind = discriminant(&ours);
+            let fault = match swap(Turn::Step(ours)) {
+                Ok(Turn::Step(theirs)) if discriminant(&theirs) == kind => {
+                    exchange.answer(theirs);
+                    continue;
+                }
+                Ok(Turn::End(Some(failure))) => Fault::Peers(failure),
+                Ok(_) => Fault::Connection(RUBBISH.into()),
+                Err(error) => Fault::Connection(error.to_string()),
+            };
+            return Ok((exchange.finish()?, Some(fault)));
+        }
+        let measured = exchange.finish()?;
+        let shortened = |reason: String| reason.chars().take(LONGEST_REASON).collect();
+        let failure = measured.is_fault().then(|| shortened((self.explain)(&measured)));
+        let fault = match swap(Turn::End(failure)) {
+            Err(error) => Some(Fault::Connection(error.to_string())),
+            Ok(_) if measured.is_fault() => Some(Fault::Ours),
+            Ok(Turn::End(failure)) => failure.map(Fault::Peers),
+            Ok(Turn::Step(_)) => Some(Fault::Connection(RUBBISH.into())),
+        };
+        Ok((measured, fault))
+    }
+}

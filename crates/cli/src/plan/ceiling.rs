@@ -1,0 +1,31 @@
+//! The payload, in Gb/s, that a pair's links can carry, going by sysfs.
+
+use super::Pair;
+use crate::node::{Host, Lanes, Nic};
+
+/// The bytes that RoCE v2 adds to each packet on the wire, with the preamble and the gap.
+const ROCE_OVERHEAD: f64 = 82.0;
+const INFINIBAND_SHARE: f64 = 0.99;
+
+/// The lesser of the port and the PCIe path. Where the path is unknown, the port alone counts.
+pub fn of_pair(host: &Host, pair: Pair) -> Option<f64> {
+    Some(of_port(pair.nic)?.min(of_pcie(host, pair).unwrap_or(f64::INFINITY)))
+}
+
+pub fn of_port(nic: &Nic) -> Option<f64> {
+    let port = nic.port()?;
+    let mtu = f64::from(port.mtu);
+    Some(nic.rate? * if port.is_ethernet { mtu / (mtu + ROCE_OVERHEAD) } else { INFINIBAND_SHARE })
+}
+
+/// In a VM or on a virtual function, sysfs may be false.
+fn of_pcie(host: &Host, Pair { gpu, nic }: Pair) -> Option<f64> {
+    if host.is_virtual_machine || nic.place.physical_function.is_some() {
+        return None;
+    }
+    let of_nic = nic.place.links_towards(&gpu.place).map(|link| link.trained);
+    // An idle GPU lowers its link's speed, and a coherent GPU is not reached by its own link.
+    let of_gpu = gpu.place.links_towards(&nic.place).filter(|_| !gpu.probe.is_coherent);
+    let of_gpu = of_gpu.map(|link| Lanes { width: link.trained.width, ..link.capable });
+    of_nic.chain(of_gpu).map(Lanes::payload).reduce(f64::min)
+}
