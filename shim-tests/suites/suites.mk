@@ -15,6 +15,7 @@ test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnos
 .PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
 .PHONY: test-sglang test-frameworks test-ray
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm bench-check
+.PHONY: bench-bandwidth
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
@@ -72,8 +73,8 @@ test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_tra
 		.cache/rocm-sid/installed .cache/rocm-experimental/installed
 	$(call on_real_rocm,sid)
 	$(call on_real_rocm,experimental)
-	@# `doctor` starts itself again, which it cannot do through that suite's loader. test-stacks runs it.
-	TEST_ROCM=experimental $(TEST) --test providers -- --skip doctor::
+	@# The command starts itself again, which it cannot do through that suite's loader. test-stacks runs it.
+	TEST_ROCM=experimental $(TEST) --test providers -- --skip doctor:: --skip efa::
 	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_mori.py shim-tests/suites/stacks/test_command.py
 	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_ucx.py
 
@@ -129,11 +130,14 @@ test-gpu: gpu-kit
 
 bench: gpu-kit
 	python3 shim-tests/suites/bench/report.py
-	@$(MAKE) --no-print-directory bench-check bench-vmm bench-vm
+	@$(MAKE) --no-print-directory bench-check bench-vmm bench-vm bench-bandwidth
 
 # BASELINE may name the command of another release, which then runs in turn with this one.
 bench-check: build mocks
 	python3 shim-tests/suites/bench/check_cost.py target/release/dmabuf-shim $(BASELINE)
+
+bench-bandwidth: build rig test-tools
+	scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/bench/bandwidth.py target/release/dmabuf-shim
 
 bench-vmm: quick-fixtures stacks
 	TEST_ROCM=6.3.3 $(TEST) --test bench -- --nocapture
