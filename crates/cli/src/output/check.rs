@@ -4,7 +4,7 @@ use super::findings::{self, colour_of};
 use super::json::{
     BandwidthJson, FindingJson, MeasurementJson, PortJson, placement_name, status_name,
 };
-use super::metrics::{self, Metrics};
+use super::metrics::{self, Family};
 use super::screen::{self, harmless};
 use crate::judge::bandwidth::{Gbps, Speed};
 use crate::judge::{JudgedPair, Judgement, Status, Verdict};
@@ -17,7 +17,6 @@ use console::{Style, truncate_str};
 use itertools::Itertools;
 use serde::Serialize;
 use std::io::Write;
-use std::time::UNIX_EPOCH;
 
 /// With names cut to these widths, a row fits 100 columns.
 const WIDEST_NIC: usize = 20;
@@ -139,45 +138,35 @@ pub fn json(mut out: impl Write, host: &Host, judgement: &Judgement) -> Result<(
     Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?)
 }
 
-pub fn metrics(out: impl Write, judgement: &Judgement) -> Result<()> {
-    let metrics = Metrics::default();
-    metrics.value("check_pass", "1 if the node passed.", u8::from(judgement.passes()).into())?;
-    metrics.value(
-        "check_timestamp_seconds",
-        "When the check ended.",
-        UNIX_EPOCH.elapsed()?.as_secs() as f64,
-    )?;
-    let verdicts = metrics.gauge(
-        "check_pair",
-        "1 for each pair, with its verdict.",
-        &["gpu", "nic", "verdict"],
-    )?;
-    let caveats =
-        metrics.gauge("check_caveats", "How many caveats a pair has.", &["gpu", "nic"])?;
-    let bandwidth = metrics.gauge(
+pub fn metrics(mut out: impl Write, judgement: &Judgement) -> Result<()> {
+    let mut verdicts =
+        Family::new("check_pair", "1 for each pair, with its verdict.", ["gpu", "nic", "verdict"]);
+    let mut caveats = Family::new("check_caveats", "How many caveats a pair has.", ["gpu", "nic"]);
+    let mut bandwidth = Family::new(
         "check_bandwidth_bytes_per_second",
         "A pair's measured payload rates, and its ceiling.",
-        &["gpu", "nic", "kind"],
-    )?;
+        ["gpu", "nic", "kind"],
+    );
     for judged in &judgement.pairs {
         let (gpu, nic) = (&*judged.pair.gpu.name(), &*judged.pair.nic.name);
-        verdicts.with_label_values(&[gpu, nic, verdict_name(judged.verdict)]).set(1.0);
-        caveats.with_label_values(&[gpu, nic]).set(judged.caveats.len() as f64);
+        verdicts.set([gpu, nic, verdict_name(judged.verdict)], 1.0);
+        caveats.set([gpu, nic], judged.caveats.len() as f64);
         for (kind, rate) in judged.speed.iter().flat_map(metrics::bytes_per_second) {
-            bandwidth.with_label_values(&[gpu, nic, kind]).set(rate);
+            bandwidth.set([gpu, nic, kind], rate);
         }
     }
-    let findings = metrics.gauge(
-        "check_findings",
-        "How many findings a device has.",
-        &["gpu", "nic", "status"],
-    )?;
+    let mut findings =
+        Family::new("check_findings", "How many findings a device has.", ["gpu", "nic", "status"]);
     for finding in &judgement.findings {
         let [gpu, nic] =
             [finding.subject.gpu(), finding.subject.nic()].map(Option::unwrap_or_default);
-        findings.with_label_values(&[gpu, nic, status_name(finding.status)]).inc();
+        findings.add([gpu, nic, status_name(finding.status)], 1.0);
     }
-    metrics.print(out)
+    bandwidth.print(&mut out)?;
+    caveats.print(&mut out)?;
+    findings.print(&mut out)?;
+    verdicts.print(&mut out)?;
+    metrics::verdict(out, "check", "1 if the node passed.", judgement.passes())
 }
 
 /// `paint` gives a style the stream that `out` is.

@@ -2,33 +2,86 @@
 
 use crate::judge::bandwidth::Speed;
 use anyhow::Result;
-use prometheus::{CounterVec, Encoder, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{Encoder, TextEncoder};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::time::UNIX_EPOCH;
 
-#[derive(Default)]
-pub struct Metrics(Registry);
+/// One metric, with a series for each set of label values.
+///
+/// The prometheus crate's own vectors are not used, because they hash the values with nothing
+/// between them, and so merge `node1` and `1mlx` with `node11` and `mlx`.
+pub struct Family<const LABELS: usize> {
+    header: MetricFamily,
+    labels: [&'static str; LABELS],
+    series: BTreeMap<[String; LABELS], f64>,
+}
 
-impl Metrics {
-    pub fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
-        let gauge = GaugeVec::new(Opts::new(name, help).namespace("dmabuf_shim"), labels)?;
-        self.0.register(Box::new(gauge.clone()))?;
-        Ok(gauge)
+impl<const LABELS: usize> Family<LABELS> {
+    /// A name that ends in `_total` makes a counter, and any other a gauge.
+    pub fn new(name: &str, help: &str, labels: [&'static str; LABELS]) -> Self {
+        let mut header = MetricFamily::default();
+        header.set_name(format!("dmabuf_shim_{name}"));
+        header.set_help(help.into());
+        header.set_field_type(if name.ends_with("_total") {
+            MetricType::COUNTER
+        } else {
+            MetricType::GAUGE
+        });
+        Self { header, labels, series: BTreeMap::new() }
     }
 
-    pub fn counter(&self, name: &str, help: &str, labels: &[&str]) -> Result<CounterVec> {
-        let counter = CounterVec::new(Opts::new(name, help).namespace("dmabuf_shim"), labels)?;
-        self.0.register(Box::new(counter.clone()))?;
-        Ok(counter)
+    pub fn add(&mut self, labels: [&str; LABELS], value: f64) {
+        *self.series.entry(labels.map(Into::into)).or_default() += value;
     }
 
-    /// A gauge with no labels.
-    pub fn value(&self, name: &str, help: &str, value: f64) -> Result<()> {
-        self.gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
-        Ok(())
+    pub fn set(&mut self, labels: [&str; LABELS], value: f64) {
+        self.series.insert(labels.map(Into::into), value);
     }
 
-    pub fn print(&self, mut out: impl std::io::Write) -> Result<()> {
-        Ok(TextEncoder::new().encode(&self.0.gather(), &mut out)?)
+    /// Prints nothing if there is no series.
+    pub fn print(mut self, mut out: impl Write) -> Result<()> {
+        if self.series.is_empty() {
+            return Ok(());
+        }
+        let series =
+            self.series.into_iter().map(|(values, value)| sample(&self.labels, &values, value));
+        self.header.set_metric(series.collect());
+        Ok(TextEncoder::new().encode(&[self.header], &mut out)?)
     }
+}
+
+/// The encoder takes the counter or the gauge, as the family's type says.
+fn sample(names: &[&str], values: &[String], value: f64) -> Metric {
+    let mut labels = Vec::new();
+    for (&name, text) in BTreeMap::from_iter(names.iter().zip(values)) {
+        let mut label = LabelPair::default();
+        label.set_name(name.into());
+        label.set_value(text.clone());
+        labels.push(label);
+    }
+    let (mut metric, mut gauge, mut counter) =
+        (Metric::from_label(labels), Gauge::default(), Counter::default());
+    gauge.set_value(value);
+    counter.set_value(value);
+    metric.set_gauge(gauge);
+    metric.set_counter(counter);
+    metric
+}
+
+/// Prints a gauge with no labels.
+pub fn value(out: impl Write, name: &str, help: &str, value: f64) -> Result<()> {
+    let mut family = Family::new(name, help, []);
+    family.set([], value);
+    family.print(out)
+}
+
+/// Prints whether the subject, `check` or `cluster`, has passed, and when.
+pub fn verdict(mut out: impl Write, subject: &str, help: &str, passes: bool) -> Result<()> {
+    value(&mut out, &format!("{subject}_pass"), help, u8::from(passes).into())?;
+    let now = UNIX_EPOCH.elapsed()?.as_secs() as f64;
+    value(out, &format!("{subject}_timestamp_seconds"), "When the check ended.", now)
 }
 
 /// Each of a pair's rates with its label, in the unit that Prometheus asks for.

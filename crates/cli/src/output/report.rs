@@ -1,11 +1,12 @@
 //! A summary as a table, as JSON and as metrics.
 
-use crate::output::metrics::Metrics;
+use crate::output::metrics::{self, Family};
 use crate::output::screen;
 use crate::traces::summary::{Counts, Summary, Times};
 use anyhow::Result;
 use diagnosis::Cause;
 use serde_json::{Map, Value, json};
+use std::io::stdout;
 
 /// A longer name is cut in the table, where it would pad every row.
 const WIDEST_NAME: usize = 100;
@@ -85,34 +86,34 @@ pub fn table(summary: &Summary) -> Result<()> {
 }
 
 pub fn metrics(summary: &Summary) -> Result<()> {
-    let metrics = Metrics::default();
-    let registrations = metrics.counter(
-        "registrations_total",
-        "Traced registrations.",
-        &["host", "nic", "result"],
-    )?;
+    let mut registrations =
+        Family::new("registrations_total", "Traced registrations.", ["host", "nic", "result"]);
     for ((host, nic), counts) in &summary.by_nic.0 {
         for (result, count) in counts.named() {
-            registrations.with_label_values(&[host.as_str(), nic, result]).inc_by(count as f64);
+            registrations.set([host, nic, result], count as f64);
         }
     }
-    let failures =
-        metrics.counter("failures_total", "Failed registrations, by cause.", &["host", "cause"])?;
+    let mut failures =
+        Family::new("failures_total", "Failed registrations, by cause.", ["host", "cause"]);
     for ((host, cause), counts) in &summary.by_cause.0 {
-        failures.with_label_values(&[host, cause]).inc_by(counts.failed as f64);
+        failures.set([host, cause], counts.failed as f64);
     }
-    let median =
-        metrics.gauge("registration_median_seconds", "A registration's median time.", &["host"])?;
-    let worst =
-        metrics.gauge("registration_worst_seconds", "A registration's longest time.", &["host"])?;
+    let mut median =
+        Family::new("registration_median_seconds", "A registration's median time.", ["host"]);
+    let mut worst =
+        Family::new("registration_worst_seconds", "A registration's longest time.", ["host"]);
     for (host, (_, times)) in &summary.by_host {
-        median.with_label_values(&[host]).set(times.median() as f64 / 1e6);
-        worst.with_label_values(&[host]).set(times.worst as f64 / 1e6);
+        median.set([host], times.median() as f64 / 1e6);
+        worst.set([host], times.worst as f64 / 1e6);
     }
-    metrics.value(
+    failures.print(stdout())?;
+    median.print(stdout())?;
+    worst.print(stdout())?;
+    registrations.print(stdout())?;
+    metrics::value(
+        stdout(),
         "skipped_lines",
         "Trace lines that could not be read.",
         summary.skipped_lines as f64,
-    )?;
-    metrics.print(std::io::stdout())
+    )
 }

@@ -59,3 +59,17 @@ fn report_keeps_hostile_names_as_labels() {
     );
     assert!(text.contains(&line), "{text}");
 }
+
+#[test]
+fn names_that_join_to_the_same_text_stay_apart() {
+    let (launch, line) = (Launch::bare(), include_str!("trace-v1.jsonl").lines().next().unwrap());
+    let ends = [("node1", "1mlx"), ("node11", "mlx")];
+    let lines =
+        ends.map(|(host, nic)| line.replace(r#""mlx5_0""#, &format!(r#""{nic}","host":"{host}""#)));
+    fs::write(launch.path("input"), lines.join("\n")).unwrap();
+    let text = metrics(&launch, &["report", "input"], 0);
+    for (host, nic) in ends {
+        let series = format!("{{host=\"{host}\",nic=\"{nic}\",result=\"rewritten\"}} 1\n");
+        assert!(text.contains(&series), "{text}");
+    }
+}
