@@ -14,9 +14,10 @@ use std::process::ExitCode;
   dmabuf-shim run --trace traces/%h.jsonl -- ./my-program
   dmabuf-shim report traces
 
-Exits 1 if a registration failed or a region went stale, or if nothing was rewritten.")]
+Exits 1 if a registration failed, a region went stale, or nothing was rewritten. It also exits 1 if a
+file in a folder cannot be read, or a folder holds no trace.")]
 pub struct Options {
-    /// Files written through DMABUF_SHIM_TRACE, or folders of them; - is standard input
+    /// Files written through DMABUF_SHIM_TRACE, plain or compressed with gzip, or folders of them; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Exit 1 only if a registration failed or a region went stale. A node whose peer memory works rewrites nothing
@@ -39,5 +40,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         _ => output::table(&summary),
     }?;
     let has_served = summary.total.rewritten + summary.total.repaired > 0;
-    Ok(exit_code(summary.total.failed == 0 && (has_served || options.failures_only)))
+    summary.unreadable.iter().for_each(|message| eprintln!("dmabuf-shim: {message}"));
+    let is_sound = summary.total.failed == 0 && summary.unreadable.is_empty();
+    Ok(exit_code(is_sound && (has_served || options.failures_only)))
 }

@@ -26,6 +26,7 @@ pub fn json(summary: &Summary) -> Result<()> {
         "micros": micros(&summary.times),
         "micros_by_host": by_host(&|(_, times)| micros(times)),
         "skipped_lines": summary.skipped_lines,
+        "unreadable": summary.unreadable,
         "notes": summary.why_nothing_was_rewritten(),
     }))?)
 }
@@ -107,6 +108,8 @@ pub fn metrics(summary: &Summary) -> Result<()> {
         worst.set([host], times.worst as f64 / 1e6);
     }
     failures.print(stdout())?;
+    let help = "Files that could not be read, and folders with no trace.";
+    metrics::value(stdout(), "unreadable_files", help, summary.unreadable.len() as f64)?;
     median.print(stdout())?;
     worst.print(stdout())?;
     registrations.print(stdout())?;

@@ -87,6 +87,8 @@ pub struct Summary {
     pub by_gpu: Groups,
     pub by_cause: Groups,
     pub skipped_lines: u64,
+    /// A message for each file of a folder that could not be read, and for each folder with no trace.
+    pub unreadable: Vec<String>,
     /// How many of the `plain` lines are a program's own dma-buf, with an offset that is unproven.
     unproven: u64,
 }

@@ -1,11 +1,13 @@
 //! `dmabuf-shim report`.
 
 use crate::{assert_says, json, node, shim};
+use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 use shim_tests::*;
 use std::fs;
+use std::io::Write;
 
 /// Every later release must read this file whole, so it never changes.
 const VERSION_1: &str = include_str!("trace-v1.jsonl");
@@ -37,6 +39,7 @@ fn version_1_is_summed_up_by_process_nic_gpu_and_cause() {
         "micros": micros,
         "micros_by_host": {"(unknown)": micros},
         "skipped_lines": 0,
+        "unreadable": [],
         "notes": [],
     });
     assert_eq!(report(VERSION_1, 1), expected);
@@ -142,6 +145,43 @@ fn a_folder_of_hosts_keeps_equal_names_apart() {
     assert_eq!(report["by_gpu"]["b/rocm:0000:05:00.0"], bad);
     // A reader of one host's report finds the names that it always found.
     assert_eq!(json(&launch, &["report", "traces/a"], 0)["by_nic"], json!({"mlx5_0": good}));
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn gzip_reads_like_plain_text_also_when_files_were_joined() {
+    let (first, rest) = VERSION_1.split_at(line(0).len());
+    assert_eq!(report([gzip(first), gzip(rest)].concat(), 1), report(VERSION_1, 1));
+}
+
+#[test]
+fn an_unreadable_file_in_a_folder_is_named_and_hides_no_other() {
+    let (launch, packed) = (Launch::bare(), gzip(&line(0)));
+    let folder = launch.path("traces");
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("a.txt"), "notes").unwrap();
+    fs::write(folder.join("b.gz"), &packed[..20]).unwrap();
+    std::os::unix::fs::symlink("nowhere", folder.join("c")).unwrap();
+    fs::write(folder.join("d.gz"), &packed).unwrap();
+    let report = json(&launch, &["report", "traces"], 1);
+    assert_eq!(report["total"], counts(1, 0, 0, 0));
+    for (index, name) in ["a.txt", "b.gz", "traces/c"].into_iter().enumerate() {
+        assert_says(&report["unreadable"][index], name);
+    }
+}
+
+#[test]
+fn a_folder_with_no_trace_fails_but_one_with_an_empty_trace_need_not() {
+    let (launch, arguments) = (Launch::bare(), ["report", "--failures-only", "traces"]);
+    fs::create_dir_all(launch.path("traces/inner")).unwrap();
+    assert_says(&json(&launch, &arguments, 1)["unreadable"], "holds no trace file");
+    fs::write(launch.path("traces/empty"), "").unwrap();
+    json(&launch, &arguments, 0);
 }
 
 #[test]
