@@ -23,6 +23,9 @@ pub struct Options {
     /// Exit 1 only if a registration failed or a region went stale. A node whose peer memory works rewrites nothing
     #[arg(long)]
     failures_only: bool,
+    /// Show the rows with no failure too. They are left out if the traces come from several hosts
+    #[arg(long)]
+    all: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -37,7 +40,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     match (options.json, options.prometheus) {
         (true, _) => output::json(&summary),
         (_, true) => output::metrics(&summary),
-        _ => output::table(&summary),
+        _ => output::table(&summary, options.all),
     }?;
     let has_served = summary.total.rewritten + summary.total.repaired > 0;
     summary.unreadable.iter().for_each(|message| eprintln!("dmabuf-shim: {message}"));

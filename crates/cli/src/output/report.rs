@@ -39,29 +39,42 @@ fn row(kind: &str, name: &str, counts: Counts) -> String {
     format!("{kind} {shown}\t{}", counts.named().map(|(_, count)| count.to_string()).join("\t"))
 }
 
-pub fn table(summary: &Summary) -> Result<()> {
+/// Failures come first. With several hosts, what has no failure is left out unless `shows_all` is set.
+pub fn table(summary: &Summary, shows_all: bool) -> Result<()> {
     let timed =
         |row: String, times: &Times| format!("{row}\t{} µs\t{} µs", times.median(), times.worst);
-    let mut rows = vec![
-        "\trewritten\tleft to plain\trepaired\tfailed\tmedian\tworst".into(),
-        timed(row("total", "", summary.total), &summary.times),
-    ];
-    rows.extend(
-        summary
-            .by_host
-            .iter()
-            .map(|(host, (counts, times))| timed(row("host", host, *counts), times)),
-    );
     let causes = summary.causes();
+    let mut rows = Vec::new();
+    for (host, (counts, times)) in &summary.by_host {
+        rows.push((counts.failed > 0, timed(row("host", host, *counts), times)));
+    }
     for (kind, groups) in [
-        ("process", &summary.named(&summary.by_process)),
         ("NIC", &summary.named(&summary.by_nic)),
         ("GPU", &summary.named(&summary.by_gpu)),
+        ("process", &summary.named(&summary.by_process)),
         ("cause", &causes),
     ] {
-        rows.extend(groups.iter().map(|(name, &counts)| row(kind, name, counts)));
+        rows.extend(groups.iter().map(|(name, &counts)| {
+            (counts.failed > 0 || kind == "cause", row(kind, name, counts))
+        }));
     }
-    screen::table(rows)?;
+    let is_folded = summary.by_host.len() > 1 && !shows_all;
+    rows.retain(|(is_notable, _)| *is_notable || !is_folded);
+    rows.sort_by_key(|(is_notable, _)| !is_notable);
+    let heading = "\trewritten\tleft to plain\trepaired\tfailed\tmedian\tworst".into();
+    let total = timed(row("total", "", summary.total), &summary.times);
+    screen::table([heading, total].into_iter().chain(rows.into_iter().map(|(_, row)| row)))?;
+    if is_folded {
+        let healthy =
+            Vec::from_iter(summary.by_host.values().filter(|(counts, _)| counts.failed == 0));
+        let idle =
+            healthy.iter().filter(|(counts, _)| counts.rewritten + counts.repaired == 0).count();
+        screen::line(format_args!(
+            "\n{} of {} hosts had no failure, and {idle} of those rewrote nothing. --all shows every row.",
+            healthy.len(),
+            summary.by_host.len()
+        ))?;
+    }
     for cause in causes.keys().filter_map(|code| Cause::from_code(code)) {
         screen::line(format_args!(
             "\n{}: {}. {}.",

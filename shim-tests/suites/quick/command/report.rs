@@ -147,6 +147,27 @@ fn a_folder_of_hosts_keeps_equal_names_apart() {
     assert_eq!(json(&launch, &["report", "traces/a"], 0)["by_nic"], json!({"mlx5_0": good}));
 }
 
+#[test]
+fn a_fleets_table_leads_with_the_failure_and_folds_the_rest() {
+    let (launch, mut trace) = (Launch::bare(), String::new());
+    for (host, nic) in (0..64).flat_map(|host| (0..8).map(move |nic| (host, nic))) {
+        let outcome = if (host, nic) == (41, 3) { "\"failed\"" } else { "\"ok\"" };
+        let line = line(0).replace("mlx5_0", &format!("mlx5_{nic}")).replace("\"ok\"", outcome);
+        trace += &on(&format!("n{host}"), &line);
+    }
+    fs::write(launch.path("input"), trace).unwrap();
+    let [folded, whole] = [&[][..], &["--all"]]
+        .map(|all| shim(&launch, &[&["report", "input"], all].concat()).stdout);
+    for table in [&folded, &whole] {
+        assert!(table.lines().nth(3).unwrap().starts_with("NIC n41/mlx5_3"), "{table}");
+    }
+    assert!(
+        folded.lines().count() < 10 && folded.contains("63 of 64 hosts had no failure"),
+        "{folded}"
+    );
+    assert!(whole.lines().count() > 64 * 9);
+}
+
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Default::default());
     encoder.write_all(text.as_bytes()).unwrap();
