@@ -14,3 +14,10 @@ pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
+
+/// `folder` is a kernel module's, or a link to it. Most modules in the kernel's own tree have no version.
+pub fn module_version(folder: impl AsRef<Path>) -> Option<String> {
+    let folder = folder.as_ref();
+    let target = fs::read_link(folder).unwrap_or_else(|_| folder.into());
+    Some(format!("{} {}", target.file_name()?.display(), read(folder.join("version"))?))
+}

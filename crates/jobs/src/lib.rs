@@ -149,6 +149,7 @@ pub struct Bandwidth {
 
 /// When this node's memory is measured: before the other node's, after it, or with no other node.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Role {
     First,
     Second,

@@ -5,7 +5,7 @@ use crate::runner::LinkOptions;
 use diagnosis::Size;
 use std::time::Duration;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct DeviceOptions {
     /// Test every GPU with every NIC, and on two nodes, every rail with every rail of the other
     #[arg(long)]

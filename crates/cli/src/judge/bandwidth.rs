@@ -6,7 +6,6 @@ use super::{Finding, JudgedPair, Status, Subject};
 use crate::node::Host;
 use crate::plan::ceiling;
 use jobs::Bandwidth;
-use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// A rate below this share of what it is compared with counts as slow.
@@ -19,7 +18,7 @@ pub enum Minimum {
     PercentOfCeiling(f64),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Speed {
     pub measured: Bandwidth,
     pub ceiling: Option<f64>,
@@ -127,11 +126,11 @@ impl Shortfall {
     }
 }
 
-/// The rate that a healthy rail reaches, as long as a quarter of these are healthy.
-pub fn typical(rates: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut rates = Vec::from_iter(rates);
-    rates.sort_by(f64::total_cmp);
-    rates.get(rates.len() * 3 / 4).copied()
+/// The speed of a healthy rail, as long as a quarter of these are healthy.
+pub fn typical(speeds: impl IntoIterator<Item = Speed>) -> Option<Speed> {
+    let mut speeds = Vec::from_iter(speeds);
+    speeds.sort_by(|one, other| one.slower().total_cmp(&other.slower()));
+    speeds.get(speeds.len() * 3 / 4).copied()
 }
 
 /// What a measurement leaves open. A minimum that cannot be applied is a failure.
@@ -161,7 +160,7 @@ pub fn judge(host: &Host, pairs: &mut [JudgedPair], minimum: Option<Minimum>) ->
     for judged in pairs {
         let (Some(speed), pair) = (judged.speed, judged.pair) else { continue };
         let siblings = rates.iter().filter(|(rate, _)| *rate == pair.nic.rate);
-        let typical = typical(siblings.filter_map(|(_, speed)| Some(speed.as_ref()?.slower())));
+        let typical = typical(siblings.filter_map(|(_, speed)| *speed)).map(|speed| speed.slower());
         let mut found = gaps(&speed, &Subject::of_nic(pair.nic), minimum);
         if let Some(shortfall) = speed.shortfall(typical, minimum) {
             let subject = match shortfall.points_at_pcie {

@@ -45,16 +45,27 @@ pub fn judge<'a>(
         findings
             .push(about("trials").on(Subject::of_gpu(gpu)).skipped("not tested: no rail works"));
     }
-    let cure = "Test the fabric too, with --listen and --connect on two nodes";
-    findings.push(about("fabric").is(
-        Skipped,
-        "no traffic left this node: each NIC was tested against itself",
-        cure,
-    ));
 
     let mut pairs = Vec::from_iter(run.pairs.into_iter().map(|run| judge_pair(run, &findings)));
     findings.extend(bandwidth::judge(host, &mut pairs, minimum));
     Judgement::new(pairs, run.cross_checks, findings)
+}
+
+/// What a check of one node leaves out.
+pub fn fabric_is_untested() -> Finding {
+    let reason = "no traffic left this node: each NIC was tested against itself";
+    about("fabric").is(
+        Skipped,
+        reason,
+        "Test the fabric too, with --cluster, or with --listen and --connect",
+    )
+}
+
+/// The judgement of a node on which no trial could run.
+pub fn untestable(error: &anyhow::Error) -> Judgement<'static> {
+    let reason = format!("{error:#}").trim_end_matches('.').to_owned();
+    let finding = Finding { status: Failure, ..about("node").ok(reason) };
+    Judgement::new(Vec::new(), Vec::new(), vec![finding])
 }
 
 pub fn explain_fault(host: &Host, measured: &Measured) -> Explanation {

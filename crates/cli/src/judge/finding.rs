@@ -3,9 +3,10 @@
 use crate::node::{Gpu, Nic};
 use crate::plan::Pair;
 use diagnosis::Cause;
+use serde::{Deserialize, Serialize};
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Status {
     Ok,
     Skipped,
@@ -14,7 +15,7 @@ pub enum Status {
     Failure,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Subject {
     Node,
     /// Every pair that was tried shows the same, so no one device is at fault.
@@ -55,9 +56,13 @@ impl Subject {
     }
 
     pub fn covers(&self, pair: Pair) -> bool {
+        self.covers_names(&pair.gpu.name(), &pair.nic.name)
+    }
+
+    pub fn covers_names(&self, gpu: &str, nic: &str) -> bool {
         *self != Self::Node
-            && self.gpu().is_none_or(|gpu| gpu == pair.gpu.name())
-            && self.nic().is_none_or(|nic| nic == pair.nic.name)
+            && self.gpu().is_none_or(|own| own == gpu)
+            && self.nic().is_none_or(|own| own == nic)
     }
 }
 
@@ -72,7 +77,7 @@ pub enum Symptom {
     BufferMoved,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub subject: Subject,
     /// What was looked at, which `doctor` gives as the line's name.
@@ -82,6 +87,7 @@ pub struct Finding {
     pub reason: String,
     pub cure: Option<String>,
     /// `check` shows a finding about the set-up only if a trial has one of these symptoms.
+    #[serde(skip)]
     pub explains: &'static [Symptom],
 }
 

@@ -4,6 +4,7 @@
 mod addressing;
 pub mod bandwidth;
 pub mod check;
+pub mod cluster;
 mod culprits;
 mod devices;
 mod efa;

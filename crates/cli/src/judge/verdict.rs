@@ -5,10 +5,11 @@ use super::{Finding, Status};
 use crate::peers::Rail;
 use crate::plan::Pair;
 use crate::runner::{Measured, Variables};
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Verdict {
     Pass,
     NeedsSettings,

@@ -83,6 +83,7 @@ impl Inventory {
             rate: Some(400.0),
             has_default_route: false,
             driver: None,
+            driver_version: None,
             may_use_large_blocks: true,
         });
         self.nic(name)

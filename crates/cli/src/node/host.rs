@@ -14,6 +14,8 @@ use std::sync::LazyLock;
 pub struct Host {
     pub name: String,
     pub kernel_release: String,
+    /// The name and version of the GPUs' kernel module, if it has a version of its own.
+    pub gpu_driver: Option<String>,
     pub settings: Settings,
     /// A complaint about each of the shim's variables whose value is ignored.
     pub ignored_settings: Vec<String>,
@@ -61,6 +63,9 @@ impl Host {
         Self {
             name: diagnosis::host_name(),
             kernel_release: kernel::release().unwrap_or_default(),
+            gpu_driver: ["nvidia", "amdgpu"]
+                .into_iter()
+                .find_map(|name| sysfs::module_version(format!("/sys/module/{name}"))),
             settings,
             ignored_settings,
             fabric,

@@ -45,6 +45,8 @@ pub struct Nic {
     pub rate: Option<f64>,
     pub has_default_route: bool,
     pub driver: Option<&'static NicDriver>,
+    /// The name and version of the NIC's kernel module, if it has a version of its own.
+    pub driver_version: Option<String>,
     pub may_use_large_blocks: bool,
 }
 
@@ -77,6 +79,7 @@ impl Nic {
             rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
             has_default_route: has_default_route(&format!("{folder}/device/net")),
             driver: NicDriver::of(&name),
+            driver_version: sysfs::module_version(format!("{folder}/device/driver/module")),
             may_use_large_blocks: NicDriver::may_use_large_blocks(&name),
             name,
             access,

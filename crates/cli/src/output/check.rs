@@ -1,13 +1,14 @@
 //! `check`'s judgement as a table, as JSON and as metrics.
 
-use super::findings::{self, colour_of};
+use super::findings;
 use super::json::{
     BandwidthJson, FindingJson, MeasurementJson, PortJson, placement_name, status_name,
+    verdict_name,
 };
 use super::metrics::{self, Family};
 use super::screen::{self, harmless};
 use crate::judge::bandwidth::{Gbps, Speed};
-use crate::judge::{JudgedPair, Judgement, Status, Verdict};
+use crate::judge::{JudgedPair, Judgement};
 use crate::node::Host;
 use crate::peers::Rail;
 use crate::plan::Trial;
@@ -73,15 +74,6 @@ struct CrossCheckJson<'a> {
     trial: TrialJson<'a>,
 }
 
-fn verdict_name(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "pass",
-        Verdict::NeedsSettings => "needs_settings",
-        Verdict::Unverified => "unverified",
-        Verdict::Fail => "fail",
-    }
-}
-
 fn trial_json<'a>(measured: &'a Measured) -> TrialJson<'a> {
     let trial = match measured.trial {
         Trial::Ordinary => "ordinary",
@@ -127,15 +119,18 @@ fn cross_check_json<'a>(measured: &'a Measured) -> CrossCheckJson<'a> {
 }
 
 pub fn json(mut out: impl Write, host: &Host, judgement: &Judgement) -> Result<()> {
-    let report = ReportJson {
+    Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report_json(host, judgement))?)?)
+}
+
+pub(super) fn report_json<'a>(host: &'a Host, judgement: &'a Judgement) -> impl Serialize + 'a {
+    ReportJson {
         host: &host.name,
         verdict: verdict_name(judgement.verdict),
         settings: &judgement.settings,
         pairs: judgement.pairs.iter().map(|judged| pair_json(host, judged)).collect(),
         cross_checks: judgement.cross_checks.iter().map(cross_check_json).collect(),
         findings: judgement.findings.iter().map(Into::into).collect(),
-    };
-    Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?)
+    }
 }
 
 pub fn metrics(mut out: impl Write, judgement: &Judgement) -> Result<()> {
@@ -176,14 +171,7 @@ pub fn table(
     judgement: &Judgement,
     paint: fn(Style) -> Style,
 ) -> Result<()> {
-    let in_words = |verdict| {
-        let status = match verdict {
-            Verdict::Pass => Status::Ok,
-            Verdict::NeedsSettings | Verdict::Unverified => Status::Warning,
-            Verdict::Fail => Status::Failure,
-        };
-        paint(colour_of(status)).apply_to(verdict_name(verdict).replace('_', " "))
-    };
+    let in_words = |verdict| findings::verdict_in_words(verdict, paint);
     let has_peer = judgement.pairs.iter().any(|judged| judged.peer.is_some());
     let heading = format!("GPU\tNIC\tLINK\tPCIE\t{}RESULT", if has_peer { "PEER\t" } else { "" });
     let rows = judgement

@@ -1,7 +1,7 @@
 //! The parts of the released JSON that several commands share. No name here may change.
 
 use crate::judge::bandwidth::Speed;
-use crate::judge::{Finding, Status};
+use crate::judge::{Finding, Status, Verdict};
 use crate::peers::Rail;
 use crate::runner::Placement;
 use fabric::GidKind;
@@ -117,6 +117,15 @@ impl From<Speed> for BandwidthJson {
             host_read_gbps: measured.host_read,
             ceiling_gbps: ceiling,
         }
+    }
+}
+
+pub fn verdict_name(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "pass",
+        Verdict::NeedsSettings => "needs_settings",
+        Verdict::Unverified => "unverified",
+        Verdict::Fail => "fail",
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the command prints: tables, JSON and metrics.
 
 pub mod check;
+pub mod cluster;
 pub mod doctor;
 mod findings;
 mod json;

@@ -1,21 +1,25 @@
 //! What a node tells its peers about itself.
 
 use crate::node::{Host, Nic};
-use crate::plan::{Plan, ceiling};
+use crate::plan::{Pair, Plan, ceiling};
 use anyhow::{Result, anyhow};
 use fabric::Gid;
 use serde::{Deserialize, Serialize};
 use std::hash::{BuildHasher, RandomState};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Description {
     pub host: String,
     /// A random number, by which a node knows its own message if that comes back.
-    pub(super) nonce: u64,
+    pub nonce: u64,
+    pub gpus: usize,
     pub rails: Vec<Rail>,
+    pub kernel: String,
+    pub gpu_driver: Option<String>,
+    pub is_in_pod: bool,
     /// The first failure that the node has found in its own inventory.
     pub failure: Option<String>,
-    #[serde(default)]
     pub extras: Extras,
 }
 
@@ -36,6 +40,7 @@ pub struct Rail {
     /// `--all-pairs` adds the front-end NICs, which no client would cross with a rail.
     pub is_front_end: bool,
     pub is_ethernet: bool,
+    pub driver: Option<String>,
     /// In Gb/s.
     pub rate: Option<f64>,
     /// The payload, in Gb/s, that the port can carry.
@@ -46,18 +51,26 @@ pub struct Rail {
 }
 
 impl Description {
-    pub fn new(host: &Host, plan: &Plan, failure: Option<String>, extras: Extras) -> Result<Self> {
+    /// `pairs` are those that the node will test with its peers.
+    pub fn new(host: &Host, plan: &Plan, pairs: &[Pair]) -> Result<Self> {
         let mut rails = Vec::new();
         for nic in &plan.rails {
-            let pairs =
-                plan.pairs.iter().filter(|pair| pair.has_nic(nic) && nic.can_be_tried()).count();
-            let pairs = pairs
-                .try_into()
-                .map_err(|_| anyhow!("two nodes test at most 255 GPUs on a NIC; use --gpu"))?;
+            let pairs = pairs.iter().filter(|pair| pair.has_nic(nic) && nic.can_be_tried()).count();
+            let pairs = pairs.try_into().map_err(|_| {
+                anyhow!("nodes test at most 255 GPUs on a NIC with each other; use --gpu")
+            })?;
             rails.push(Rail { pairs, is_front_end: !plan.is_rail(nic), ..Rail::of(host, nic) });
         }
-        let nonce = RandomState::new().hash_one(&host.name);
-        Ok(Self { host: host.name.clone(), nonce, rails, failure, extras })
+        Ok(Self {
+            host: host.name.clone(),
+            nonce: RandomState::new().hash_one(&host.name),
+            gpus: plan.gpus.len(),
+            rails,
+            kernel: host.kernel_release.clone(),
+            gpu_driver: host.gpu_driver.clone(),
+            is_in_pod: host.is_in_pod,
+            ..Self::default()
+        })
     }
 }
 
@@ -68,6 +81,7 @@ impl Rail {
             name: nic.name.clone(),
             pci_address: nic.place.address().map(Into::into),
             is_ethernet: port.is_some_and(|port| port.is_ethernet),
+            driver: nic.driver_version.clone(),
             rate: nic.rate,
             ceiling: ceiling::of_port(nic),
             mtu: port.map(|port| port.mtu),

@@ -66,7 +66,7 @@ fn usable(rails: &[Rail]) -> Vec<usize> {
 
 /// Matches by PCI address, since the kernel renumbers the later NICs when a card is missing. Names
 /// serve if they match more rails, and the order only if nothing matches at all.
-fn same_rails(first: &[Rail], second: &[Rail]) -> Vec<(usize, usize)> {
+pub(super) fn same_rails(first: &[Rail], second: &[Rail]) -> Vec<(usize, usize)> {
     let by = |key: fn(&Rail) -> Option<&String>| -> Vec<_> {
         let find =
             |rail| second.iter().position(|other| key(rail).is_some() && key(other) == key(rail));

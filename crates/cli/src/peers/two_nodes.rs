@@ -48,7 +48,7 @@ impl Meeting<'_> {
     pub fn run<'a>(&self, plan: &Plan<'a>, ours: &Description) -> Result<TwoNodeRun<'a>> {
         // The peer is silent while it waits for a worker of its own that hangs.
         let limit = 2 * self.participant.workers.options.limit;
-        let mut wire = Wire::new(self.rendezvous.meet(self.wait)?, limit);
+        let mut wire = Wire::new(self.rendezvous.meet(self.wait)?, limit)?;
         let peer = greet(&mut wire, ours)?;
         let we_listen = matches!(self.rendezvous, Rendezvous::Listen(_));
         let role = if we_listen { Role::First } else { Role::Second };

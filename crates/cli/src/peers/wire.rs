@@ -4,7 +4,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -12,14 +13,40 @@ pub const RUBBISH: &str = "the peer sent something that is not from `dmabuf-shim
 const LONGEST_LINE: usize = 32 << 10;
 
 pub struct Wire {
-    stream: BufReader<TcpStream>,
-    /// How long one message may take.
-    limit: Duration,
+    reader: BufReader<TcpStream>,
+    sender: Sender,
+    /// How long one message may take to arrive.
+    pub limit: Duration,
+}
+
+/// The sending half of a wire, which threads may share.
+#[derive(Clone)]
+pub struct Sender(Arc<Mutex<TcpStream>>);
+
+impl Sender {
+    /// A failure to send shows at the next `receive`, where the peer's last message may tell more.
+    pub fn send(&self, message: &impl Serialize) {
+        let line = format!("{}\n", serde_json::json!(message));
+        let _shows_on_receiving =
+            self.0.lock().expect("no holder panics").write_all(line.as_bytes());
+    }
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream, limit: Duration) -> Self {
-        Self { stream: BufReader::new(stream), limit }
+    pub fn new(stream: TcpStream, limit: Duration) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_write_timeout(Some(limit))?;
+        let sender = Sender(Arc::new(Mutex::new(stream.try_clone()?)));
+        Ok(Self { reader: BufReader::new(stream), sender, limit })
+    }
+
+    pub fn sender(&self) -> Sender {
+        self.sender.clone()
+    }
+
+    /// Ends the connection, though a `Sender` of it may live on.
+    pub fn close(&self) {
+        let _was_closed = self.reader.get_ref().shutdown(Shutdown::Both);
     }
 
     /// Sends our message, and gives the peer's.
@@ -28,15 +55,15 @@ impl Wire {
         self.receive()
     }
 
-    /// A failure to send shows at the next `receive`, where the peer's last message may tell more.
-    pub fn send(&mut self, message: &impl Serialize) {
-        let (stream, line) = (self.stream.get_mut(), format!("{}\n", serde_json::json!(message)));
-        let _shows_on_receiving = stream
-            .set_write_timeout(Some(self.limit))
-            .and_then(|()| stream.write_all(line.as_bytes()));
+    pub fn send(&self, message: &impl Serialize) {
+        self.sender.send(message);
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.receive_up_to(LONGEST_LINE)
+    }
+
+    pub fn receive_up_to<T: DeserializeOwned>(&mut self, longest: usize) -> Result<T> {
         let (deadline, mut line) = (Instant::now() + self.limit, Vec::new());
         while !line.ends_with(b"\n") {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -45,8 +72,8 @@ impl Wire {
                 "the peer stalled: it sent no whole message in {:?}",
                 self.limit
             );
-            self.stream.get_ref().set_read_timeout(Some(left))?;
-            let arrived = match self.stream.fill_buf() {
+            self.reader.get_ref().set_read_timeout(Some(left))?;
+            let arrived = match self.reader.fill_buf() {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
                 {
@@ -60,8 +87,8 @@ impl Wire {
             let length =
                 arrived.iter().position(|&byte| byte == b'\n').map_or(arrived.len(), |at| at + 1);
             line.extend(&arrived[..length]);
-            self.stream.consume(length);
-            ensure!(line.len() <= LONGEST_LINE, RUBBISH);
+            self.reader.consume(length);
+            ensure!(line.len() <= longest, RUBBISH);
         }
         serde_json::from_slice(&line).map_err(|_| anyhow!(RUBBISH))
     }

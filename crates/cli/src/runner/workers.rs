@@ -49,13 +49,15 @@ pub struct Workers {
     pub options: LinkOptions,
     /// The variables that every worker gets, unless its task sets them.
     pub variables: Variables,
+    /// This is called whenever a worker of a trial on this node alone makes progress.
+    pub on_progress: Box<dyn Fn() + Send + Sync>,
     /// A trial that measures VRAM use takes this lock for writing, so that it runs alone.
     counters: RwLock<()>,
 }
 
 impl Workers {
     pub fn new(options: LinkOptions, variables: Variables) -> Self {
-        Self { options, variables, counters: RwLock::new(()) }
+        Self { options, variables, on_progress: Box::new(|| ()), counters: RwLock::new(()) }
     }
 
     pub fn measure(&self, task: &Task) -> Result<(Measurement, Placement)> {
@@ -88,6 +90,7 @@ impl Workers {
         };
         let variables = self.variables.clone().into_iter().chain(task.variables.clone());
         let child = Child::for_job(&job)?.under_shim(variables)?;
-        child.run(self.options.limit_for(size), |_| ()).map(conclude)
+        (self.on_progress)();
+        child.run(self.options.limit_for(size), |_| (self.on_progress)()).map(conclude)
     }
 }

@@ -1,5 +1,6 @@
 //! `dmabuf-shim check`: will a program that `run` starts here move the right bytes?
 
+mod cluster;
 mod options;
 
 pub use options::{ABOUT, EXAMPLES, Options};
@@ -10,7 +11,7 @@ use crate::node::Inventory;
 use crate::output::check as output;
 use crate::peers::{Description, Extras, Meeting, Participant, Rendezvous};
 use crate::plan::{Pair, Plan, Trial};
-use crate::runner::one_node::Schedule;
+use crate::runner::one_node::{NodeRun, Schedule};
 use crate::runner::{Measured, Variables, Workers};
 use anyhow::Result;
 use console::Style;
@@ -36,10 +37,10 @@ fn check(
     out: impl Write,
     paint: fn(Style) -> Style,
 ) -> Result<bool> {
-    let inventory = Inventory::read(options.devices.fabric());
-    for complaint in &inventory.host.ignored_settings {
-        eprintln!("dmabuf-shim: {complaint}");
+    if options.cluster {
+        return cluster::check(options, variables, out, paint);
     }
+    let inventory = read_inventory(options);
     let judgement = examine(options, &inventory, &Workers::new(options.devices.link(), variables));
     match &judgement {
         Ok(judgement) if options.prometheus => output::metrics(out, judgement)?,
@@ -54,11 +55,16 @@ fn check(
     Ok(judgement?.passes())
 }
 
-fn examine<'a>(
-    options: &Options,
-    inventory: &'a Inventory,
-    workers: &Workers,
-) -> Result<Judgement<'a>> {
+fn read_inventory(options: &Options) -> Inventory {
+    let inventory = Inventory::read(options.devices.fabric());
+    for complaint in &inventory.host.ignored_settings {
+        eprintln!("dmabuf-shim: {complaint}");
+    }
+    inventory
+}
+
+/// Gives the plan, and the findings about its devices.
+fn plan<'a>(options: &Options, inventory: &'a Inventory) -> Result<(Plan<'a>, Vec<Finding>)> {
     judge::ensure_testable(inventory)?;
     let plan = Plan::new(inventory, &options.devices.selection())?;
     let expected = Expectations {
@@ -67,68 +73,76 @@ fn examine<'a>(
         rate: options.expect_rate,
     };
     let findings = judge::devices(inventory, &plan, &expected);
+    Ok((plan, findings))
+}
 
+fn examine<'a>(
+    options: &Options,
+    inventory: &'a Inventory,
+    workers: &Workers,
+) -> Result<Judgement<'a>> {
+    let (plan, mut findings) = plan(options, inventory)?;
     let rendezvous =
         options.listen.map(Rendezvous::Listen).or(options.connect.clone().map(Rendezvous::Connect));
     let Some(rendezvous) = rendezvous else {
-        return one_node(options, inventory, &plan, workers, findings);
+        let run = with_progress(&plan, |on_pair_done| {
+            run_trials(options, &plan, workers, options.measures_bandwidth(), on_pair_done)
+        })?;
+        findings.push(judge::check::fabric_is_untested());
+        return Ok(judge::check::judge(inventory, &plan, run, findings, options.min_bandwidth));
     };
+    let mut ours = Description::new(&inventory.host, &plan, &plan.pairs)?;
     let failure = findings.iter().find(|finding| finding.status == Status::Failure);
-    let ours = Description::new(
-        &inventory.host,
-        &plan,
-        failure.map(|found| found.clone().with_topic_in_reason().reason),
-        Extras {
-            crosses_rails: options.devices.selection().all_pairs,
-            bandwidth: options.measures_bandwidth(),
-        },
-    )?;
+    ours.failure = failure.map(|found| found.clone().with_topic_in_reason().reason);
+    ours.extras = Extras {
+        crosses_rails: options.devices.selection().all_pairs,
+        bandwidth: options.measures_bandwidth(),
+    };
     let explain =
         |measured: &Measured| judge::check::explain_fault(&inventory.host, measured).reason;
-    let meeting = Meeting {
-        rendezvous: &rendezvous,
-        wait: Duration::from_secs(options.wait.into()),
-        participant: Participant { workers, explain: &explain },
-    };
-    Ok(judge::two_nodes::judge(
-        inventory,
-        &plan,
-        meeting.run(&plan, &ours)?,
-        findings,
-        options.min_bandwidth,
-    ))
+    let participant = Participant { workers, explain: &explain };
+    let run =
+        Meeting { rendezvous: &rendezvous, wait: options.wait(), participant }.run(&plan, &ours)?;
+    Ok(judge::two_nodes::judge(inventory, &plan, run, findings, options.min_bandwidth))
 }
 
-fn one_node<'a>(
-    options: &Options,
-    inventory: &Inventory,
-    plan: &Plan<'a>,
-    workers: &Workers,
-    findings: Vec<Finding>,
-) -> Result<Judgement<'a>> {
+/// Shows a bar on a terminal, and elsewhere a line for each pair that is done.
+fn with_progress<T>(
+    plan: &Plan,
+    run: impl FnOnce(&(dyn Fn(Pair) + Sync)) -> Result<T>,
+) -> Result<T> {
     let style =
         ProgressStyle::with_template("checking {wide_bar} {pos} of {len} pairs, {elapsed}")?;
     let bar = ProgressBar::new(plan.pairs.len() as u64).with_style(style);
     bar.enable_steady_tick(Duration::from_secs(1));
-    let on_pair_done = |pair: Pair| {
+    let result = run(&|pair| {
         bar.inc(1);
         if bar.is_hidden() {
             eprintln!("checked {} with {}", pair.gpu.name(), pair.nic.name);
         }
-    };
+    });
+    bar.finish_and_clear();
+    result
+}
+
+/// Runs the trials that need no other node.
+fn run_trials<'a>(
+    options: &Options,
+    plan: &Plan<'a>,
+    workers: &Workers,
+    measures_bandwidth: bool,
+    on_pair_done: &(dyn Fn(Pair) + Sync),
+) -> Result<NodeRun<'a>> {
     let (settings, _) = Settings::read(&|name| match workers.variables.get(name) {
         Some(&value) => value.into(),
         None => std::env::var_os(name).unwrap_or_default().into_vec(),
     });
-    let trials = Trial::for_each_pair(options.size);
     let schedule = Schedule {
-        trials: &trials,
-        measures_bandwidth: options.measures_bandwidth(),
+        trials: &Trial::for_each_pair(options.size),
+        measures_bandwidth,
         settings: &settings,
         measure: &|task| workers.measure(task),
-        on_pair_done: &on_pair_done,
+        on_pair_done,
     };
-    let run = schedule.run(plan);
-    bar.finish_and_clear();
-    Ok(judge::check::judge(inventory, plan, run?, findings, options.min_bandwidth))
+    schedule.run(plan)
 }
