@@ -3,6 +3,7 @@
 mod bandwidth;
 mod check;
 mod children;
+mod cluster;
 mod doctor;
 mod enable;
 mod fabric;
@@ -144,13 +145,20 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 22] = [
+    let calls: [(&[&str], &str); 26] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--expect-gpus", "8", "true"], "--check"),
         (&["check", "--expect-rate", "NaN"], "such as 400"),
         (&["check", "--min-bandwidth", "fast"], "such as 350"),
         (&["check", "--min-bandwidth", "101%"], "such as 80%"),
+        (
+            &["check", "--cluster", "--rank", "0", "--nodes", "2"],
+            "(--first-node), an id for the run",
+        ),
+        (&["check", "--cluster", "--secret-file", "/dev/zero"], "longer than 4096 bytes"),
+        (&["check", "--cluster", "--first-node", "a b"], "HOST:PORT"),
+        (&["check", "--bad-hosts"], "--cluster"),
         (&["check", "--traffic-class", "-1"], "from 0 to 255"),
         (&["check", "--service-level", "16"], "from 0 to 15"),
         (&["check", "--pkey-index", "0x8001"], "and not the key"),

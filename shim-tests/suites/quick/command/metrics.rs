@@ -15,10 +15,7 @@ const ESCAPED: &str = r#""a\"b\\c\nd} 1""#;
 pub fn metrics(launch: &Launch, arguments: &[&str], status: i32) -> String {
     let finished = shim(launch, &[arguments, &["--prometheus"]].concat());
     assert_eq!(finished.status.code(), Some(status), "{finished:?}");
-    let mut promtool = Command::new(made_by(PROMTOOL, PROMTOOL));
-    let input = fs::File::open(launch.path("stdout")).unwrap();
-    let checked = promtool.args(["check", "metrics"]).stdin(input).output().unwrap();
-    assert!(checked.status.success(), "{checked:?}\n{}", finished.stdout);
+    assert_promtool_accepts(launch);
     assert!(
         finished
             .stdout
@@ -26,6 +23,15 @@ pub fn metrics(launch: &Launch, arguments: &[&str], status: i32) -> String {
             .all(|line| line.starts_with("# ") || line.starts_with("dmabuf_shim_"))
     );
     finished.stdout
+}
+
+/// Checks what the launch has printed last.
+#[track_caller]
+pub fn assert_promtool_accepts(launch: &Launch) {
+    let mut promtool = Command::new(made_by(PROMTOOL, PROMTOOL));
+    let input = fs::File::open(launch.path("stdout")).unwrap();
+    let checked = promtool.args(["check", "metrics"]).stdin(input).output().unwrap();
+    assert!(checked.status.success(), "{checked:?}");
 }
 
 #[test]
