@@ -6,7 +6,7 @@ declare -A groups=(
     [build]="gcc make cmake pkg-config python3 libclang-dev libibverbs-dev libnl-3-dev libnl-route-3-dev"
     [vm]="binutils busybox-static cpio ibverbs-providers ibverbs-utils iproute2 kmod libelf1 xz-utils
           libcurl4 libdrm-amdgpu1 libnuma1 libpci3"
-    [test]="git libfabric-bin libjemalloc2 perftest shellcheck strace valgrind"
+    [test]="git libfabric-bin libjemalloc2 openmpi-bin perftest shellcheck strace valgrind"
     [emulators]="ibverbs-providers libdrm-dev"
     [python]="python3-venv"
     [aarch64]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user-static"

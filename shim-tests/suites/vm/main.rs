@@ -1,5 +1,6 @@
 //! The tests that run in the VM: real soft-RoCE, libibverbs and dma-bufs, with mock GPUs.
 
+mod cluster;
 mod fabric;
 mod fleet;
 mod ioctl_hook;
