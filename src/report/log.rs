@@ -68,7 +68,7 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
         Outcome::Repaired { rewrite: Rewrite { offset, warnings, .. }, memory } => {
             let subject = of(&**memory);
             REPAIRS.say(format_args!(
-                "repaired the registration of {subject}: the program passed dma-buf offset 0, which names other bytes. \
+                "corrected the offset of {subject}: the program passed dma-buf offset 0, which reaches other bytes. \
                  Using {offset:#x}. Upgrade the program, or keep the shim loaded."
             ));
             warn(&subject, warnings);

@@ -20,27 +20,27 @@ impl Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const SETTLE: &str = "`dmabuf-shim check` settles it.";
+        const RUN_CHECK: &str = "Run `dmabuf-shim check` to find out.";
         match self {
             Self::KernelOptionsUnknown => write!(
                 f,
-                "amdgpu may move it to system RAM: whether this kernel has CONFIG_PCI_P2PDMA and \
-                 CONFIG_DMABUF_MOVE_NOTIFY is unknown. {SETTLE}"
+                "amdgpu may move it to system RAM: it is unknown whether this kernel has CONFIG_PCI_P2PDMA and \
+                 CONFIG_DMABUF_MOVE_NOTIFY. {RUN_CHECK}"
             ),
             Self::PinningUnknown => write!(
                 f,
                 "amdgpu may move it to system RAM: this NIC may pin it, and whether this amdgpu can pin \
-                 in VRAM is unknown. {SETTLE}"
+                 in VRAM is unknown. {RUN_CHECK}"
             ),
             Self::PathMayBeForbidden => write!(
                 f,
                 "amdgpu may move it to system RAM: the path to this NIC may cross a host bridge that the kernel does \
                  not list for peer traffic, as in many VMs and on Arm. Use a NIC under the GPU's switch, with ACS \
-                 off. {SETTLE}"
+                 off. {RUN_CHECK}"
             ),
             Self::SeemsToHaveMoved => write!(
                 f,
-                "it seems to have moved to system RAM, by amdgpu's counters, which other jobs move too. {SETTLE}"
+                "it seems to have moved to system RAM, by amdgpu's counters, which other jobs change too. {RUN_CHECK}"
             ),
             Self::LargeBehindIommu => write!(
                 f,
@@ -51,12 +51,12 @@ impl fmt::Display for Warning {
             Self::NicPositionUnknown => write!(
                 f,
                 "sysfs does not show whether this NIC is under the GPU's PCIe switch, so the dma-buf's mapping is \
-                 a guess, and with the wrong one bytes may never arrive. {SETTLE} DMABUF_SHIM_CUDA_MAPPING sets it."
+                 a guess, and with the wrong one bytes may never arrive. {RUN_CHECK} DMABUF_SHIM_CUDA_MAPPING sets it."
             ),
             Self::DefaultMappingUnderSwitch => write!(
                 f,
                 "this NIC is under the GPU's PCIe switch, but the driver refused the PCIe mapping, as it does before \
-                 570 or for a NIC outside the GPU's IOMMU group. With the default one, bytes may never arrive. {SETTLE}"
+                 570 or for a NIC outside the GPU's IOMMU group. With the default one, bytes may never arrive. {RUN_CHECK}"
             ),
         }
     }

@@ -98,7 +98,7 @@ def test_doctor_agrees_with_the_machine():
     query = ["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"]
     addresses = [address[-12:].lower() for address in subprocess.check_output(query, text=True).split()]
     gpus = [check for name, check in checks.items() if name.startswith("GPU cuda")]
-    assert sorted(gpu["detail"] for gpu in gpus) == [f"at {at}; a trial dma-buf export worked" for at in addresses]
+    assert sorted(gpu["detail"] for gpu in gpus) == [f"at {at}; a test export of a dma-buf worked" for at in addresses]
 
     nics = {f"NIC {nic.name}" for nic in Path("/sys/class/infiniband").glob("*")}
     if not list(Path("/dev/infiniband").glob("uverbs*")):

@@ -8,7 +8,7 @@ use crate::plan::{Plan, Selection};
 use anyhow::Result;
 use std::process::ExitCode;
 
-/// Inspect this node for what stops GPU memory from registering. It transfers nothing.
+/// Inspect this node's set-up for anything that stops GPU memory from registering. It transfers no data.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dmabuf-shim doctor

@@ -11,22 +11,22 @@ use std::process::ExitCode;
 #[command(after_help = "Example, in a Dockerfile:
   RUN dmabuf-shim enable
 
-Run it again after an upgrade: the list names a copy of the library.")]
+Run it again after an upgrade, because /etc/ld.so.preload names a copy of the library.")]
 pub struct EnableOptions {
-    /// Where the image's files are
+    /// The root folder of the image to change
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
-    /// The folder, within the image, under which the copy is kept
+    /// The folder, within the image, in which to keep the copy of the library
     #[arg(long, value_name = "DIR", default_value = "/usr/local/lib")]
     under: String,
 }
 
-/// Undo `enable`.
+/// Take the shim out of /etc/ld.so.preload again.
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   dmabuf-shim disable --root /mnt/image")]
 pub struct DisableOptions {
-    /// Where the image's files are
+    /// The root folder of the image to change
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
 }

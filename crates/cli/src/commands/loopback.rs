@@ -13,14 +13,14 @@ use diagnosis::Size;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::process::ExitCode;
 
-/// Move real bytes between each GPU and its nearest NIC, with and without the shim, and check them.
+/// Register GPU memory in several ways, with and without the shim, and show which of them move the right bytes.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dmabuf-shim loopback
   dmabuf-shim loopback --gpu 0 --nic mlx5_0 --size 64M
   dmabuf-shim loopback --sweep --cap 96GiB
 
-Exits 0 if the shim is not needed or cures every pair, and no rail is faulty.")]
+Exits 0 if every GPU works with its NIC, with or without the shim, and no NIC is faulty.")]
 pub struct Options {
     #[command(flatten)]
     devices: DeviceOptions,

@@ -28,11 +28,11 @@ struct Arguments {
 }
 
 const EXAMPLES: &str = "Examples:
-  dmabuf-shim check                         Will this node move the right bytes?
-  dmabuf-shim run -- python -m my_server    Run a program under it
-  dmabuf-shim doctor                        If not, what is wrong?
+  dmabuf-shim check                         Test whether this node moves the right bytes
+  dmabuf-shim doctor                        Find out what is wrong with its set-up
+  dmabuf-shim run -- python -m my_server    Run a program under the shim
 
-Exit status: 0 when all is well, 1 for a finding, 2 for a wrong call.";
+The exit status is 0 if all is well, 1 if a problem was found, and 2 if the command line is wrong.";
 
 #[derive(Subcommand)]
 enum Command {

@@ -10,16 +10,16 @@ pub struct DeviceOptions {
     /// Test every GPU with every NIC, and on two nodes, every rail with every rail of the other
     #[arg(long)]
     all_pairs: bool,
-    /// Only these GPUs, such as 0,1 or rocm:3
+    /// Test only these GPUs, such as 0,1 or rocm:3
     #[arg(long, value_delimiter = ',')]
     gpu: Vec<String>,
-    /// Only these NICs, such as mlx5_0,mlx5_1
+    /// Take these NICs as the rails, such as mlx5_0,mlx5_1
     #[arg(long, value_delimiter = ',')]
     nic: Vec<String>,
     /// The NIC's port [default: the first active one]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     port: Option<u8>,
-    /// The GID to use [default: on RoCE, the first v2 IPv4 one; on InfiniBand, none unless the port requires it]
+    /// The index of the GID to use [default: on RoCE, the first v2 IPv4 one; on InfiniBand, none unless the port requires it]
     #[arg(long)]
     gid_index: Option<u8>,
     /// The traffic class that the site's RoCE fabric requires, from 0 to 255. It is four times the DSCP
@@ -31,8 +31,8 @@ pub struct DeviceOptions {
     /// The index of the InfiniBand partition key. `doctor` lists the keys
     #[arg(long, value_name = "INDEX", default_value_t = 0, allow_negative_numbers = true, value_parser = pkey_index)]
     pkey_index: u16,
-    /// Stop a trial after this many seconds without progress. A transfer times out after a quarter of that
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Stop a test that makes no progress for this long. A single transfer gets a quarter of this time
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 }
 

@@ -20,7 +20,7 @@ pub struct Options {
     /// Files written through DMABUF_SHIM_TRACE, plain or compressed with gzip, or folders of them; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// Exit 1 only if a registration failed or a region went stale. A node whose peer memory works rewrites nothing
+    /// Do not exit 1 just because nothing was rewritten, as on a node whose peer-memory driver works
     #[arg(long)]
     failures_only: bool,
     /// Show the rows with no failure too. They are left out if the traces come from several hosts

@@ -27,18 +27,19 @@ use std::process::{Command, ExitCode};
   dmabuf-shim run -- python -m sglang.launch_server --disaggregation-mode prefill ...
   dmabuf-shim run --mode always --trace /tmp/shim.jsonl -- ./my-program")]
 pub struct Options {
-    /// auto (rewrite what plain registration refuses), always (rewrite GPU memory at once) or off
+    /// When to use dma-buf for GPU memory: auto (if ibv_reg_mr fails), always or off
     #[arg(long, value_parser = mode)]
     mode: Option<&'static str>,
     /// Run `dmabuf-shim check` first, and start the command only if it passes
     #[arg(long)]
     check: bool,
-    /// Hook dlsym too. Clients that find the verbs that way are normally served without it
+    /// Hook dlsym too. This is rarely needed, because the ioctl hook catches clients that use dlsym
     #[arg(long)]
     hook_dlsym: bool,
     /// Append a line to FILE for each GPU registration and each failed one; %h is the host and %p the process
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten, next_help_heading = CHECK_OPTIONS)]

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 Exits 1 if a process lacks the shim, or was started with its mode off.")]
 pub struct Options {
-    /// [default: every process that holds an RDMA device]
+    /// The processes to look at [default: every process that holds an RDMA device]
     #[arg(value_name = "PID", value_parser = |text: &str| text.trim().parse::<u32>())]
     pids: Vec<u32>,
     /// Also exit 1 if no process is found, or if a listed one cannot be read or is gone

@@ -148,7 +148,7 @@ fn judge_pair<'a>(run: PairRun<'a>, findings: &[Finding]) -> JudgedPair<'a> {
         run.trials.iter().filter(|each| !each.is_fault() && !each.measurement.result.is_success())
     {
         judged.caveats.push(format!(
-            "{} fails: {}.",
+            "The test of {} fails: {}.",
             each.trial,
             each.measurement.detail.trim_end_matches('.')
         ));

@@ -82,7 +82,7 @@ pub fn absences(inventory: &Inventory) -> Vec<Finding> {
         findings.push(about("NICs").is(
             Failure,
             error,
-            "Mend that error first, since it hides the NICs themselves",
+            "Fix this error first, because no NIC can be examined until it is gone",
         ));
     } else if inventory.nics.is_empty() {
         findings.push(about("NICs").is(Failure, "no RDMA NIC was found", PASS_NICS_IN));
@@ -118,18 +118,18 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
     let reason = match why {
         LeftOut::VirtualFunction => "a virtual function of a NIC that is listed itself",
         LeftOut::FarFromGpus => {
-            "taken for a front-end or storage NIC, because it is under no GPU's PCIe switch"
+            "assumed to be a front-end or storage NIC, because it is under no GPU's PCIe switch"
         }
         LeftOut::OtherModel => {
-            "taken for a front-end or storage NIC, because it is another model than the rails"
+            "assumed to be a front-end or storage NIC, because it is another model than the rails"
         }
         LeftOut::DefaultRoute => {
-            "taken for a front-end NIC, because its card has the default route"
+            "assumed to be a front-end NIC, because its card has the default route"
         }
-        LeftOut::Spare => "a spare port, which the sibling cards leave down too",
+        LeftOut::Spare => "a spare port, which is down on the similar cards too",
         LeftOut::NoDeviceNode => "this container has no node for it in /dev/infiniband",
         LeftOut::GpuIsNotHere => "the GPU beside it is not available here",
-        LeftOut::NotSelected => "outside what --gpu and --nic select",
+        LeftOut::NotSelected => "--gpu or --nic leaves it out",
     };
     let fault = fault_of(nic).filter(|_| !matches!(why, LeftOut::Spare | LeftOut::NoDeviceNode));
     let state = fault.map(|fault| format!("; also, {}", fault.reason)).unwrap_or_default();

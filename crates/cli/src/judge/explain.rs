@@ -38,7 +38,7 @@ pub fn of_placement(placement: Placement) -> Option<Explanation> {
         Placement::Stayed | Placement::Unknown => None,
         Placement::Moved => Some(Explanation::new(
             "registration moves the buffer to system RAM, so DMABUF_SHIM_ALLOW_MIGRATION is not safe on this host",
-            "It takes a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY, a NIC near the GPU, and for a \
+            "Use a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY, a NIC near the GPU, and for a \
              NIC that pins, amdgpu from Linux 6.15 or ROCm 7.0",
         )),
         Placement::Doubled => Some(Explanation::new(
@@ -82,7 +82,7 @@ pub fn of_the_fabric(host: &Host, pair: Pair, measurement: &Measurement) -> Opti
     let (reading, cure) = match measurement.result {
         _ if !measurement.on_host_memory => ("the NIC cannot reach its peer", efa_cure?.into()),
         CaseResult::WcError | CaseResult::Timeout => (
-            "not even host memory gets through, so the fault is in the fabric or its settings",
+            "not even host memory gets through, so the GPU is not at fault",
             efa_cure.map_or_else(|| addressing::settings_to_try(host, pair.nic), Into::into),
         ),
         CaseResult::DataMismatch | CaseResult::Crashed => (
@@ -107,7 +107,7 @@ fn acs_evidence(host: &Host, pair: Pair) -> String {
     match bridges.iter().find(|bridge| host.acs.get(**bridge) == Some(&true)) {
         Some(bridge) => format!("That is likely PCIe ACS, which is on at {bridge}: turn it off"),
         None if bridges.is_empty() || bridges.iter().any(|bridge| !host.acs.contains_key(*bridge)) => {
-            "The bridges between them cannot be read here, so try as root on the host".into()
+            "PCIe ACS may be the cause. Run this as root on the host, where the bridges between the two can be read".into()
         }
         None => "ACS is off between them, so look at the IOMMU and the kernel's log, or try a nearer NIC".into(),
     }

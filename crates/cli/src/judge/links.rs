@@ -67,7 +67,9 @@ fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
             format!("the port runs at {rate} Gb/s, and {expected} are expected")
         }
         (Some(rate), _) if rate < fastest => {
-            format!("the port runs at {rate} Gb/s, and its siblings at up to {fastest}")
+            format!(
+                "the port runs at {rate} Gb/s, and other rails of the same model at up to {fastest}"
+            )
         }
         _ => return None,
     };

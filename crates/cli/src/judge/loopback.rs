@@ -76,7 +76,7 @@ pub fn judge<'a>(
         && !plain_vmm.result.is_success()
         && !shim_vmm.result.is_success()
     {
-        reason += " VMM memory fails with and without the shim: see row 9.";
+        reason += " VMM memory fails with and without the shim: see test 9.";
     }
     if placement == Placement::Unknown
         && rows.iter().any(|row| row.case != Case::Host && row.measurement.registered)
@@ -99,7 +99,7 @@ fn host_failure(node: &Host, pair: Pair, host: &Measurement) -> String {
     let advice = if host.cause.is_some() {
         ""
     } else {
-        ". Check --port and --gid-index, and run `dmabuf-shim doctor`."
+        ". Check the fabric's settings, such as --gid-index, and run `dmabuf-shim doctor`."
     };
     format!("even host memory fails on this NIC: {}{advice}", host.detail)
 }

@@ -104,7 +104,7 @@ fn in_words(verdict: Verdict) -> String {
 }
 
 pub fn table(judged: &JudgedRows) -> io::Result<()> {
-    const HEADING: &str = "  case\texpected\tresult\tVRAM\tsystem RAM\tdetail";
+    const HEADING: &str = "  test\texpected\tresult\tVRAM\tsystem RAM\tdetail";
     screen::line(
         style(format_args!("{} with {}", judged.pair.gpu.name(), harmless(&judged.pair.nic.name)))
             .bold(),

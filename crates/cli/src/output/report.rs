@@ -61,7 +61,7 @@ pub fn table(summary: &Summary, shows_all: bool) -> Result<()> {
     let is_folded = summary.by_host.len() > 1 && !shows_all;
     rows.retain(|(is_notable, _)| *is_notable || !is_folded);
     rows.sort_by_key(|(is_notable, _)| !is_notable);
-    let heading = "\trewritten\tleft to plain\trepaired\tfailed\tmedian\tworst".into();
+    let heading = "\trewritten\tplain\toffset corrected\tfailed\tmedian\tworst".into();
     let total = timed(row("total", "", summary.total), &summary.times);
     screen::table([heading, total].into_iter().chain(rows.into_iter().map(|(_, row)| row)))?;
     if is_folded {

@@ -43,7 +43,10 @@ pub fn cases_for(vendor: Vendor) -> [(Case, &'static str, Expected); 10] {
         (Case::ShimDlvsym, "6 through the shim, by dlvsym", Expected::DataOk),
         (
             Case::ShimOffsetZero,
-            pick("7 case 4 under the shim, repaired", "7 window export under the shim, left alone"),
+            pick(
+                "7 test 4 under the shim, offset corrected",
+                "7 a right offset 0 under the shim, left alone",
+            ),
             Expected::DataOk,
         ),
         (Case::PlainVmm, "8 VMM memory, no shim", Expected::Either),

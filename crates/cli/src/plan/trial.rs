@@ -34,7 +34,7 @@ impl fmt::Display for Trial {
         match self {
             Self::Ordinary => f.write_str("ordinary memory"),
             Self::Vmm => f.write_str("VMM memory (expandable segments, sleep mode)"),
-            Self::Atomics => f.write_str("the atomic right (MORI, UCX)"),
+            Self::Atomics => f.write_str("remote atomics (MORI, UCX)"),
             Self::EveryNic => f.write_str("one buffer on every NIC (Mooncake)"),
             Self::Large(size) => write!(f, "a region of {}", Size(*size as u64)),
             Self::TwoNodes => f.write_str("the exchange with the other node"),

@@ -1,4 +1,4 @@
-//! The settings that may mend a failure. `check` advises one only after it has seen it work.
+//! The settings that may fix a failure. `check` advises one only after it has seen it work.
 
 use diagnosis::Cause;
 use diagnosis::settings::{Mode, Settings};

@@ -148,7 +148,7 @@ impl Summary {
                 "the program uses dma-buf itself, and the shim could not prove its offset 0 right, so it may reach the wrong bytes",
             ],
             Counts { repaired: 1.., .. } => {
-                vec!["the program uses dma-buf itself, and the shim only repaired its offsets"]
+                vec!["the program uses dma-buf itself, and the shim only corrected its offsets"]
             }
             Counts { plain: 1.., .. } => vec![
                 "plain registration accepted the GPU memory: peer memory works here, and the shim is not needed",

@@ -91,9 +91,7 @@ fn what_only_some_clients_use_is_a_caveat() {
     let no_atomics = node(Vendor::Cuda).env("MOCK_NICS", "mock0:atomics_errno=22");
     assert_says(&check(&no_atomics, &[], "pass")["pairs"][0]["caveats"], "this NIC has no atomics");
     assert!(
-        shim(&no_atomics, &["check"])
-            .stdout
-            .contains("warning  cuda:0 with mock0: the atomic right")
+        shim(&no_atomics, &["check"]).stdout.contains("warning  cuda:0 with mock0: remote atomics")
     );
 
     let no_vmm = node(Vendor::Cuda)

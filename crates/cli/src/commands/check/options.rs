@@ -10,7 +10,7 @@ use std::num::ParseIntError;
 use std::time::Duration;
 
 pub const ABOUT: &str =
-    "Find out whether a program under `run`, with this environment, moves the right bytes";
+    "Test whether GPU memory registers and moves the right bytes, on this node or on a cluster";
 pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check
   dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400
@@ -20,7 +20,8 @@ pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check --connect 10.0.0.1:7471     on the other
   srun -N64 --ntasks-per-node=1 --gpus-per-node=8 dmabuf-shim check --cluster --bandwidth
 
-Exits 0 only if every rail is healthy, and its bytes were right under the settings as they are.";
+A rail is a NIC that carries the GPUs' traffic. The exit status is 0 only if every rail is healthy, and
+moves the right bytes with the environment as it is.";
 
 #[derive(Clone, clap::Args)]
 #[group(id = "check_options")]
@@ -36,7 +37,7 @@ pub struct Options {
     /// Fail each rail whose port is slower than this many Gb/s
     #[arg(long, value_name = "GBPS", value_parser = rate)]
     pub(super) expect_rate: Option<f64>,
-    /// Also test a region as large as a KV cache. It takes that much VRAM on each GPU
+    /// Also register a region this large, such as your KV cache's size. It takes that much VRAM on each GPU
     #[arg(long, conflicts_with_all = ["listen", "connect"], value_parser = |text: &str| size(text, 1 << 20, 1 << 44))]
     pub(super) size: Option<usize>,
     /// Also measure each rail's bandwidth, which takes a few seconds for each
@@ -56,8 +57,8 @@ pub struct Options {
     pub(super) cluster: bool,
     #[command(flatten)]
     pub(super) cluster_options: ClusterOptions,
-    /// Seconds to wait for the other nodes to appear
-    #[arg(long, requires = "peer", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
+    /// How long to wait for the other nodes to start
+    #[arg(long, value_name = "SECONDS", requires = "peer", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     wait: u32,
     /// Print JSON
     #[arg(long)]

@@ -15,15 +15,17 @@ pub fn export(gpu: &Gpu) -> Finding {
     let place = gpu.probe.pci_address.as_deref().unwrap_or("an unknown address");
     let cure = match gpu.probe.id.vendor {
         Vendor::Rocm => {
-            "It takes ROCm 5.6 or later, and amdgpu from Linux 6.4 or AMD's DKMS package"
+            "Install ROCm 5.6 or later, and amdgpu from Linux 6.4 or AMD's DKMS package"
         }
         Vendor::Cuda => Cause::ExportUnsupported.cure(),
     };
     match &gpu.probe.export_error {
-        None => subject.ok(format!("at {place}; a trial dma-buf export worked")),
-        Some(error) => {
-            subject.is(Failure, format!("at {place}; a trial dma-buf export failed: {error}"), cure)
-        }
+        None => subject.ok(format!("at {place}; a test export of a dma-buf worked")),
+        Some(error) => subject.is(
+            Failure,
+            format!("at {place}; a test export of a dma-buf failed: {error}"),
+            cure,
+        ),
     }
 }
 

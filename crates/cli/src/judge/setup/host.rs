@@ -12,7 +12,7 @@ const FEW_OPEN_FILES: u64 = 1024;
 pub fn device_nodes(host: &Host) -> Vec<Finding> {
     let subject = || about("device nodes").explaining(&[Symptom::NotSetUp]);
     if host.missing_device_nodes.is_empty() {
-        return vec![subject().ok("none is missing for a driver that sysfs shows")];
+        return vec![subject().ok("every loaded driver has its device in /dev")];
     }
     let missing = |MissingNodes { paths, option }: &MissingNodes| {
         let reason = format!("the driver is loaded, but {} cannot be opened", paths.join(", "));
@@ -31,9 +31,9 @@ pub fn peer_memory(host: &Host) -> Finding {
     about("peer memory").ok(if !drivers.is_empty() {
         format!("{} is loaded; {TRY}", drivers.join(", "))
     } else if *host.has_peer_memory_interface {
-        format!("the RDMA stack has the interface for it, which a GPU driver may use unseen; {TRY}")
+        format!("the kernel has the peer-memory interface, and a GPU driver may use it without a module of its own; {TRY}")
     } else {
-        "no driver was found, so plain registration of GPU memory likely fails; the shim is for that".into()
+        "no driver was found, so plain registration of GPU memory likely fails without the shim".into()
     })
 }
 
@@ -70,7 +70,7 @@ pub fn descriptor_sharing(trial: &Result<Result<(), Errno>, String>) -> Finding 
         ),
         Err(error) => subject.is(
             Unknown,
-            format!("the trial failed: {error}"),
+            format!("it could not be tested: {error}"),
             "Check the container's seccomp profile",
         ),
     }

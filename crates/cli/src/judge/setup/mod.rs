@@ -12,7 +12,7 @@ use crate::node::Inventory;
 use crate::plan::Pair;
 use gpu_memory::Vendor;
 
-const TRUST_CHECK: &str = "Trust the live test: `dmabuf-shim check`";
+const TRUST_CHECK: &str = "Run `dmabuf-shim check`, which tests this with real transfers";
 
 /// Paths are judged only between the devices of these pairs.
 pub fn findings(inventory: &Inventory, pairs: &[Pair]) -> Vec<Finding> {

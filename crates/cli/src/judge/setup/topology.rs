@@ -89,7 +89,7 @@ fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
         return Some(subject.ok("these NICs use no page large enough to be mapped wrongly"));
     }
     Some(match kernel::maps_large_blocks_rightly(release) {
-        true => subject.ok(format!("Linux {release} maps them rightly")),
+        true => subject.ok(format!("Linux {release} maps them correctly")),
         false => subject.is(
             Warning,
             format!("behind a translating IOMMU, Linux {release} can give them wrong addresses, with no error"),
