@@ -123,3 +123,18 @@ fn a_field_that_is_lost_or_changed_is_noticed() {
     assert!(!contains(&json!({"pairs": [{"nic": "a"}]}), &released));
     assert!(!contains(&json!({"pairs": [{"nic": "a", "verdict": "ok"}]}), &released));
 }
+
+/// The library of each release wrote its file, for two registrations that worked and one that did not.
+#[test]
+fn traces_of_each_release_are_read_whole() {
+    for (release, host) in [("0.1.0", "(unknown)"), ("0.2.0", "node1")] {
+        let trace =
+            top().join(format!("shim-tests/suites/quick/command/released/trace-{release}.jsonl"));
+        let report = crate::json(&Launch::bare(), &["report", trace.to_str().unwrap()], 1);
+        assert_eq!(
+            report["by_host"],
+            json!({host: {"rewritten": 2, "plain": 0, "repaired": 0, "failed": 1}})
+        );
+        assert_eq!([&report["by_cause"]["topology"]["failed"], &report["skipped_lines"]], [1, 0]);
+    }
+}
