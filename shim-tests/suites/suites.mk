@@ -8,14 +8,15 @@ TEST := cargo test --locked
 CLIENT_VM := VM_MEMORY=8G scripts/vm.sh
 PYTEST := $(TOOLS)/python -m pytest -v --tb=short -p no:cacheprovider
 HARNESS_PYTHON := env PYTHONPATH=shim-tests/harness/python $(PYTHON310)
+LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
 KIT := target/gpu-kit
 # Prints where cargo has built the test program of this name.
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
 
 .PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
-.PHONY: test-sglang test-frameworks test-ray
+.PHONY: test-sglang test-frameworks test-ray test-slurm test-torchrun
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm bench-check
-.PHONY: bench-bandwidth
+.PHONY: bench-bandwidth bench-cluster
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
@@ -29,7 +30,8 @@ test:
 	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS)
 
 test-full:
-	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-frameworks test-ray test-soak test-aarch64 mutants
+	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-frameworks test-ray \
+		test-slurm test-torchrun test-soak test-aarch64 mutants
 
 style: build-tools $(TOOLS)/installed
 	cargo fmt --all --check
@@ -44,7 +46,7 @@ lint: style test-tools
 	.cache/checkers/bin/cargo-deny --locked --workspace check licenses
 	.cache/checkers/bin/actionlint .github/workflows/*.yml
 	$(TOOLS)/python -m kubernetes_validate --strict examples/deploy/*.yaml
-	shellcheck .ci/run shim-tests/fixtures/guest/init $$(find examples scripts shim-tests -name '*.sh')
+	shellcheck .ci/run shim-tests/fixtures/guest/init $$(find examples scripts shim-tests -name '*.sh' -o -name '*.sbatch')
 	$(TOOLS)/python -m mypy
 
 quick-fixtures: build mocks emulators planted test-tools .cache/rocm-6.3.3/installed
@@ -94,7 +96,14 @@ test-frameworks: build rig planted test-tools frameworks
 
 test-ray: build mocks test-tools .cache/frameworks/installed
 	@scripts/need.sh vm
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - $(PYTEST) shim-tests/suites/ray
+	$(LOOPBACK_ONLY) $(PYTEST) shim-tests/suites/ray
+
+test-slurm: build rig test-tools .cache/slurm/installed
+	scripts/vm.sh $(PYTEST) shim-tests/suites/launchers/test_slurm.py
+
+test-torchrun: build mocks test-tools .cache/frameworks/installed
+	@scripts/need.sh vm
+	$(LOOPBACK_ONLY) $(PYTEST) shim-tests/suites/launchers/test_torchrun.py
 
 test-packages: dist-native build rig test-tools
 	$(PYTEST) --numprocesses 2 shim-tests/suites/packages
@@ -130,7 +139,7 @@ test-gpu: gpu-kit
 
 bench: gpu-kit
 	python3 shim-tests/suites/bench/report.py
-	@$(MAKE) --no-print-directory bench-check bench-vmm bench-vm bench-bandwidth
+	@$(MAKE) --no-print-directory bench-check bench-vmm bench-vm bench-bandwidth bench-cluster
 
 # BASELINE may name the command of another release, which then runs in turn with this one.
 bench-check: build mocks
@@ -138,6 +147,9 @@ bench-check: build mocks
 
 bench-bandwidth: build rig test-tools
 	scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/bench/bandwidth.py target/release/dmabuf-shim
+
+bench-cluster: build
+	python3 shim-tests/suites/bench/cluster_scale.py target/release/dmabuf-shim
 
 bench-vmm: quick-fixtures stacks
 	TEST_ROCM=6.3.3 $(TEST) --test bench -- --nocapture

@@ -1,0 +1,86 @@
+"""The example Slurm script under Debian's real Slurm, whose three nodes all run in the guest, on mock NICs."""
+
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from ranks import COMMAND, TOP
+
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmctldPidFile={folder}/controller.pid
+SlurmdSpoolDir={folder}/spool-%n
+SlurmdPidFile={folder}/%n.pid
+ProctrackType=proctrack/linuxproc
+MessageTimeout=60
+ReturnToService=2
+SlurmdParameters=config_overrides
+NodeName=gpu[01-03] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003]
+PartitionName=all Nodes=ALL Default=YES
+"""
+# Each node gets the mock NICs that its own variable names, in place of the guest's NICs and dma-bufs.
+WRAPPER = f"""#!/bin/bash
+nics=NICS_$SLURMD_NODENAME
+export LD_LIBRARY_PATH={TOP}/target/mocks/verbs:{TOP}/target/mocks/cuda MOCK_NICS=${{!nics:-a,b}}
+unset MOCK_UDMABUF
+exec unshare --mount sh -c 'mount -t tmpfs tmpfs /sys/class/infiniband && exec "$@"' - {COMMAND} "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    assert Path("/rig").is_dir(), "This installs Slurm, so run it with `make test-slurm`."
+    folder = tmp_path_factory.mktemp("slurm")
+    subprocess.run(["cp", "-r", TOP / ".cache/slurm/usr", "/"], check=True)
+    host = socket.gethostname().strip("()")
+    socket.sethostname(host)
+    Path("/etc/hosts").write_text(f"127.0.0.1 localhost {host} gpu01 gpu02 gpu03\n")
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup"], check=True)
+    for path in ["/etc/slurm", "/run/munge", *(f"{folder}/spool-gpu0{n}" for n in (1, 2, 3))]:
+        Path(path).mkdir(exist_ok=True)
+    Path("/etc/slurm/slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder))
+    Path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    (folder / "key").write_bytes(os.urandom(128))
+    (folder / "dmabuf-shim").write_text(WRAPPER)
+    (folder / "dmabuf-shim").chmod(0o755)
+
+    munged = ["/usr/sbin/munged", "--force", "--syslog", f"--key-file={folder}/key", f"--seed-file={folder}/seed"]
+    subprocess.run(munged, check=True)
+    commands = [["/usr/sbin/slurmctld", "-D"], *(["/usr/sbin/slurmd", "-D", "-N", f"gpu0{n}"] for n in (1, 2, 3))]
+    daemons = [subprocess.Popen(command) for command in commands]
+    deadline = time.monotonic() + 120
+    while subprocess.run(["sinfo", "-ho", "%D %t"], capture_output=True, text=True).stdout != "3 idle\n":
+        is_running = all(daemon.poll() is None for daemon in daemons)
+        assert is_running and time.monotonic() < deadline, "Slurm did not start."
+        time.sleep(1)
+    yield folder
+    for daemon in daemons:
+        daemon.terminate()
+        daemon.wait()
+
+
+def submit(folder, **variables):
+    script = TOP / "examples/deploy/check-cluster.sbatch"
+    environment = {**os.environ, **variables, "PATH": f"{folder}:{os.environ['PATH']}"}
+    arguments = ["sbatch", "--wait", "--nodes=3", "--output=log", script]
+    status = subprocess.run(arguments, cwd=folder, env=environment, timeout=300).returncode
+    return status, (folder / "bad-hosts.txt").read_text(), (folder / "log").read_text()
+
+
+def test_a_healthy_allocation_passes_with_no_flag_for_the_launcher(slurm):
+    status, bad_hosts, log = submit(slurm)
+    assert (status, bad_hosts) == (0, "\n") and "3 of 3 nodes and 6 of 6 routes pass" in log, log
+
+
+def test_sbatch_keeps_off_the_host_with_a_bad_rail(slurm):
+    status, bad_hosts, log = submit(slurm, NICS_gpu02="a,b:drops=1")
+    assert (status, bad_hosts) == (1, "gpu02\n") and "gpu02, on b: this rail fails" in log, log
+    job = ["sbatch", "--wait", "--nodes=2", f"--exclude={bad_hosts.strip()}", "--output=nodes"]
+    subprocess.run([*job, "--wrap=echo $SLURM_JOB_NODELIST"], cwd=slurm, check=True, timeout=120)
+    assert (slurm / "nodes").read_text() == "gpu[01,03]\n"
