@@ -36,7 +36,7 @@ def perftest(messages: int, port: int) -> float:
 def ratio(title: str, command: str, messages: int, first_port: int) -> float:
     ports = range(first_port, first_port + 2 * RUNS, 2)
     runs = [(ours(command, port), perftest(messages, port + 1)) for port in ports]
-    check, reference = (statistics.median(rates) for rates in zip(*runs))
+    check, reference = (statistics.median(rates) for rates in zip(*runs, strict=True))
     print(f"{title}: check {check:.2f} Mb/s, ib_write_bw {reference:.2f} Mb/s, {check / reference:.2f}x")
     return check / reference
 
