@@ -1,29 +1,16 @@
 //! `check --cluster`. Every rank is a member, and rank 0 is also the first node, which prints the report.
 
 use super::Options;
+use super::member::{Report, serve};
+use crate::judge::Verdict;
 use crate::judge::cluster::{Cluster, Node, TestedRail, grade};
-use crate::judge::{self, Finding, Judgement, Verdict};
-use crate::node::{Host, Inventory};
 use crate::output::cluster::{self as output, NodeDetails};
-use crate::peers::cluster::{
-    self, Admission, Assignment, Failure, FirstNode, Member, Membership, Outcome, PairSpeed, Seat,
-};
-use crate::peers::{Description, Fault, Participant, Turn};
-use crate::plan::{Pair, Trial, ceiling};
-use crate::runner::{Measured, Variables, Workers};
-use anyhow::{Context, Result, bail};
+use crate::peers::cluster::{self, Admission, FirstNode, Membership, Seat};
+use crate::runner::Variables;
+use anyhow::Result;
 use console::Style;
-use serde::{Deserialize, Serialize};
 use std::io::{self, Write};
 use std::{env, thread};
-
-/// A member's check of itself.
-#[derive(Serialize, Deserialize)]
-struct Report {
-    verdict: Verdict,
-    findings: Vec<Finding>,
-    details: NodeDetails,
-}
 
 pub fn check(
     options: &Options,
@@ -108,85 +95,4 @@ fn coordinate(
         details.push(own);
     }
     (first_node, Cluster::judge(nodes, &rails, options.min_bandwidth), details)
-}
-
-/// A member's errors go to standard error alone, since a launcher joins all ranks' standard output.
-fn serve(options: &Options, variables: Variables, membership: &Membership) -> bool {
-    try_to_serve(options, variables, membership).unwrap_or_else(|error| {
-        eprintln!("dmabuf-shim: rank {} on {}: {error:#}", membership.rank, membership.node_name);
-        false
-    })
-}
-
-fn try_to_serve(options: &Options, variables: Variables, membership: &Membership) -> Result<bool> {
-    let inventory = super::read_inventory(options);
-    let mut workers = Workers::new(options.devices.link(), variables);
-    let member = Member::join(membership, options.wait(), 2 * workers.options.limit)?;
-    workers.on_progress = Box::new(member.progress());
-
-    // A node with no other measures its bandwidth by itself.
-    let measures_bandwidth = options.measures_bandwidth() && membership.nodes == 1;
-    let (judgement, description) = check_itself(options, &inventory, &workers, measures_bandwidth)
-        .unwrap_or_else(|error| (judge::check::untestable(&error), Description::default()));
-    let report = Report {
-        verdict: judgement.verdict,
-        findings: judgement.findings.clone(),
-        details: NodeDetails::new(&inventory.host, &judgement)?,
-    };
-    let pairs = passing_pairs(&judgement);
-    member.serve(description.clone(), report, |assignment, swap| {
-        let rail = description.rails.get(assignment.rail).map(|rail| &rail.name);
-        let pair = pairs.iter().filter(|pair| Some(&pair.nic.name) == rail).nth(assignment.pair);
-        let pair = *pair.context("the first node asked for a pair that this node did not offer")?;
-        run_trial(&inventory.host, &workers, pair, assignment, swap)
-    })
-}
-
-fn check_itself<'a>(
-    options: &Options,
-    inventory: &'a Inventory,
-    workers: &Workers,
-    measures_bandwidth: bool,
-) -> Result<(Judgement<'a>, Description)> {
-    let (plan, findings) = super::plan(options, inventory)?;
-    let run = super::run_trials(options, &plan, workers, measures_bandwidth, &|_| ())?;
-    let judgement = judge::check::judge(inventory, &plan, run, findings, options.min_bandwidth);
-    let description = Description::new(&inventory.host, &plan, &passing_pairs(&judgement))?;
-    Ok((judgement, description))
-}
-
-/// Only these are tested with other nodes, so that a known fault costs no partner a time-out.
-fn passing_pairs<'a>(judgement: &Judgement<'a>) -> Vec<Pair<'a>> {
-    let passing = judgement.pairs.iter().filter(|judged| judged.verdict == Verdict::Pass);
-    passing.map(|judged| judged.pair).collect()
-}
-
-fn run_trial(
-    host: &Host,
-    workers: &Workers,
-    pair: Pair,
-    assignment: Assignment,
-    swap: &mut dyn FnMut(Turn) -> Result<Turn>,
-) -> Result<Outcome> {
-    let trial = if assignment.measures_bandwidth { Trial::Bandwidth } else { Trial::TwoNodes };
-    let explain = |measured: &Measured| judge::check::explain_fault(host, measured).reason;
-    let (measured, fault) =
-        Participant { workers, explain: &explain }.run(trial, pair, assignment.role, swap)?;
-    Ok(match fault {
-        None => Outcome::Passed(measured.measurement.bandwidth.map(|measured| PairSpeed {
-            gpu: pair.gpu.name(),
-            measured,
-            ceiling: ceiling::of_pair(host, pair),
-        })),
-        Some(Fault::Ours) => {
-            let found = judge::check::explain_fault(host, &measured);
-            Outcome::Failed(Failure {
-                reason: found.reason,
-                cure: found.cure,
-                is_of_the_fabric: found.is_of_the_fabric,
-            })
-        }
-        Some(Fault::Peers(_)) => Outcome::Interrupted,
-        Some(Fault::Connection(error)) => bail!(error),
-    })
 }

@@ -1,6 +1,7 @@
 //! `dmabuf-shim check`: will a program that `run` starts here move the right bytes?
 
 mod cluster;
+mod member;
 mod options;
 
 pub use options::{ABOUT, EXAMPLES, Options};

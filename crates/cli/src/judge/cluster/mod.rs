@@ -2,11 +2,12 @@
 
 mod blame;
 mod differences;
+mod routes;
 mod speeds;
 #[cfg(test)]
 mod tests;
 
-pub use blame::{Culprit, JudgedRoute};
+pub use routes::{Culprit, JudgedRoute};
 
 use super::Status::{Failure, Warning};
 use super::bandwidth::{Minimum, Speed};
@@ -103,7 +104,7 @@ impl Cluster {
 /// The health of each of one rail's routes, by which the retries are planned.
 pub fn grade(routes: &[TestedRoute], minimum: Option<Minimum>) -> Vec<Health> {
     let standard = Standard::of(routes, minimum);
-    routes.iter().map(|route| blame::health(route, &standard)).collect()
+    routes.iter().map(|route| routes::health(route, &standard)).collect()
 }
 
 fn shared_hosts(nodes: &[Node]) -> Option<Finding> {

@@ -57,7 +57,7 @@ impl Standard {
 pub fn judge_pairs(cluster: &mut Cluster, tested: &TestedRail, standard: &Standard) {
     let mut best: BTreeMap<(usize, &str), (bool, Speed)> = BTreeMap::new();
     for route in &tested.routes {
-        let is_good = super::blame::health(route, standard) == Health::Good;
+        let is_good = super::routes::health(route, standard) == Health::Good;
         for (end, measured) in speeds_of(route) {
             let speed = Speed::from(measured);
             let kept = best.entry((end, &measured.gpu)).or_insert((is_good, speed));
