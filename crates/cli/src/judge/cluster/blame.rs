@@ -3,7 +3,7 @@
 use super::routes::{Culprit, JudgedRoute, Trouble, health, trouble};
 use super::speeds::Standard;
 use super::{Cluster, TestedRail};
-use crate::judge::finding::about;
+use crate::judge::finding::{About, about};
 use crate::judge::{Finding, Status, Subject, Verdict};
 use crate::peers::cluster::{Evidence, RouteResult, TestedRoute};
 use itertools::Itertools;
@@ -49,58 +49,72 @@ impl Rail<'_> {
         }
     }
 
-    fn judge_ends(&self, cluster: &mut Cluster) {
-        let ends = &self.tested.rail.ends;
-        let in_trouble = Vec::from_iter(self.troubles.iter().flatten());
-        let is_whole_rail_bad =
-            in_trouble.len() > 2 && !(0..ends.len()).any(|end| self.evidence.is_good(end));
-        if let Some(worst) =
-            in_trouble.iter().max_by_key(|each| each.status).filter(|_| is_whole_rail_bad)
-        {
-            let reason = format!(
-                "no route on this rail is good, between any of {} nodes: {}",
-                in_trouble.len(),
-                worst.reason
-            );
-            let subject = Subject::Nic(self.tested.rail.example.name.clone());
-            cluster.findings.push(about("rail").on(subject).is(worst.status, reason, &worst.cure));
+    /// The finding for a rail on which no route is good, so that no one node can be blamed.
+    fn whole_rail_finding(&self) -> Option<Finding> {
+        let troubles = Vec::from_iter(self.troubles.iter().flatten());
+        if troubles.len() <= 2 || (0..self.troubles.len()).any(|end| self.evidence.is_good(end)) {
+            return None;
         }
-        for (index, &end) in ends.iter().enumerate() {
-            let subject = about("rail").on(Subject::Nic(cluster.rail_at(end).name.clone()));
-            let partners = if self.evidence.is_good(index) {
-                self.evidence.partners(index).count()
-            } else {
-                0
+        let worst = troubles.iter().max_by_key(|each| each.status)?;
+        let (nodes, subject) =
+            (troubles.len(), Subject::Nic(self.tested.rail.example.name.clone()));
+        let reason =
+            format!("this rail {} between all of {nodes} nodes: {}", worst.verb(), worst.reason);
+        Some(about("rail").on(subject).is(worst.status, reason, &worst.cure))
+    }
+
+    fn judge_ends(&self, cluster: &mut Cluster) {
+        let of_whole_rail = self.whole_rail_finding();
+        for (index, end) in self.tested.rail.ends.iter().enumerate() {
+            if end.pairs == 0 {
+                continue;
+            }
+            let finding = match &self.troubles[index] {
+                Some(_) if of_whole_rail.is_some() => None,
+                Some(trouble) => Some(self.end_finding(cluster, index, trouble)),
+                None => self.what_is_untested(cluster, index),
             };
-            let (finding, is_verified) = match &self.troubles[index] {
-                Some(trouble) if is_whole_rail_bad => (None, trouble.status < Status::Failure),
-                Some(trouble) if self.is_at_fault(index) => {
-                    let name = |partner: usize| cluster.nodes[ends[partner].rank].name();
-                    let reason = format!(
-                        "this rail {} with {}, and each of those is good with other nodes: {}",
-                        trouble.verb(),
-                        self.evidence.witnesses(index).map(name).join(", "),
-                        trouble.reason
-                    );
-                    (Some(subject.is(trouble.status, reason, trouble.cure_or(CHECK_THE_END))), true)
-                }
-                Some(trouble) => {
-                    let reason = format!("this rail {}: {}. {CANNOT_TELL}", trouble.verb(), trouble.reason);
-                    (Some(subject.is(trouble.status, reason, &trouble.cure)), true)
-                }
-                None if end.pairs == 0 || cluster.nodes[end.rank].loss.is_some() || partners >= 2 => (None, true),
-                None if partners == 1 => (Some(subject.skipped("tested with only one other node, for lack of more")), true),
-                None => (
-                    Some(subject.skipped("not tested across the fabric, for lack of another node on which this rail works")),
-                    cluster.nodes.len() == 1,
-                ),
-            };
+            let is_settled = self.evidence.is_good(index) || self.is_at_fault(index);
+            let is_alone = cluster.nodes.len() == 1;
             let node = &mut cluster.nodes[end.rank];
             node.findings.extend(finding);
-            if !is_verified {
+            if !is_settled && !is_alone {
                 node.verdict = node.verdict.max(Verdict::Unverified);
             }
         }
+        cluster.findings.extend(of_whole_rail);
+    }
+
+    fn about_end(&self, cluster: &Cluster, end: usize) -> About {
+        about("rail").on(Subject::Nic(cluster.rail_at(self.tested.rail.ends[end]).name.clone()))
+    }
+
+    fn end_finding(&self, cluster: &Cluster, end: usize, trouble: &Trouble) -> Finding {
+        let (subject, verb, detail) =
+            (self.about_end(cluster, end), trouble.verb(), &trouble.reason);
+        if !self.is_at_fault(end) {
+            let reason = format!("this rail {verb}: {detail}. {CANNOT_TELL}");
+            return subject.is(trouble.status, reason, &trouble.cure);
+        }
+        let name = |partner: usize| cluster.nodes[self.tested.rail.ends[partner].rank].name();
+        let witnesses = self.evidence.witnesses(end).map(name).join(", ");
+        let reason = format!(
+            "this rail {verb} with {witnesses}, and each of those is good with other nodes: {detail}"
+        );
+        subject.is(trouble.status, reason, trouble.cure_or(CHECK_THE_END))
+    }
+
+    fn what_is_untested(&self, cluster: &Cluster, end: usize) -> Option<Finding> {
+        let is_lost = cluster.nodes[self.tested.rail.ends[end].rank].loss.is_some();
+        let reason = match self.evidence.is_good(end) {
+            _ if is_lost => return None,
+            true if self.evidence.partners(end).count() >= 2 => return None,
+            true => "tested with only one other node, for lack of more",
+            false => {
+                "not tested across the fabric, for lack of another node on which this rail works"
+            }
+        };
+        Some(self.about_end(cluster, end).skipped(reason))
     }
 
     fn judge_route(&self, cluster: &mut Cluster, route: &TestedRoute) {
