@@ -4,7 +4,7 @@ use super::routes::{Culprit, JudgedRoute, Trouble, health, trouble};
 use super::speeds::Standard;
 use super::{Cluster, TestedRail};
 use crate::judge::finding::{About, about};
-use crate::judge::{Finding, Status, Subject, Verdict};
+use crate::judge::{Finding, Subject, Verdict};
 use crate::peers::cluster::{Evidence, RouteResult, TestedRoute};
 use itertools::Itertools;
 

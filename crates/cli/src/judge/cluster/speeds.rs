@@ -4,6 +4,7 @@ use super::{Cluster, TestedRail};
 use crate::judge::bandwidth::{self, Minimum, Shortfall, Speed, TOLERATED_SHARE};
 use crate::judge::{Finding, Subject};
 use crate::peers::cluster::{Health, PairSpeed, RouteResult, TestedRoute};
+use itertools::Itertools;
 use std::collections::BTreeMap;
 
 /// What the routes of one rail are compared with.
@@ -26,10 +27,14 @@ fn speeds_of(route: &TestedRoute) -> Vec<(usize, &PairSpeed)> {
 }
 
 impl Standard {
-    /// Retries are left out, because they seek out the slow ends.
+    /// Each pair counts once, with its best speed, since a slow end also slows both its neighbours'
+    /// routes. Retries are left out, so that the standard does not move while they are planned.
     pub fn of(routes: &[TestedRoute], minimum: Option<Minimum>) -> Self {
         let speeds = routes.iter().filter(|route| !route.is_retry).flat_map(speeds_of);
-        Self { typical: bandwidth::typical(speeds.map(|(_, speed)| speed.into())), minimum }
+        let by_pair =
+            speeds.map(|(end, speed)| ((end, &speed.gpu), Speed::from(speed))).into_grouping_map();
+        let best = by_pair.max_by(|_, one, other| one.slower().total_cmp(&other.slower()));
+        Self { typical: bandwidth::typical(best.into_values()), minimum }
     }
 
     /// The worst shortfall on a route that is not explained by one end's PCIe path.

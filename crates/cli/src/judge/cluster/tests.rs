@@ -158,6 +158,22 @@ fn exactly_the_planted_ends_are_named_in_a_number_of_rounds_that_does_not_grow()
     }
 }
 
+/// Random faults seldom meet on one rail, where they are hardest to tell apart.
+#[test]
+fn every_way_to_put_all_the_faults_on_one_rail_of_a_small_cluster() {
+    for nodes in 3..=8 {
+        let kinds = [Planted::Drops, Planted::SlowWire, Planted::SlowPcie];
+        let faults = nodes * RAILS / 20;
+        let kinds = std::iter::repeat_n(kinds, faults).multi_cartesian_product();
+        for (ranks, kinds) in (0..nodes).combinations(faults).cartesian_product(kinds) {
+            let bad_ends: BTreeMap<_, _> = ranks.iter().map(|&rank| (rank, 0)).zip(kinds).collect();
+            let planted = BTreeSet::from_iter(bad_ends.keys().copied());
+            let cluster = Simulation { bad_ends, ..Simulation::of(nodes) }.run(None);
+            assert_eq!((blamed(&cluster), cluster.findings), (planted, vec![]), "{nodes} nodes");
+        }
+    }
+}
+
 #[test]
 fn a_healthy_cluster_passes_with_no_retry() {
     for nodes in [1, 2, 3, 4, 1023] {
