@@ -19,6 +19,7 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 const MOST_STRAYS: usize = 64;
 const MOST_REFUSALS_SHOWN: usize = 20;
 const LONGEST_REPORT: usize = 1 << 20;
+const MOST_RAILS: usize = 256;
 
 /// A rank that has joined, and its check of itself unless it was lost before the end of that.
 pub struct Arrival<Report> {
@@ -142,6 +143,9 @@ fn await_report<Report: DeserializeOwned>(wire: &mut Wire) -> Result<(Descriptio
     loop {
         match wire.receive_up_to(LONGEST_REPORT)? {
             Answer::Working => {}
+            Answer::Checked(description, _) if description.rails.len() > MOST_RAILS => {
+                bail!("it has more than {MOST_RAILS} rails")
+            }
             Answer::Checked(description, report) => return Ok((*description, report)),
             _ => bail!(RUBBISH),
         }
