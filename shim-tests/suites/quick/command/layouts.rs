@@ -134,8 +134,13 @@ impl Layout {
 
     /// Eight GPUs with the rails mlx5_0 to mlx5_7, and the front-end NIC mlx5_8.
     pub fn eight_rails() -> Self {
+        Self::with_rails(8)
+    }
+
+    /// This many GPUs, each with a rail, and then a front-end NIC.
+    pub fn with_rails(count: usize) -> Self {
         let mut node = Self::new(Vendor::Cuda);
-        for _ in 0..8 {
+        for _ in 0..count {
             let [to_gpu, to_nic] = node.switch();
             node.gpu(&to_gpu);
             node.card(&to_nic, CONNECTX_7, &[400]);

@@ -9,6 +9,7 @@ mod enable;
 mod fabric;
 mod layouts;
 mod loopback;
+mod manual;
 mod memory_saver;
 mod metrics;
 mod rails;
