@@ -38,7 +38,7 @@ def ratio(title: str, command: str, messages: int, first_port: int) -> float:
     runs = [(ours(command, port), perftest(messages, port + 1)) for port in ports]
     check, reference = (statistics.median(rates) for rates in zip(*runs, strict=True))
     print(f"{title}: check {check:.2f} Mb/s, ib_write_bw {reference:.2f} Mb/s, {check / reference:.2f}x")
-    return check / reference
+    return float(check / reference)
 
 
 def main(command: str) -> int:
