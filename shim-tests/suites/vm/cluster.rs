@@ -72,7 +72,7 @@ fn a_dead_rail_a_slow_rail_and_a_missing_node_are_found_and_nothing_else() {
     let expected = [
         r#"1 "n1a" "this rail fails"#,
         r#"2 "n2b" "this rail is slow"#,
-        r#"4 null "it did not join"#,
+        r#"4 null "the node did not join"#,
     ];
     let is_expected = found.iter().zip(expected).all(|(found, start)| found.starts_with(start));
     assert!(first.status.code() == Some(1) && found.len() == 3 && is_expected, "{found:#?}");

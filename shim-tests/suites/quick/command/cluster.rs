@@ -202,7 +202,7 @@ fn a_node_that_never_comes_is_named_and_the_others_finish() {
     let job = Job::of(4);
     let report = job.report(&job.ranks(&["a"; 3]), &["--wait", "10"], 1);
     assert_eq!(blamed(&report, "failure"), ["n3 null"]);
-    assert_says(&report["nodes"][3], "it did not join within 10s");
+    assert_says(&report["nodes"][3], "the node did not join within 10s");
     assert_eq!(report["routes"].as_array().unwrap().len(), 3);
 }
 

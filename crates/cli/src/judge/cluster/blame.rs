@@ -59,7 +59,7 @@ impl Rail<'_> {
         let (nodes, subject) =
             (troubles.len(), Subject::Nic(self.tested.rail.example.name.clone()));
         let reason =
-            format!("this rail {} between all of {nodes} nodes: {}", worst.verb(), worst.reason);
+            format!("this rail {} between all {nodes} nodes: {}", worst.verb(), worst.reason);
         Some(about("rail").on(subject).is(worst.status, reason, &worst.cure))
     }
 

@@ -46,10 +46,12 @@ impl FirstNode {
         let (mut seats, mut connections) = (Vec::new(), Vec::new());
         for arrival in arrivals {
             let (host, checked, connection) = match arrival {
-                None => (None, None, Err(format!("it did not join within {wait:?}"))),
-                Some(Arrival { host, checked: Err(error) }) => {
-                    (Some(host), None, Err(format!("it was lost while it checked itself: {error}")))
-                }
+                None => (None, None, Err(format!("the node did not join within {wait:?}"))),
+                Some(Arrival { host, checked: Err(error) }) => (
+                    Some(host),
+                    None,
+                    Err(format!("the node was lost while it checked itself: {error}")),
+                ),
                 Some(Arrival { host, checked: Ok((wire, description, report)) }) => {
                     (Some(host), Some((description, report)), Ok(wire))
                 }
@@ -177,7 +179,7 @@ impl Connection {
             Err(error) => error.to_string(),
         };
         wire.close();
-        self.0 = Err(format!("it was lost during the tests between nodes: {error}"));
+        self.0 = Err(format!("the node was lost during the tests between nodes: {error}"));
         None
     }
 }
