@@ -103,7 +103,7 @@ fn gpus() {
         (
             "/proc/kallsyms",
             "0000000000000000 T ib_register_peer_memory_client\t[ib_uverbs]\n",
-            "has the interface",
+            "has the peer-memory interface",
         ),
     ] {
         assert_finds(node(Vendor::Rocm).host([(path, text)]), "peer memory", "ok", phrase);
@@ -216,7 +216,7 @@ fn the_kernels_config() {
     assert_finds(node(Vendor::Rocm).host(off), "CONFIG_DMABUF_MOVE_NOTIFY", "ok", "on");
     let compressed =
         node(Vendor::Rocm).host([(KERNEL_CONFIG, "-> nowhere"), ("/proc/config.gz", "\x1f")]);
-    assert_finds(compressed, "CONFIG_PCI_P2PDMA", "unknown", "live test");
+    assert_finds(compressed, "CONFIG_PCI_P2PDMA", "unknown", "with real transfers");
 }
 
 #[test]
@@ -257,7 +257,7 @@ fn device_nodes_missing_from_a_container() {
             node(Vendor::Rocm).host([(driver, ""), (device, "")]),
             "device nodes",
             "ok",
-            "none is missing",
+            "every loaded driver has its device",
         );
     }
     assert_finds(

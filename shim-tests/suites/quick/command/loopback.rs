@@ -102,9 +102,10 @@ fn no_row_asks_for_atomics() {
 
 #[test]
 fn acs_is_blamed_only_on_evidence() {
-    for (config, phrase) in
-        [(with_acs("\x01"), "ACS is off between them"), ("\0".repeat(64), "cannot be read here")]
-    {
+    for (config, phrase) in [
+        (with_acs("\x01"), "ACS is off between them"),
+        ("\0".repeat(64), "Run this as root on the host"),
+    ] {
         let launch = node(Vendor::Cuda)
             .env("MOCK_NICS", "mock0:acs_status=4")
             .host([(BRIDGE_CONFIG, &*config)]);
