@@ -17,8 +17,13 @@ const CHECK_THE_ROUTE: &str =
 pub fn judge(cluster: &mut Cluster, tested: &TestedRail, standard: &Standard) {
     let health = Vec::from_iter(tested.routes.iter().map(|route| health(route, standard)));
     let evidence = Evidence::new(tested.rail.ends.len(), &tested.routes, &health);
-    let mut rail =
-        Rail { tested, standard, evidence, troubles: vec![None; tested.rail.ends.len()] };
+    let mut has_right_bytes = vec![false; tested.rail.ends.len()];
+    for route in tested.routes.iter().filter(|route| matches!(route.result, RouteResult::Passed(_)))
+    {
+        route.ends.into_iter().for_each(|end| has_right_bytes[end] = true);
+    }
+    let troubles = vec![None; tested.rail.ends.len()];
+    let mut rail = Rail { tested, standard, evidence, troubles, has_right_bytes };
     rail.find_each_ends_trouble();
     rail.judge_ends(cluster);
     tested.routes.iter().for_each(|route| rail.judge_route(cluster, route));
@@ -30,6 +35,8 @@ struct Rail<'a> {
     evidence: Evidence,
     /// The worst trouble of each end that has never worked.
     troubles: Vec<Option<Trouble>>,
+    /// Whether each end has moved the right bytes with some partner, at whatever speed.
+    has_right_bytes: Vec<bool>,
 }
 
 impl Rail<'_> {
@@ -74,11 +81,10 @@ impl Rail<'_> {
                 Some(trouble) => Some(self.end_finding(cluster, index, trouble)),
                 None => self.what_is_untested(cluster, index),
             };
-            let is_settled = self.evidence.is_good(index) || self.is_at_fault(index);
             let is_alone = cluster.nodes.len() == 1;
             let node = &mut cluster.nodes[end.rank];
             node.findings.extend(finding);
-            if !is_settled && !is_alone {
+            if !self.has_right_bytes[index] && !is_alone {
                 node.verdict = node.verdict.max(Verdict::Unverified);
             }
         }
@@ -110,6 +116,9 @@ impl Rail<'_> {
             _ if is_lost => return None,
             true if self.evidence.partners(end).count() >= 2 => return None,
             true => "tested with only one other node, for lack of more",
+            false if self.has_right_bytes[end] => {
+                "its bandwidth is unknown, because each of its partners was slow"
+            }
             false => {
                 "not tested across the fabric, for lack of another node on which this rail works"
             }

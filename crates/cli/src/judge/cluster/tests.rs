@@ -26,6 +26,8 @@ struct Simulation {
     /// The round from which each of these ranks is dead.
     deaths: BTreeMap<usize, usize>,
     noise: RefCell<Option<fastrand::Rng>>,
+    /// The share of a rate that noise may take away.
+    spread: f64,
     rounds: Cell<usize>,
 }
 
@@ -50,7 +52,8 @@ impl Simulation {
         }
         let wire = if planted.contains(&Some(Planted::SlowWire)) { 200.0 } else { 390.0 };
         let noisy = |rate: f64| {
-            rate * (1.0 - 0.05 * self.noise.borrow_mut().as_mut().map_or(0.0, |rng| rng.f64()))
+            rate * (1.0
+                - self.spread * self.noise.borrow_mut().as_mut().map_or(0.0, |rng| rng.f64()))
         };
         RouteResult::Passed(planted.map(|planted| {
             let gpu = if planted == Some(Planted::SlowPcie) { 100.0 } else { wire };
@@ -131,7 +134,7 @@ fn exactly_the_planted_ends_are_named_in_a_number_of_rounds_that_does_not_grow()
                     rng.choice([Planted::Drops, Planted::SlowWire, Planted::SlowPcie]).unwrap();
                 simulation.bad_ends.insert((rank, rail), kind);
             }
-            simulation.noise = Some(rng).into();
+            (simulation.noise, simulation.spread) = (Some(rng).into(), 0.05);
             let minimum = (seed % 3 > 0).then_some(Minimum::PercentOfCeiling(80.0));
             let cluster = simulation.run(minimum);
 
@@ -179,6 +182,14 @@ fn a_healthy_cluster_passes_with_no_retry() {
     for nodes in [1, 2, 3, 4, 1023] {
         let cluster = Simulation::of(nodes).run(Some(Minimum::Gbps(350.0)));
         assert!(cluster.passes() && cluster.routes.iter().all(|route| !route.is_retry));
+    }
+}
+
+#[test]
+fn with_no_minimum_even_erratic_rates_only_warn() {
+    for (nodes, seed) in (2..10).cartesian_product(0..20) {
+        let noise = Some(fastrand::Rng::with_seed(seed)).into();
+        assert!(Simulation { noise, spread: 0.7, ..Simulation::of(nodes) }.run(None).passes());
     }
 }
 
