@@ -81,7 +81,7 @@ test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_tra
 	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_ucx.py
 
 test-vm: build rig planted test-tools .cache/rdma-core-65/installed
-	scripts/vm.sh env TEST_PRODUCT=$(TEST_PRODUCT) "$$($(call test_program,guest))" --test-threads 1
+	VM_TIMEOUT=1500 scripts/vm.sh env TEST_PRODUCT=$(TEST_PRODUCT) "$$($(call test_program,guest))" --test-threads 1
 	$(PYTEST) shim-tests/suites/vm
 
 test-clients: build rig planted clients test-tools
