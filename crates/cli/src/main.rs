@@ -5,6 +5,7 @@
 
 mod child;
 mod commands;
+mod explanation;
 mod install;
 mod judge;
 mod node;

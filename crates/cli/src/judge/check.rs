@@ -2,9 +2,10 @@
 
 use super::Status::{Failure, Skipped, Warning};
 use super::bandwidth::{self, Minimum};
-use super::explain::{self, Explanation, PLACEMENT_IS_UNKNOWN};
+use super::explain::{self, PLACEMENT_IS_UNKNOWN};
 use super::finding::about;
 use super::{Finding, JudgedPair, Judgement, Subject, Verdict, culprits, efa, setup};
+use crate::explanation::Explanation;
 use crate::node::{Host, Inventory};
 use crate::plan::{Plan, Trial};
 use crate::runner::one_node::{NodeRun, PairRun};

@@ -1,8 +1,8 @@
 //! Lays each failed trial at one subject: the GPU, the NIC, the pair, or every pair.
 
-use super::explain::Explanation;
 use super::finding::about;
 use super::{Finding, Status, Subject};
+use crate::explanation::Explanation;
 use crate::plan::{Pair, Trial};
 use crate::runner::Measured;
 

@@ -2,6 +2,7 @@
 
 use super::finding::Symptom;
 use super::{addressing, efa};
+use crate::explanation::Explanation;
 use crate::node::Host;
 use crate::plan::Pair;
 use crate::runner::Placement;
@@ -14,24 +15,6 @@ const PROTECTION_ERRORS: [u32; 3] = [4, 10, 11];
 const RUN_DOCTOR: &str = "Run `dmabuf-shim doctor`";
 pub const PLACEMENT_IS_UNKNOWN: &str =
     "Whether the buffer stays in VRAM is unknown: the driver's counters cannot be read";
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Explanation {
-    pub reason: String,
-    pub cure: String,
-    /// Whether the fault is in the fabric or its settings, so that no GPU is to blame.
-    pub is_of_the_fabric: bool,
-}
-
-impl Explanation {
-    fn new(reason: impl ToString, cure: impl ToString) -> Self {
-        Self { reason: reason.to_string(), cure: cure.to_string(), is_of_the_fabric: false }
-    }
-
-    pub fn in_full(&self) -> String {
-        format!("{}. {}.", self.reason, self.cure)
-    }
-}
 
 pub fn of_placement(placement: Placement) -> Option<Explanation> {
     match placement {

@@ -2,7 +2,7 @@
 
 use super::Status::{Failure, Warning};
 use super::bandwidth::{self, Minimum};
-use super::check::{causes_in_the_setup, explain_fault};
+use super::check::causes_in_the_setup;
 use super::finding::about;
 use super::{Finding, JudgedPair, Judgement, Subject, Verdict, addressing, explain};
 use crate::node::{Host, Inventory};
@@ -25,7 +25,7 @@ pub fn judge<'a>(
         let reason = format!("the peer {peer} has a fault: {failure}");
         findings.push(about("peer").is(Failure, reason, SEE_THE_PEER));
     }
-    let ours = run.rounds.iter().filter(|round| matches!(round.fault, Some(Fault::Ours)));
+    let ours = run.rounds.iter().filter(|round| matches!(round.fault, Some(Fault::Ours(_))));
     let measured = Vec::from_iter(ours.filter_map(|round| round.trials.last()));
     findings.extend(causes_in_the_setup(inventory, &measured));
     let isolated = Vec::from_iter(run.rounds.iter().map(|round| is_isolated(round, &run.rounds)));
@@ -85,7 +85,7 @@ fn difference(host: &Host, round: &Round, peer: &str) -> Option<Finding> {
 fn is_isolated(round: &Round, all: &[Round]) -> bool {
     let working = || all.iter().filter(|other| other.fault.is_none());
     round.kind != RouteKind::SameRail
-        && matches!(round.fault, Some(Fault::Ours | Fault::Peers(_)))
+        && matches!(round.fault, Some(Fault::Ours(_) | Fault::Peers(_)))
         && round.trials.iter().any(|measured| measured.measurement.on_host_memory)
         && working().any(|other| other.pair.has_nic(round.pair.nic))
         && working().any(|other| other.peers_rail.name == round.peers_rail.name)
@@ -104,9 +104,9 @@ fn isolation(rounds: &[Round], isolated: &[bool]) -> Option<Finding> {
 fn failure_of(host: &Host, round: &Round, peer: &str) -> Option<Finding> {
     let far_end = format!("with {} of {peer}", round.peers_rail.name);
     Some(match round.fault.as_ref()? {
-        Fault::Ours => {
+        Fault::Ours(explanation) => {
             let measured = round.trials.last()?;
-            let mut explanation = explain_fault(host, measured);
+            let mut explanation = explanation.clone();
             let is_unreachable = explain::is_unreachable(&measured.measurement);
             if is_unreachable {
                 explanation.cure +=

@@ -2,6 +2,7 @@
 //! the other's, until either has sent its end.
 
 use super::wire::RUBBISH;
+use crate::explanation::Explanation;
 use crate::plan::{Pair, Trial};
 use crate::runner::{Exchange, Measured, Workers};
 use anyhow::Result;
@@ -20,7 +21,7 @@ pub enum Turn {
 }
 
 pub enum Fault {
-    Ours,
+    Ours(Explanation),
     Peers(String),
     Connection(String),
 }
@@ -28,8 +29,7 @@ pub enum Fault {
 /// What this node brings to a trial with another.
 pub struct Participant<'p> {
     pub workers: &'p Workers,
-    /// Words a failed trial for the peer.
-    pub explain: &'p dyn Fn(&Measured) -> String,
+    pub explain: &'p dyn Fn(&Measured) -> Explanation,
 }
 
 impl Participant<'_> {
@@ -56,13 +56,14 @@ impl Participant<'_> {
             return Ok((exchange.finish()?, Some(fault)));
         }
         let measured = exchange.finish()?;
-        let shortened = |reason: String| reason.chars().take(LONGEST_REASON).collect();
-        let failure = measured.is_fault().then(|| shortened((self.explain)(&measured)));
-        let fault = match swap(Turn::End(failure)) {
-            Err(error) => Some(Fault::Connection(error.to_string())),
-            Ok(_) if measured.is_fault() => Some(Fault::Ours),
-            Ok(Turn::End(failure)) => failure.map(Fault::Peers),
-            Ok(Turn::Step(_)) => Some(Fault::Connection(RUBBISH.into())),
+        let failure = measured.is_fault().then(|| (self.explain)(&measured));
+        let reason =
+            failure.as_ref().map(|ours| ours.reason.chars().take(LONGEST_REASON).collect());
+        let fault = match (swap(Turn::End(reason)), failure) {
+            (Err(error), _) => Some(Fault::Connection(error.to_string())),
+            (Ok(_), Some(ours)) => Some(Fault::Ours(ours)),
+            (Ok(Turn::End(theirs)), None) => theirs.map(Fault::Peers),
+            (Ok(Turn::Step(_)), None) => Some(Fault::Connection(RUBBISH.into())),
         };
         Ok((measured, fault))
     }

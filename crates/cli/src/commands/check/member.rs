@@ -4,7 +4,7 @@ use super::Options;
 use crate::judge::{self, Finding, Judgement, Verdict};
 use crate::node::{Host, Inventory};
 use crate::output::cluster::NodeDetails;
-use crate::peers::cluster::{Assignment, Failure, Member, Membership, Outcome, PairSpeed};
+use crate::peers::cluster::{Assignment, Member, Membership, Outcome, PairSpeed};
 use crate::peers::{Description, Fault, Participant, Turn};
 use crate::plan::{Pair, Trial, ceiling};
 use crate::runner::{Measured, Variables, Workers};
@@ -78,7 +78,7 @@ fn run_trial(
     swap: &mut dyn FnMut(Turn) -> Result<Turn>,
 ) -> Result<Outcome> {
     let trial = if assignment.measures_bandwidth { Trial::Bandwidth } else { Trial::TwoNodes };
-    let explain = |measured: &Measured| judge::check::explain_fault(host, measured).reason;
+    let explain = |measured: &Measured| judge::check::explain_fault(host, measured);
     let (measured, fault) =
         Participant { workers, explain: &explain }.run(trial, pair, assignment.role, swap)?;
     Ok(match fault {
@@ -87,14 +87,7 @@ fn run_trial(
             measured,
             ceiling: ceiling::of_pair(host, pair),
         })),
-        Some(Fault::Ours) => {
-            let found = judge::check::explain_fault(host, &measured);
-            Outcome::Failed(Failure {
-                reason: found.reason,
-                cure: found.cure,
-                is_of_the_fabric: found.is_of_the_fabric,
-            })
-        }
+        Some(Fault::Ours(explanation)) => Outcome::Failed(explanation),
         Some(Fault::Peers(_)) => Outcome::Interrupted,
         Some(Fault::Connection(error)) => bail!(error),
     })

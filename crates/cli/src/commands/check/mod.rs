@@ -99,8 +99,7 @@ fn examine<'a>(
         crosses_rails: options.devices.selection().all_pairs,
         bandwidth: options.measures_bandwidth(),
     };
-    let explain =
-        |measured: &Measured| judge::check::explain_fault(&inventory.host, measured).reason;
+    let explain = |measured: &Measured| judge::check::explain_fault(&inventory.host, measured);
     let participant = Participant { workers, explain: &explain };
     let run =
         Meeting { rendezvous: &rendezvous, wait: options.wait(), participant }.run(&plan, &ours)?;

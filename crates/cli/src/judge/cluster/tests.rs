@@ -1,6 +1,7 @@
 //! Plans and judges simulated clusters, in which faults are planted at seeded random.
 
 use super::*;
+use crate::explanation::Explanation;
 use crate::judge::{Status, Subject};
 use crate::peers::cluster::{self, PairSpeed, RouteResult, Tester};
 use jobs::Bandwidth;
@@ -43,7 +44,7 @@ impl Simulation {
             return RouteResult::NodeLost;
         }
         if planted.contains(&Some(Planted::Drops)) || self.bad_routes.contains(&route) {
-            let failure = cluster::Failure {
+            let failure = Explanation {
                 reason: "no completion".into(),
                 cure: "Try".into(),
                 is_of_the_fabric: true,

@@ -3,7 +3,8 @@
 use super::admission::{Admission, Arrival};
 use super::heartbeats::Heartbeats;
 use super::messages::{Answer, Order};
-use super::{Assignment, End, Failure, Outcome, RouteResult, Tester};
+use super::{Assignment, End, Outcome, RouteResult, Tester};
+use crate::explanation::Explanation;
 use crate::peers::Description;
 use crate::peers::exchange::Turn;
 use crate::peers::wire::{RUBBISH, Wire};
@@ -122,7 +123,7 @@ impl Tester for FirstNode {
     }
 }
 
-fn failure_in(outcome: Outcome) -> Option<Failure> {
+fn failure_in(outcome: Outcome) -> Option<Explanation> {
     if let Outcome::Failed(failure) = outcome { Some(failure) } else { None }
 }
 

@@ -1,5 +1,6 @@
 //! What the first node and a member say to each other once the member has joined.
 
+use crate::explanation::Explanation;
 use crate::peers::Description;
 use crate::peers::exchange::Turn;
 use jobs::{Bandwidth, Role};
@@ -45,7 +46,7 @@ pub enum Answer<Report = ()> {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Passed(Option<PairSpeed>),
-    Failed(Failure),
+    Failed(Explanation),
     /// The partner failed first.
     Interrupted,
 }
@@ -55,11 +56,4 @@ pub struct PairSpeed {
     pub gpu: String,
     pub measured: Bandwidth,
     pub ceiling: Option<f64>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Failure {
-    pub reason: String,
-    pub cure: String,
-    pub is_of_the_fabric: bool,
 }

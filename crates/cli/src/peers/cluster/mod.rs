@@ -16,6 +16,6 @@ pub use admission::Admission;
 pub use first_node::{FirstNode, Seat};
 pub use launcher::{Address, Given, Membership, host_name};
 pub use member::Member;
-pub use messages::{Assignment, Failure, Outcome, PairSpeed};
+pub use messages::{Assignment, Outcome, PairSpeed};
 pub use rails::{ClusterRail, End, commonest, group_rails};
 pub use schedule::{Evidence, Health, RouteResult, TestedRoute, Tester, test_rail};

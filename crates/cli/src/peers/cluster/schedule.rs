@@ -3,7 +3,8 @@
 //! The ends first form a ring, so that each is tested with two others. Then an end that has not worked
 //! is tried with ends that have, and an end that has worked with only one other gets a second.
 
-use super::{End, Failure, PairSpeed};
+use super::{End, PairSpeed};
+use crate::explanation::Explanation;
 use itertools::Itertools;
 use std::collections::BTreeSet;
 
@@ -22,7 +23,7 @@ pub trait Tester {
 /// Each array has an entry for each end.
 pub enum RouteResult {
     Passed([Vec<PairSpeed>; 2]),
-    Failed([Option<Failure>; 2]),
+    Failed([Option<Explanation>; 2]),
     NodeLost,
 }
 
