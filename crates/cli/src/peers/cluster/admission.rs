@@ -82,7 +82,7 @@ impl Admission {
         self,
         wait: Duration,
         limit: Duration,
-    ) -> (Vec<Option<Arrival<Report>>>, Heartbeats) {
+    ) -> Vec<Option<Arrival<Report>>> {
         let (deadline, nodes) = (Instant::now() + wait, self.shared.membership.nodes);
         let (sender, receiver) = mpsc::channel();
         let (mut arrivals, mut arrived) = (Vec::from_iter((0..nodes).map(|_| None)), 0);
@@ -105,7 +105,7 @@ impl Admission {
                 (arrivals[rank], arrived) = (Some(arrival), arrived + 1);
             }
         }
-        (arrivals, self.shared.heartbeats.clone())
+        arrivals
     }
 }
 

@@ -1,7 +1,6 @@
 //! The first node's connections to all ranks, over which it runs the trials of each round.
 
 use super::admission::{Admission, Arrival};
-use super::heartbeats::Heartbeats;
 use super::messages::{Answer, Order};
 use super::{Assignment, End, Outcome, RouteResult, Tester};
 use crate::explanation::Explanation;
@@ -26,7 +25,6 @@ pub struct Seat<Report> {
 }
 
 pub struct FirstNode {
-    _heartbeats: Heartbeats,
     measures_bandwidth: bool,
     /// The connection to each rank, or why there is none.
     connections: Vec<Mutex<Connection>>,
@@ -43,9 +41,8 @@ impl FirstNode {
         limit: Duration,
         measures_bandwidth: bool,
     ) -> (Self, Vec<Seat<Report>>) {
-        let (arrivals, _heartbeats) = admission.gather(wait, limit);
         let (mut seats, mut connections) = (Vec::new(), Vec::new());
-        for arrival in arrivals {
+        for arrival in admission.gather(wait, limit) {
             let (host, checked, connection) = match arrival {
                 None => (None, None, Err(format!("the node did not join within {wait:?}"))),
                 Some(Arrival { host, checked: Err(error) }) => (
@@ -60,7 +57,7 @@ impl FirstNode {
             seats.push(Seat { host, checked });
             connections.push(Mutex::new(Connection(connection)));
         }
-        (Self { _heartbeats, measures_bandwidth, connections }, seats)
+        (Self { measures_bandwidth, connections }, seats)
     }
 
     /// Why a rank has no connection.

@@ -9,16 +9,17 @@ use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// The heartbeats stop when the last clone is dropped.
-#[derive(Clone)]
+/// The heartbeats go on until the process exits or execs, which it does right after the check.
 pub struct Heartbeats(Arc<Mutex<Vec<Sender>>>);
 
 impl Heartbeats {
     pub fn start() -> Self {
-        let heartbeats = Self(Arc::default());
-        let weak = Arc::downgrade(&heartbeats.0);
+        let members = Arc::<Mutex<Vec<Sender>>>::default();
+        let heartbeats = Self(members.clone());
         thread::spawn(move || {
-            while let Some(members) = weak.upgrade().map(|members| Self(members).members()) {
+            loop {
+                // The list is copied, so that a slow send keeps no rank from joining.
+                let members = members.lock().expect("no holder panics").clone();
                 members.iter().for_each(|member| member.send(&Order::Wait));
                 thread::sleep(INTERVAL);
             }
@@ -28,9 +29,5 @@ impl Heartbeats {
 
     pub fn add(&self, member: Sender) {
         self.0.lock().expect("no holder panics").push(member);
-    }
-
-    fn members(&self) -> Vec<Sender> {
-        self.0.lock().expect("no holder panics").clone()
     }
 }
