@@ -6,6 +6,7 @@ use super::{Finding, Subject};
 use crate::node::{Gpu, Inventory, Nic, PcieLink};
 use crate::plan::{Plan, contains};
 
+pub const CHECK_THE_CABLE: &str = "Check the cable, the transceiver and the switch's port";
 const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> 
     for &nic in &working {
         if nic.rate.is_none() && expected.rate.is_none() {
             findings.push(not_judged(nic, "its link was not judged: sysfs does not show its rate"));
-        } else if inventory.host.is_virtual_machine || nic.place.physical_function.is_some() {
+        } else if !inventory.host.knows_pcie_links_of(nic) {
             findings.push(not_judged(nic, "its PCIe link was not judged: in a VM or on a virtual function, sysfs may be false"));
         } else if nic.place.links.is_empty() {
             findings.push(not_judged(nic, "its PCIe link was not judged: sysfs does not show it"));
@@ -74,7 +75,7 @@ fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
         _ => return None,
     };
     let subject = about(format!("NIC {} rate", nic.name)).on(Subject::of_nic(nic));
-    Some(subject.is(Failure, reason, "Check the cable, the transceiver and the switch's port"))
+    Some(subject.is(Failure, reason, CHECK_THE_CABLE))
 }
 
 /// A link that is below its best is no fault while it still carries all that the card's ports can.
@@ -107,8 +108,7 @@ fn narrow_gpu_link(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
         nics().filter(|nic| nic.place.is_beside(&gpu.place)).filter_map(|nic| nic.rate).sum();
     let need = beside.max(nearest.rate.unwrap_or_default());
     let is_narrow = |link: &&PcieLink| {
-        let share = f64::from(link.trained.width) / f64::from(link.capable.width);
-        share < 1.0 && share * link.capable.payload() < need
+        link.trained.width < link.capable.width && link.under_load().payload() < need
     };
     let link = gpu.place.links_towards(&nearest.place).find(is_narrow)?;
     Some(about(format!("GPU {} link", gpu.name())).on(Subject::of_gpu(gpu)).is(

@@ -85,6 +85,11 @@ impl Host {
             rocm: has(Vendor::Rocm).then(|| RocmHost::read(gpus, nics)),
         }
     }
+
+    /// In a VM or on a virtual function, what sysfs says of PCIe links may be false.
+    pub fn knows_pcie_links_of(&self, nic: &Nic) -> bool {
+        !self.is_virtual_machine && nic.place.physical_function.is_none()
+    }
 }
 
 impl RocmHost {

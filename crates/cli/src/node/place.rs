@@ -77,6 +77,11 @@ impl Place {
 }
 
 impl PcieLink {
+    /// What a GPU's link has under load. An idle GPU lowers the link's speed, but not its width.
+    pub fn under_load(&self) -> Lanes {
+        Lanes { width: self.trained.width, ..self.capable }
+    }
+
     fn read(port: &str, device: &str) -> Option<Self> {
         let (ours, ports) = (Lanes::read(device, "max")?, Lanes::read(port, "max")?);
         let capable =

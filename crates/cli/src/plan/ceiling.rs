@@ -1,7 +1,7 @@
 //! The payload, in Gb/s, that a pair's links can carry, going by sysfs.
 
 use super::Pair;
-use crate::node::{Host, Lanes, Nic};
+use crate::node::{Host, Lanes, Nic, PcieLink};
 
 /// The bytes that RoCE v2 adds to each packet on the wire, with the preamble and the gap.
 const ROCE_OVERHEAD: f64 = 82.0;
@@ -18,14 +18,13 @@ pub fn of_port(nic: &Nic) -> Option<f64> {
     Some(nic.rate? * if port.is_ethernet { mtu / (mtu + ROCE_OVERHEAD) } else { INFINIBAND_SHARE })
 }
 
-/// In a VM or on a virtual function, sysfs may be false.
 fn of_pcie(host: &Host, Pair { gpu, nic }: Pair) -> Option<f64> {
-    if host.is_virtual_machine || nic.place.physical_function.is_some() {
+    if !host.knows_pcie_links_of(nic) {
         return None;
     }
     let of_nic = nic.place.links_towards(&gpu.place).map(|link| link.trained);
-    // An idle GPU lowers its link's speed, and a coherent GPU is not reached by its own link.
+    // A coherent GPU is not reached by its own link.
     let of_gpu = gpu.place.links_towards(&nic.place).filter(|_| !gpu.probe.is_coherent);
-    let of_gpu = of_gpu.map(|link| Lanes { width: link.trained.width, ..link.capable });
+    let of_gpu = of_gpu.map(PcieLink::under_load);
     of_nic.chain(of_gpu).map(Lanes::payload).reduce(f64::min)
 }

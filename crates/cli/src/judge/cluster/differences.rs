@@ -3,7 +3,7 @@
 use super::{Cluster, Node, TestedRail};
 use crate::judge::Status::{Failure, Warning};
 use crate::judge::finding::about;
-use crate::judge::{Finding, Subject, addressing};
+use crate::judge::{Finding, Subject, addressing, links};
 use crate::peers::Description;
 use crate::peers::cluster::commonest;
 use itertools::Itertools;
@@ -72,8 +72,7 @@ fn of_rail(cluster: &Cluster, tested: &TestedRail) -> Vec<(usize, Finding)> {
     let mut found = Vec::new();
     for ((rank, rail), own, usual) in outliers(&ends, |(_, rail)| rail.rate) {
         let reason = format!("the port runs at {own} Gb/s, and on other nodes at {usual}");
-        let cure = "Check the cable, the transceiver and the switch's port";
-        found.push((rank, about_nic(&rail.name).is(Failure, reason, cure)));
+        found.push((rank, about_nic(&rail.name).is(Failure, reason, links::CHECK_THE_CABLE)));
     }
     for ((rank, rail), own, usual) in outliers(&ends, |(_, rail)| rail.mtu) {
         let is_in_pod = cluster.nodes[rank].description.as_ref().is_some_and(|node| node.is_in_pod);
