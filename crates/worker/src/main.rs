@@ -52,9 +52,10 @@ fn answer(value: &impl Serialize) {
 fn inspect(name: String, port: Option<u8>) -> NicProbe {
     let opened = Nic::open(&name).and_then(|nic| {
         let limits = nic.limits()?;
+        let port = nic.active_port(port).ok();
         Ok(OpenNic {
-            has_active_port: nic.first_active_port()?.is_some(),
-            port: nic.active_port(port).ok(),
+            has_active_port: port.is_some() || nic.first_active_port()?.is_some(),
+            port,
             max_mr_size: limits.max_mr_size,
             has_atomics: limits.has_atomics,
             abilities: nic.abilities,
