@@ -9,7 +9,6 @@ use jobs::OfferedMemory;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
-#[derive(Clone)]
 pub struct Layout {
     pub length: usize,
     /// This part lies well inside the allocation, so that a dropped offset shows.

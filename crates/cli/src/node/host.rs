@@ -6,6 +6,7 @@ use diagnosis::amdgpu::Amdgpu;
 use diagnosis::settings::Settings;
 use diagnosis::{Errno, kernel, memlock, p2pdma, pci};
 use gpu_memory::Vendor;
+use rustix::process::{Resource, getrlimit};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::LazyLock;
@@ -76,7 +77,7 @@ impl Host {
             has_imex_channel: !names_in("/dev/nvidia-caps-imex-channels").is_empty(),
             acs: bridges.into_iter().filter_map(with_acs).collect(),
             memlock: memlock::limit(),
-            open_file_limit: open_file_limit(),
+            open_file_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
             peer_memory_drivers: peer_memory_drivers(),
             has_peer_memory_interface: LazyLock::new(|| {
                 mentions("/proc/kallsyms", " ib_register_peer_memory_client")
@@ -149,11 +150,4 @@ fn peer_memory_drivers() -> Vec<String> {
     let modules = ["nvidia_peermem", "nv_peer_mem", "efa_nv_peermem", "amdp2p"].into_iter();
     let loaded = modules.filter(|module| is_readable(&format!("/sys/module/{module}")));
     lists.into_iter().flat_map(names_in).chain(loaded.map(String::from)).collect()
-}
-
-fn open_file_limit() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is a valid place for the answer.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    limit.rlim_cur
 }
