@@ -26,11 +26,13 @@ apt=(apt-get -qq -o APT::Sandbox::User=root -o Acquire::Languages=none -o "Dir::
 "${apt[@]}" install --download-only --no-install-recommends --target-release "$suite" "$@"
 
 rm -rf "$folder"
-mkdir -p "$folder"
+mkdir -p "$folder/usr/lib"
+# Some packages put their files in /lib, which is merged into /usr/lib as on an installed system.
+ln -s usr/lib "$folder/lib"
 for package in "$state"/archives/*.deb; do
-    dpkg-deb --extract "$package" "$folder"
+    dpkg-deb --fsys-tarfile "$package" | tar --extract --keep-directory-symlink --directory "$folder"
     dpkg-deb --show "$package" >>"$folder/packages"
 done
 # These give it the shape of a conda environment.
-[[ $architecture != amd64 ]] || ln -s usr/lib/x86_64-linux-gnu "$folder/lib"
+[[ $architecture != amd64 ]] || ln -sfn usr/lib/x86_64-linux-gnu "$folder/lib"
 ln -s usr/include "$folder/include"
