@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 pub mod drm_abi;
 use drm_abi::*;
 
-type Serve = unsafe extern "C" fn(c_ulong, *mut c_void) -> c_int;
+type Serve = unsafe extern "C" fn(c_ulong, *mut c_void, c_int) -> c_int;
 
 /// The dma-buf that [`Device::amdgpu`] exports for every handle.
 pub static DMABUF_OF_EVERY_HANDLE: AtomicI32 = AtomicI32::new(-1);
@@ -48,7 +48,7 @@ impl Device {
 
     /// A render node of amdgpu that ROCr does not use, as a graphics library's would be.
     pub fn amdgpu() -> Self {
-        unsafe extern "C" fn serve(request: c_ulong, argument: *mut c_void) -> c_int {
+        unsafe extern "C" fn serve(request: c_ulong, argument: *mut c_void, _: c_int) -> c_int {
             // SAFETY: the caller passes the struct that belongs to the request.
             unsafe { serve_drm(b"amdgpu", request, argument) }
         }
@@ -57,7 +57,7 @@ impl Device {
 
     /// Files that are no GPU's, and devices of other drivers that agree to every request.
     pub fn strangers() -> Vec<Self> {
-        unsafe extern "C" fn serve(request: c_ulong, argument: *mut c_void) -> c_int {
+        unsafe extern "C" fn serve(request: c_ulong, argument: *mut c_void, _: c_int) -> c_int {
             // SAFETY: the caller passes the struct that belongs to the request.
             unsafe { serve_drm(b"amdgpu-like", request, argument) }
         }

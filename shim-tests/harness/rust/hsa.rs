@@ -311,6 +311,8 @@ pub fn write_as_the_gpu(address: usize, bytes: &[u8]) {
             0
         );
         status_of!("hsa_signal_wait_scacquire", done, IS_BELOW, 1i64, u64::MAX, 0u32);
+        assert_eq!(status_of!("hsa_signal_destroy", done), 0);
+        assert_eq!(status_of!("hsa_amd_memory_pool_free", staging), 0);
     }
 }
 

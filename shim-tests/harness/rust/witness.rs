@@ -99,6 +99,12 @@ pub fn spied_requests(base: usize) -> Vec<String> {
     notes.to_str().unwrap().lines().map(describe).collect()
 }
 
+/// How many pieces of memory the GPU runtime has given back to the kernel since the last call.
+pub fn spied_releases() -> usize {
+    // SAFETY: this is the function's type.
+    unsafe { emulator_function::<extern "C" fn() -> usize>("spied_releases")() }
+}
+
 fn ask_amdgpu(counter: &str) -> u64 {
     // SAFETY: each counter has this type.
     unsafe { emulator_function::<extern "C" fn() -> u64>(counter)() }
@@ -160,6 +166,13 @@ pub fn facts(region: &Region) -> RegionFacts {
             region.mr(),
         )
     }
+}
+
+/// Whether the mock NIC still has a region with this one's key.
+pub fn mock_nic_has_key(nic: &crate::Nic, region: &Region) -> bool {
+    type HasKey = extern "C" fn(*mut ibverbs_sys::ibv_pd, u32) -> bool;
+    // SAFETY: this is the function's type.
+    unsafe { VERBS.function::<HasKey>("mock_has_key")(nic.pd, region.mr().lkey) }
 }
 
 /// Lets this many more registrations through a mock NIC that has the quirk `gated`.

@@ -318,12 +318,16 @@ fn what_the_kernel_is_told_as_vmm_memory_comes_and_goes() {
         assert_eq!(spied_requests(at), [""; 0]);
 
         let as_new_memory = ["free 2 0", "create 2 2", "map 2 2"];
+        spied_releases();
         remap_vmm(&gpu, at + 2 * MIB, 2 * MIB).unwrap();
         assert_eq!(spied_requests(at), as_new_memory);
+        assert_eq!(spied_releases(), 1);
         set_vmm_access(&gpu, at + 2 * MIB, 2 * MIB, false).unwrap();
         assert_eq!(spied_requests(at), as_new_memory);
+        assert_eq!(spied_releases(), 0);
         unmap_vmm(at, 4 * MIB).unwrap();
         assert_eq!(spied_requests(at), ["free 0 0", "free 2 0"]);
+        assert_eq!(spied_releases(), 2);
     });
 }
 
@@ -332,8 +336,10 @@ fn what_the_kernel_is_told_as_other_memory_comes_and_goes() {
     Launch::on_cuda().spied_on().scenario(|| {
         let gpu = Cuda::open(0).unwrap();
         spied_requests(0);
+        spied_releases();
         let at = buffer(&gpu, 64 * MIB).address();
         assert_eq!(spied_requests(at), ["create 0 64", "map 0 64", "free 0 0"]);
+        assert_eq!(spied_releases(), 1);
 
         // A pool makes its range at its first use, and shrinks at a synchronisation.
         let use_the_pool = || {
@@ -345,7 +351,9 @@ fn what_the_kernel_is_told_as_other_memory_comes_and_goes() {
             requests
         };
         use_the_pool();
+        spied_releases();
         assert_eq!(use_the_pool(), ["map 0 32", "map 32 32", "unmap 0 32", "unmap 32 32"]);
+        assert_eq!(spied_releases(), 2);
     });
 }
 

@@ -336,3 +336,22 @@ fn what_the_kernel_is_told_as_vmm_memory_comes_and_goes() {
         });
     }
 }
+
+#[test]
+fn the_kernel_gets_memory_back_with_its_last_user() {
+    for profile in Profile::ALL {
+        Launch::default().rocm(profile).spied_on().scenario(|| {
+            let (hsa, gpu) = (Hsa::start(), Vendor::Rocm.open(0).unwrap());
+            let ordinary = buffer(&*gpu, 32 * MIB);
+            let handle = hsa.vram_handle(2 * MIB);
+            let start = hsa.half_mapped(handle);
+            spied_releases();
+            drop(ordinary);
+            assert_eq!(spied_releases(), 1);
+            hsa::release_all_references(handle);
+            assert_eq!(spied_releases(), 0);
+            hsa.unmap(start, 2 * MIB);
+            assert_eq!(spied_releases(), 1);
+        });
+    }
+}
