@@ -161,7 +161,7 @@ fn implicit_on_demand_passes_through_unasked() {
 #[test]
 fn an_old_libibverbs_serves_host_memory_by_every_verb_and_warns_once_about_gpus() {
     each_setup_and_vendor(|launch, vendor| {
-        launch.mocks("verbs-28").scenario(|| {
+        launch.mocks("verbs-28").env("MOCK_NICS", "mock0:uses_write=1").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let (device, host) = (buffer(&*gpu, PAGE), buffer(&Host, PAGE));
             for verb in VERBS_BY_ADDRESS {

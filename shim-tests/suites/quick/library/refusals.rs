@@ -75,7 +75,7 @@ fn what_dmabuf_cannot_give() {
 #[test]
 fn always_falls_back_to_peer_memory() {
     for vendor in Vendor::ALL {
-        Launch::default().mock_rocm(ROCM_7_0).set_up(Setup::TracedAlways).env("MOCK_PEER_MEMORY", "1").env("MOCK_NICS", "nic:dmabuf_errno=95").scenario(|| {
+        Launch::default().mock_rocm(ROCM_7_0).set_up(Setup::TracedAlways).env("MOCK_PEER_MEMORY", "1").env("MOCK_NICS", "nic:dmabuf_errno=95:uses_write=1").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             for _ in 0..2 {
                 register_and_check(&nic, &buffer(&*gpu, 4 * PAGE), PAGE..2 * PAGE);
