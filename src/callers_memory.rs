@@ -14,6 +14,8 @@ pub unsafe trait PlainData: Copy + Default {}
 // SAFETY: an integer has no padding and no invalid value.
 unsafe impl PlainData for u32 {}
 // SAFETY: an integer has no padding and no invalid value.
+unsafe impl PlainData for u64 {}
+// SAFETY: an integer has no padding and no invalid value.
 unsafe impl PlainData for usize {}
 
 pub fn read_into<T: PlainData>(address: u64, values: &mut [T]) -> Option<()> {

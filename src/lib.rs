@@ -8,6 +8,7 @@ mod allocator;
 mod callers_memory;
 mod entry;
 mod gpu;
+mod leaf_mutex;
 mod loader;
 mod next_ioctl;
 mod nic;

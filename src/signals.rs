@@ -32,7 +32,7 @@ impl Blocked {
         Self { earlier_mask }
     }
 
-    fn all_but_faults() -> Self {
+    pub fn all_but_faults() -> Self {
         let mut signals = set_of(&[]);
         // SAFETY: the set is valid.
         unsafe {

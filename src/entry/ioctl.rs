@@ -2,7 +2,7 @@
 //! any constructor has run. So an unrelated request costs only a few comparisons and a jump.
 
 use super::guard::{Depth, guarded};
-use crate::gpu::{self, MappingChange};
+use crate::gpu::{MappingChange, regions};
 use crate::next_ioctl::{self, next_ioctl};
 use crate::nic::kernel::{
     self, CallersIoctl, Encoding, IoctlRegistrar, Operation, abi, substitution,
@@ -39,7 +39,8 @@ unsafe fn mapping_ioctl(fd: c_int, request: c_ulong, argument: u64) -> c_int {
     };
     // SAFETY: the caller vouches for the arguments.
     let send = || unsafe { next_ioctl::call(fd, request, argument) };
-    guarded(|_| report::finish_mapping(policy::change_mapping(&change, send))).unwrap_or(-1)
+    guarded(|_| report::finish_mapping(policy::change_mapping(&change, send, kernel::destroy)))
+        .unwrap_or(-1)
 }
 
 #[inline(never)]
@@ -76,17 +77,22 @@ fn serve(call: &CallersIoctl, operation: Operation) -> Result<(), Errno> {
         }
         Operation::OwnDmabuf(method, request, location) => {
             let report = Report::begin("ioctl", &request, &call.device);
-            report.finish(Policy::of_this_process().repair(
-                &call.device,
-                &request,
-                location,
-                |offset| {
-                    call.send_with_offset(method, offset).map(|handle| ((), call.key_of(handle)))
-                },
-            ))
+            report
+                .finish(Policy::of_this_process().repair(
+                    &call.device,
+                    &request,
+                    location,
+                    |offset| call.send_with_offset(method, offset),
+                ))
+                .map(drop)
         }
-        Operation::Deregistration { handle } => {
-            gpu::deregister(call.key_of(handle), || call.send_as_it_is())
+        Operation::Deregistration(handle) => call.deregister(handle),
+        Operation::UseOfStandIn { handle, changes_memory } => {
+            call.send_translated(handle, changes_memory)
+        }
+        // An earlier context with this descriptor may have been closed past the verbs hook.
+        Operation::NewContext => {
+            call.send_as_it_is().map(|()| regions::forget_device(call.device.fd))
         }
     }
 }

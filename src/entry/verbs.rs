@@ -2,9 +2,9 @@
 
 use super::guard::Depth;
 use super::hook::{Call, Hook, hooks};
-use crate::gpu;
+use crate::gpu::{RegionKey, regions};
 use crate::nic::verbs::abi::{Context, Mr, MrInitAttr};
-use crate::nic::verbs::{Domain, Libibverbs, MISSING, NewRegion, Pd, VerbsRegistrar, region_key};
+use crate::nic::verbs::{Domain, Libibverbs, MISSING, NewRegion, Pd, VerbsRegistrar};
 use crate::policy::{Access, DmabufLocation, Policy, Registrar, Request};
 use crate::report::Report;
 use diagnosis::Errno;
@@ -118,12 +118,7 @@ fn repair(
         return register_at(location.offset).map(NewRegion::into_raw);
     }
     let report = Report::begin(call.hook.name, &request, &domain);
-    let with_key = |offset| {
-        let region = register_at(offset)?;
-        let key = region.key();
-        Ok((region, key))
-    };
-    let outcome = Policy::of_this_process().repair(&domain, &request, location, with_key);
+    let outcome = Policy::of_this_process().repair(&domain, &request, location, register_at);
     report.finish(outcome).map(NewRegion::into_raw)
 }
 
@@ -131,12 +126,25 @@ fn repair(
 /// The region is live.
 unsafe fn deregister(call: Call<c_int>, region: *mut Mr) -> Result<c_int, Errno> {
     // SAFETY: the caller vouches for the region, which keeps its context alive.
-    let (library, key) = unsafe { (Libibverbs::owner_of((*region).context), region_key(region)) };
+    let (library, key) = unsafe {
+        let Mr { context, handle, .. } = *region;
+        (Libibverbs::owner_of(context), RegionKey::new((*context).cmd_fd, handle))
+    };
     let pass_on = || zero_or_errno(call.pass_on(library).ok_or(MISSING)?);
-    match call.depth {
-        Depth::Outermost => gpu::deregister(key, pass_on),
-        Depth::Nested => pass_on(),
+    if call.depth == Depth::Nested && matches!(key, RegionKey::Real { .. }) {
+        return pass_on();
     }
+    // SAFETY: the struct is live until libibverbs has deregistered it, and is not touched after that.
+    let set_handle = |handle| unsafe { (*region).handle = handle };
+    regions::deregister(key, |in_kernel| match in_kernel {
+        Some(handle) => {
+            set_handle(handle);
+            pass_on().inspect_err(|_| set_handle(key.handle()))
+        }
+        // The ioctl hook makes this call succeed, so that the provider frees its struct. A
+        // libibverbs that bypasses that hook gets ENOENT, and only the struct is lost.
+        None => pass_on().or(Ok(0)),
+    })
 }
 
 /// # Safety
@@ -146,7 +154,7 @@ unsafe fn close_device(call: Call<c_int>, context: *mut Context) -> Result<c_int
     let (library, fd) = unsafe { (Libibverbs::owner_of(context), (*context).cmd_fd) };
     // This comes first, because another device may get the descriptor's number as soon as it is
     // closed.
-    gpu::device_is_closed(fd);
+    regions::forget_device(fd);
     zero_or_errno(call.pass_on(library).ok_or(MISSING)?)
 }
 

@@ -3,7 +3,7 @@
 //! Mooncake registers a batch with one thread for each region, and each thread holds a dma-buf for
 //! as long as the kernel takes. With no limit, they would use up the program's descriptors.
 
-use super::shared;
+use super::regions;
 use crate::per_process::PerProcess;
 use diagnosis::{Cause, Refusal};
 use std::sync::{Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -92,7 +92,7 @@ pub fn with_permit<T>(open: impl Fn() -> Result<T, Refusal>) -> Result<WithPermi
         Err(refusal) if refusal.cause == Cause::NoFileDescriptors => {
             drop(with_others);
             let alone = budget.in_flight.write().unwrap_or_else(PoisonError::into_inner);
-            shared::give_up_all();
+            regions::give_up_exports(|_| true);
             (open()?, InFlightGuard::Alone(alone))
         }
         result => (result?, InFlightGuard::Shared(with_others)),

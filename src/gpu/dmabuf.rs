@@ -1,12 +1,13 @@
 //! Gets the dma-buf for one registration.
 
 use super::budget::{self, WithPermit};
-use super::shared::{self, Descriptor, ExportKey};
-use super::{DeviceMemory, DmabufLocation, Range, RegionKey};
+use super::shared::{self, Descriptor, ExportKey, SharedExport};
+use super::{DeviceMemory, DmabufLocation, Range};
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Errno, Refusal};
 use std::fs::File;
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 pub struct Dmabuf(WithPermit<Descriptor>);
 
@@ -18,11 +19,11 @@ impl Dmabuf {
         }
     }
 
-    /// Ends the registration's use of the dma-buf. A shared one stays open for other NICs, until
-    /// the region is deregistered.
-    pub fn hand_over_to(self, region: RegionKey) {
-        if let Descriptor::Shared(_, export) = self.0.value {
-            shared::keep_for(region, export);
+    /// The export, if it is one that the new region should keep open for other NICs.
+    pub fn shared(&self) -> Option<Arc<SharedExport>> {
+        match &self.0.value {
+            Descriptor::Own(_) => None,
+            Descriptor::Shared(_, export) => Some(export.clone()),
         }
     }
 }
@@ -40,10 +41,10 @@ pub fn export(
     };
     let open_or_share = || {
         if range.len() >= shared::SMALLEST_SHARED
-            && let Some(memory_id) = memory.memory_id(range)
+            && let Some(allocation_id) = memory.allocation_id(range)
         {
             return shared::find_or(
-                ExportKey { range: range.clone(), mapping, memory_id },
+                ExportKey { range: range.clone(), mapping, allocation_id },
                 nic,
                 open,
             );

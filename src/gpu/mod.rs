@@ -1,27 +1,30 @@
 //! Tells GPU memory from host memory, and exports it as a dma-buf. Each vendor has a module here,
 //! and an entry in `LIBRARIES`.
 
+mod backing;
 mod budget;
 mod cuda;
 mod dmabuf;
 mod file;
 mod kept;
 mod mapping_change;
+pub mod regions;
 mod rocm;
 mod runtimes;
 mod shared;
-mod vmm_regions;
 
+pub use backing::{Extent, MemoryId};
 pub use budget::with_permit;
 pub use dmabuf::export;
 pub use file::FileStatus;
-pub use mapping_change::{Doubt, MappingChange, StaleRegion};
+pub use mapping_change::MappingChange;
+pub use regions::{KernelRegion, RegionKey};
 pub use runtimes::LoadedRuntimes;
-pub use vmm_regions::{VmmRegion, watch};
+pub use shared::SharedExport;
 
 use crate::loader::Object;
 use diagnosis::mapping::Mapping;
-use diagnosis::{Cause, Errno, Refusal};
+use diagnosis::{Cause, Refusal};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 static LIBRARIES: [RuntimeLibrary; 2] = [rocm::LIBRARY, cuda::LIBRARY];
@@ -32,6 +35,9 @@ pub type Range = std::ops::Range<usize>;
 /// The GPU memory at an address, or `None` for host memory, which includes pinned and managed
 /// memory.
 pub type Classification = Result<Option<Box<dyn DeviceMemory>>, Refusal>;
+
+/// GPU memory that a dma-buf holds, with the address at which it is mapped.
+pub type Located = (usize, Box<dyn DeviceMemory>);
 
 struct RuntimeLibrary {
     /// The library's file name, up to its version or a wheel's hash.
@@ -49,12 +55,9 @@ trait Runtime: Send + Sync {
         false
     }
     fn classify(&self, address: usize) -> Classification;
-    /// The VMM memory at `range`, if a program's own dma-buf is that memory as far as can be told.
-    fn find_vmm_behind(
-        &self,
-        range: &Range,
-        location: DmabufLocation,
-    ) -> Option<Box<dyn DeviceMemory>>;
+    /// The memory that a program's own dma-buf holds at `location`. `at_iova` is where it lies if the
+    /// program has given the pointer as the iova, as most do.
+    fn find_behind(&self, at_iova: &Range, location: DmabufLocation) -> Option<Located>;
 }
 
 /// All of the process's GPU runtimes, asked as one.
@@ -63,11 +66,7 @@ pub trait Runtimes {
     /// Finds memory with [`Properties::has_host_alias`]. Most processes load no runtime that has
     /// any, and then none is asked.
     fn find_memory_with_host_alias(&self, address: usize) -> Option<Box<dyn DeviceMemory>>;
-    fn find_vmm_behind(
-        &self,
-        range: &Range,
-        location: DmabufLocation,
-    ) -> Option<Box<dyn DeviceMemory>>;
+    fn find_behind(&self, at_iova: &Range, location: DmabufLocation) -> Option<Located>;
 }
 
 pub struct Export {
@@ -80,15 +79,6 @@ impl Export {
     fn location(&self) -> DmabufLocation {
         DmabufLocation { fd: self.fd.as_raw_fd(), offset: self.offset }
     }
-}
-
-/// Identifies a region as the kernel does, so that it is recognised whichever hook sees it
-/// deregistered.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RegionKey {
-    /// The descriptor of the NIC's context.
-    pub device: RawFd,
-    pub handle: u32,
 }
 
 /// A place in a dma-buf. The descriptor is borrowed, and may be invalid if it is the program's.
@@ -136,40 +126,22 @@ pub trait DeviceMemory {
 
     /// A number that changes if any of the range is freed or remapped. Exports are shared between
     /// NICs only where the vendor gives one.
-    fn memory_id(&self, _range: &Range) -> Option<u64> {
+    fn allocation_id(&self, _range: &Range) -> Option<u64> {
         None
     }
+
+    /// The memory under each part of `range`, which the dma-buf holds at `location`.
+    fn backing(&self, range: &Range, location: DmabufLocation) -> Vec<Extent>;
 
     /// Exports a dma-buf that holds `range`.
     fn export(&self, range: &Range, mapping: Mapping) -> Result<Export, Refusal>;
 }
 
-/// Drops what is kept for a region, if `call` succeeds in deregistering it.
-pub fn deregister<T>(
-    region: RegionKey,
-    call: impl FnOnce() -> Result<T, Errno>,
-) -> Result<T, Errno> {
-    // This comes first because the kernel may give the handle to another thread's region at once.
-    let watched = vmm_regions::stop_watching(region);
-    let result = call();
-    if result.is_ok() {
-        shared::region_is_gone(region);
-    } else if let Some(watched) = watched {
-        watch(watched);
-    }
-    result
-}
-
-/// Drops what is kept for a context's regions, which closing the context destroys.
-pub fn device_is_closed(device: RawFd) {
-    shared::device_is_closed(device);
-    vmm_regions::device_is_closed(device);
-}
-
 /// Drops the state that a forked child must not inherit.
 pub fn forget_parent() {
     budget::forget_parent();
+    cuda::forget_parent();
+    regions::forget_parent();
     rocm::forget_parent();
     shared::forget_parent();
-    vmm_regions::forget_parent();
 }

@@ -5,11 +5,12 @@
 //! which holds the loader's lock.
 
 use super::{
-    Classification, DeviceMemory, DmabufLocation, LIBRARIES, Range, Runtime, RuntimeLibrary,
-    Runtimes,
+    Classification, DeviceMemory, DmabufLocation, LIBRARIES, Located, Range, Runtime,
+    RuntimeLibrary, Runtimes,
 };
 use crate::loader::{self, ListEnd, Object};
 use crate::{output, settings};
+use diagnosis::Refusal;
 use diagnosis::settings::Level;
 use once_cell::race::OnceBox;
 use std::iter;
@@ -45,7 +46,8 @@ impl RuntimeFilter {
 }
 
 /// What each runtime is asked in turn, until one claims the memory.
-type Question<'a> = &'a dyn Fn(&dyn Runtime) -> Classification;
+type Question<'a, T> = &'a dyn Fn(&dyn Runtime) -> Answer<T>;
+type Answer<T> = Result<Option<T>, Refusal>;
 
 pub struct LoadedRuntimes;
 
@@ -59,13 +61,9 @@ impl Runtimes for LoadedRuntimes {
             .filter(|memory| memory.properties().has_host_alias)
     }
 
-    fn find_vmm_behind(
-        &self,
-        range: &Range,
-        location: DmabufLocation,
-    ) -> Option<Box<dyn DeviceMemory>> {
+    fn find_behind(&self, at_iova: &Range, location: DmabufLocation) -> Option<Located> {
         ask_without_locking(RuntimeFilter::All, &|runtime| {
-            Ok(runtime.find_vmm_behind(range, location))
+            Ok(runtime.find_behind(at_iova, location))
         })
     }
 }
@@ -79,7 +77,7 @@ impl LoadedRuntimes {
 
 /// Asks about memory that may well need nothing of the shim. Once a runtime has claimed some
 /// memory, this stops searching for other runtimes, and so avoids the loader's lock.
-fn ask_without_locking(filter: RuntimeFilter, question: Question) -> Option<Box<dyn DeviceMemory>> {
+fn ask_without_locking<T>(filter: RuntimeFilter, question: Question<T>) -> Option<T> {
     ask_and_search(filter, question, !HAS_SEEN_GPU_MEMORY.load(SeqCst)).ok()?
 }
 
@@ -87,7 +85,7 @@ fn started() -> impl Iterator<Item = &'static StartedRuntime> {
     iter::successors(FIRST_STARTED.get(), |entry| entry.next.get())
 }
 
-fn ask_and_search(filter: RuntimeFilter, question: Question, may_search: bool) -> Classification {
+fn ask_and_search<T>(filter: RuntimeFilter, question: Question<T>, may_search: bool) -> Answer<T> {
     let known = started().count();
     let is_asked = |entry: &&StartedRuntime| filter.includes(&*entry.runtime);
     let answer = ask(started().take(known).filter(is_asked), question);
@@ -105,10 +103,10 @@ fn ask_and_search(filter: RuntimeFilter, question: Question, may_search: bool) -
 }
 
 /// Asks each runtime in turn. One runtime's failure counts only if no other claims the memory.
-fn ask(
+fn ask<T>(
     entries: impl Iterator<Item = &'static StartedRuntime>,
-    question: Question,
-) -> Classification {
+    question: Question<T>,
+) -> Answer<T> {
     let mut answer = Ok(None);
     for entry in entries.filter(|entry| entry.is_loaded()) {
         match question(&*entry.runtime) {

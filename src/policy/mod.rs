@@ -16,9 +16,9 @@ mod tests;
 pub use crate::gpu::DmabufLocation;
 pub use rewrite::Rewrite;
 pub use rights::Access;
-pub use stale::{MappingOutcome, change_mapping};
+pub use stale::{Fate, MappingOutcome, change_mapping};
 
-use crate::gpu::{self, DeviceMemory, Range, RegionKey, Runtimes};
+use crate::gpu::{self, DeviceMemory, KernelRegion, Range, Runtimes};
 use crate::settings;
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Errno, NicLimits, Refusal};
@@ -68,17 +68,22 @@ pub trait Nic {
     fn takes_dmabufs(&self) -> bool;
 }
 
+/// A region that has been registered, in a call that has not returned to the program yet.
+pub trait MadeRegion {
+    fn in_kernel(&self) -> KernelRegion;
+    /// Changes the handle that the program gets.
+    fn set_handle(&self, handle: u32);
+}
+
 /// Registers the memory of one request, through either libibverbs or the kernel's ioctl.
 pub trait Registrar {
-    type Region;
+    type Region: MadeRegion;
 
     fn nic(&self) -> &dyn Nic;
     /// Registers the memory by its address, as the program asked.
     fn plain(&self, access: Access) -> Result<Self::Region, Errno>;
     fn check_dmabuf_support(&self) -> Result<(), Cause>;
     fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<Self::Region, Rejection>;
-    /// The key of a region that `dmabuf` has made.
-    fn key_of(&self, region: &Self::Region) -> RegionKey;
 }
 
 pub enum Rejection {

@@ -5,8 +5,10 @@
 
 use super::rewrite::may_be_mistranslated;
 use super::stale::Registered;
-use super::{DmabufLocation, GpuMemory, Nic, Outcome, Policy, Request, Rewrite, explain};
-use crate::gpu::{self, FileStatus, RegionKey};
+use super::{
+    DmabufLocation, GpuMemory, MadeRegion, Nic, Outcome, Policy, Request, Rewrite, explain,
+};
+use crate::gpu::{self, FileStatus};
 use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
 use diagnosis::{Cause, Errno, Refusal};
@@ -26,17 +28,17 @@ enum OffsetIs {
 
 impl Policy<'_> {
     /// Serves a program's own dma-buf registration. `register_at` makes the program's call with a
-    /// given offset, and also gives the new region's key.
-    pub fn repair<R>(
+    /// given offset.
+    pub fn repair<R: MadeRegion>(
         &self,
         nic: &dyn Nic,
         request: &Request,
         theirs: DmabufLocation,
-        register_at: impl FnOnce(u64) -> Result<(R, RegionKey), Errno>,
+        register_at: impl FnOnce(u64) -> Result<R, Errno>,
     ) -> Outcome<R> {
         // Programs probe for the verb with descriptor -1.
         if self.settings.mode == Mode::Off || theirs.fd < 0 {
-            return Outcome::PassedThrough(register_at(theirs.offset).map(|(region, _)| region));
+            return Outcome::PassedThrough(register_at(theirs.offset));
         }
         let verdict = self.judge_offset(nic, request, theirs);
         let offset = match verdict {
@@ -53,14 +55,12 @@ impl Policy<'_> {
             }
             _ => theirs.offset,
         };
-        let result = register_at(offset).map(|(region, key)| {
-            self.watch_programs_own(&Registered {
-                key,
-                nic,
+        let result = register_at(offset).inspect(|region| {
+            let location = DmabufLocation { offset, ..theirs };
+            self.watch_programs_own(
+                &Registered { region, nic, iova: request.iova, location },
                 request,
-                location: DmabufLocation { offset, ..theirs },
-            });
-            region
+            );
         });
         match (result, verdict) {
             (Ok(region), OffsetIs::Trusted) => Outcome::PassedThrough(Ok(region)),

@@ -41,10 +41,9 @@ pub fn rewrite<D: Registrar>(
                     }
                     Rejection::Explained(refusal) => refusal,
                 })?;
-            let key = registrar.key_of(&region);
-            Registered { key, nic: registrar.nic(), request, location }
-                .watch_if_on_vmm(memory, settings);
-            dmabuf.hand_over_to(key);
+            let registered =
+                Registered { region: &region, nic: registrar.nic(), iova: request.iova, location };
+            registered.add_to_table(memory, range.clone(), dmabuf.shared(), settings);
             Ok((region, location.offset))
         })?;
 

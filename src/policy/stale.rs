@@ -1,77 +1,140 @@
-//! Which regions are watched for new memory at their address, and what happens when it comes.
+//! Which regions are watched, and what is done when their memory is released or replaced.
 
-use super::{DmabufLocation, Nic, Policy, Request};
-use crate::gpu::{
-    self, DeviceMemory, FileStatus, MappingChange, RegionKey, StaleRegion, VmmRegion,
-};
-use crate::settings;
+use super::{DmabufLocation, MadeRegion, Nic, Policy, Request};
+use crate::gpu::regions::{self, Region, Response, Watch};
+use crate::gpu::{DeviceMemory, KernelRegion, MappingChange, Range, SharedExport};
 use diagnosis::Errno;
 use diagnosis::settings::{Settings, Stale};
+use std::sync::Arc;
 
 /// What became of a request that changes a GPU's mappings.
 pub struct MappingOutcome<T> {
     pub result: Result<T, Errno>,
-    /// If the result is an error, these regions are the reason.
-    pub stale: Vec<StaleRegion>,
+    pub stale: Vec<(Arc<Region>, Fate)>,
 }
 
-/// Carries out a change of mappings through `send`, unless the settings forbid making a region
-/// stale. No region is ever destroyed for being stale, because a NIC may give its key to the next
-/// region while a peer still uses it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Ended,
+    /// The region lives on, and the request was refused.
+    FailedTheMapping,
+    /// The kernel would not destroy the region, so the request was refused.
+    CouldNotEnd(Errno),
+    LeftAlone,
+}
+
+fn response_to(region: &Region) -> Option<Response> {
+    region.watch.as_ref().map(|watch| watch.response)
+}
+
+/// Carries out a change of mappings through `send`, and deals with the regions that it makes stale
+/// before the program can use any new memory. `destroy` destroys a region in the kernel.
 pub fn change_mapping<T>(
     change: &MappingChange,
     send: impl FnOnce() -> Result<T, Errno>,
+    destroy: fn(KernelRegion) -> Result<(), Errno>,
 ) -> MappingOutcome<T> {
-    let mut stale = change.regions_made_stale();
-    // The variables are read at the first registration, so this must not read them any earlier.
-    if !stale.is_empty() && settings::get().stale == Stale::Fail {
-        return MappingOutcome { result: Err(Errno(libc::EBUSY)), stale };
+    const BUSY: Errno = Errno(libc::EBUSY);
+    let mut stale = Vec::new();
+    for region in change.release_from_regions() {
+        let is_ended = response_to(&region) == Some(Response::End) && region.end(destroy).is_ok();
+        // Releasing VMM memory just before deregistering is harmless, so such a region is reported
+        // only if it is still registered when new memory comes.
+        let is_vmm = region.watch.as_ref().is_some_and(|watch| watch.is_vmm);
+        if is_ended && !is_vmm && region.forget() {
+            stale.push((region, Fate::Ended));
+        }
     }
-    let result = change.carry_out(send);
+
+    let (in_the_way, replaced): (Vec<_>, Vec<_>) = change
+        .regions_replaced()
+        .into_iter()
+        .partition(|region| response_to(region) == Some(Response::FailMapping));
+    if !in_the_way.is_empty() {
+        stale.extend(in_the_way.into_iter().map(|region| (region, Fate::FailedTheMapping)));
+        return MappingOutcome { result: Err(BUSY), stale };
+    }
+    let mut result = change.carry_out(send);
     if result.is_err() {
-        stale.clear();
+        return MappingOutcome { result, stale };
     }
-    stale.iter().for_each(StaleRegion::mark_as_reported);
+    for region in replaced {
+        let fate = match response_to(&region) {
+            Some(Response::End) => match region.end(destroy) {
+                Ok(()) => region.forget().then_some(Fate::Ended),
+                Err(errno) => {
+                    result = Err(BUSY);
+                    Some(Fate::CouldNotEnd(errno))
+                }
+            },
+            _ => region.stop_watching().then_some(Fate::LeftAlone),
+        };
+        stale.extend(fate.map(|fate| (region, fate)));
+    }
     MappingOutcome { result, stale }
 }
 
 /// A dma-buf region that has just been registered.
 pub struct Registered<'a> {
-    pub key: RegionKey,
+    pub region: &'a dyn MadeRegion,
     pub nic: &'a dyn Nic,
-    pub request: &'a Request,
+    pub iova: u64,
     pub location: DmabufLocation,
 }
 
 impl Registered<'_> {
-    pub fn watch_if_on_vmm(&self, memory: &dyn DeviceMemory, settings: &Settings) {
-        if memory.properties().is_vmm
-            && settings.stale != Stale::Off
-            && let Ok(range) = self.request.range()
-            && let Some(dmabuf) = FileStatus::of(self.location.fd)
-        {
-            gpu::watch(VmmRegion {
-                key: self.key,
+    /// Adds the region, which holds `range` of `memory`, to the table of regions.
+    pub fn add_to_table(
+        &self,
+        memory: &dyn DeviceMemory,
+        range: Range,
+        export: Option<Arc<SharedExport>>,
+        settings: &Settings,
+    ) {
+        let in_kernel = self.region.in_kernel();
+        let properties = memory.properties();
+        let response = match settings.stale {
+            // A DEVX umem has no key, and the firmware may refuse to destroy it while it is in use.
+            Stale::Revoke if in_kernel.lkey.is_none() => {
+                properties.is_vmm.then_some(Response::Warn)
+            }
+            Stale::Revoke if self.iova == range.start as u64 => Some(Response::End),
+            // mlx5 gives a destroyed region's key to the next one. Only where the iova is the address
+            // can the old key then reach nothing but the memory that is at that address now.
+            Stale::Revoke => Some(Response::FailMapping),
+            Stale::Fail => properties.is_vmm.then_some(Response::FailMapping),
+            Stale::Warn => properties.is_vmm.then_some(Response::Warn),
+            Stale::Off => None,
+        };
+        let watched = response.map(|response| {
+            let backing = memory.backing(&range, self.location);
+            let watch = Watch {
+                response,
                 range,
-                dmabuf,
                 offset: self.location.offset,
                 nic: self.nic.name(),
                 gpu: memory.gpu(),
-                vendor: memory.properties().vendor,
-                doubted_at: None,
-            });
+                vendor: properties.vendor,
+                is_vmm: properties.is_vmm,
+            };
+            (watch, backing)
+        });
+        let handle = regions::add(in_kernel, watched, export);
+        if handle != in_kernel.handle {
+            self.region.set_handle(handle);
         }
     }
 }
 
 impl Policy<'_> {
-    /// A program's own region has no address, so its iova is taken for one.
-    pub(super) fn watch_programs_own(&self, region: &Registered) {
+    /// A program's own region has no address, so the runtimes are asked where its dma-buf is mapped.
+    pub(super) fn watch_programs_own(&self, region: &Registered, request: &Request) {
         if self.settings.stale != Stale::Off
-            && let Ok(range) = region.request.range()
-            && let Some(memory) = self.runtimes.find_vmm_behind(&range, region.location)
+            && let Ok(at_iova) = request.range()
+            && let Some((address, memory)) = self.runtimes.find_behind(&at_iova, region.location)
+            && let Some(end) = address.checked_add(request.length)
         {
-            region.watch_if_on_vmm(&*memory, self.settings);
+            region.add_to_table(&*memory, address..end, None, self.settings);
         }
     }
 }

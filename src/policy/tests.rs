@@ -2,7 +2,7 @@
 //! bytes.
 
 use super::*;
-use crate::gpu::{Classification, Export, Properties};
+use crate::gpu::{Classification, Export, Extent, Located, Properties};
 use diagnosis::mapping::Mapping;
 use diagnosis::settings::Mode;
 use libc::{EFAULT, ENOMEM};
@@ -44,6 +44,10 @@ impl DeviceMemory for ScriptedGpu {
 
     fn check_exportable(&self) -> Result<(), Cause> {
         if self.address >= IMPORTED { Err(Cause::Imported) } else { Ok(()) }
+    }
+
+    fn backing(&self, range: &Range, _: DmabufLocation) -> Vec<Extent> {
+        vec![Extent::of_unknown_memory(range.clone())]
     }
 
     fn export(&self, range: &Range, _: Mapping) -> Result<Export, Refusal> {
@@ -91,7 +95,7 @@ impl Runtimes for Script {
         (address == HOST_ALIASED).then(|| Box::new(ScriptedGpu { address }) as GpuMemory)
     }
 
-    fn find_vmm_behind(&self, _: &Range, _: DmabufLocation) -> Option<GpuMemory> {
+    fn find_behind(&self, _: &Range, _: DmabufLocation) -> Option<Located> {
         None
     }
 }
@@ -118,6 +122,14 @@ impl Nic for Script {
     }
 }
 
+impl MadeRegion for () {
+    fn in_kernel(&self) -> KernelRegion {
+        KernelRegion::default()
+    }
+
+    fn set_handle(&self, _: u32) {}
+}
+
 impl Registrar for Script {
     type Region = ();
 
@@ -136,10 +148,6 @@ impl Registrar for Script {
     fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<(), Rejection> {
         self.step(format!("dma-buf {} at {:#x}", access.0, location.offset), self.dmabuf_errno)
             .map_err(Rejection::Errno)
-    }
-
-    fn key_of(&self, (): &()) -> RegionKey {
-        RegionKey::default()
     }
 }
 
@@ -243,10 +251,13 @@ fn repair_changes_only_offset_0_of_the_memorys_own_dmabuf() {
             Policy { settings: &settings, runtimes: &script },
             DmabufLocation { fd: file.as_raw_fd(), offset },
         );
-        policy
-            .repair(&script, &at(VRAM), theirs, |offset| Ok((offset, RegionKey::default())))
-            .into_result()
-            .unwrap()
+        let mut used = None;
+        let register_at = |offset| {
+            used = Some(offset);
+            Ok(())
+        };
+        policy.repair(&script, &at(VRAM), theirs, register_at).into_result().unwrap();
+        used.unwrap()
     };
     assert_eq!(
         [offset_used(&own, 0), offset_used(&own, 0x1000), offset_used(&other, 0)],

@@ -1,11 +1,11 @@
 //! Tells of regions that have gone stale, in the log and in the trace.
 
 use super::trace;
-use crate::gpu::{Doubt, StaleRegion, VmmRegion};
+use crate::gpu::regions::Watch;
 use crate::output::say;
-use crate::policy::MappingOutcome;
+use crate::policy::{Fate, MappingOutcome};
 use crate::settings;
-use diagnosis::settings::Level;
+use diagnosis::settings::{Level, Stale};
 use diagnosis::trace::{Ending, Record, Route};
 use diagnosis::{Cause, Errno, Size};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,17 +16,33 @@ const MOST_NAMED: usize = 16;
 /// Reports the stale regions, and returns the result that the program gets.
 pub fn finish_mapping<T>(outcome: MappingOutcome<T>) -> Result<T, Errno> {
     let errno = outcome.result.as_ref().err().copied();
-    for stale in &outcome.stale {
-        log(stale, errno.is_some());
-        append_to_trace(&stale.region, errno);
+    for (region, fate) in &outcome.stale {
+        let Some(watch) = &region.watch else { continue };
+        if *fate == Fate::Ended && !watch.is_vmm {
+            note_routine_end(watch);
+        } else {
+            log(watch, *fate);
+            append_to_trace(watch, errno);
+        }
     }
     outcome.result
 }
 
-fn log(stale: &StaleRegion, has_failed: bool) {
+/// Registration caches free ordinary memory before they deregister it, all day long.
+fn note_routine_end(Watch { range, vendor, nic, .. }: &Watch) {
+    if settings::get().log >= Level::Info {
+        say(format_args!(
+            "ended the stale region of {} of {vendor} memory at {:#x} on {nic}, because the program freed that memory.",
+            Size(range.len() as u64),
+            range.start,
+        ));
+    }
+}
+
+fn log(watch: &Watch, fate: Fate) {
     static NAMED: AtomicUsize = AtomicUsize::new(0);
     match (settings::get().log, NAMED.fetch_add(1, Relaxed)) {
-        (Level::Info | Level::Debug, _) | (Level::Warn, ..MOST_NAMED) => name(stale, has_failed),
+        (Level::Info | Level::Debug, _) | (Level::Warn, ..MOST_NAMED) => name(watch, fate),
         (Level::Warn, MOST_NAMED) => say(format_args!(
             "more regions are stale. DMABUF_SHIM_LOG=info names them all, and so does the trace."
         )),
@@ -34,39 +50,43 @@ fn log(stale: &StaleRegion, has_failed: bool) {
     }
 }
 
-fn name(stale: &StaleRegion, has_failed: bool) {
-    let VmmRegion { range, vendor, nic, dmabuf, .. } = &stale.region;
-    let (size, held) = (Size(range.len() as u64), Size(dmabuf.size));
-    let consequence = match has_failed {
-        true => "The mapping call fails, as DMABUF_SHIM_STALE=fail asks.",
-        false => "Transfers through it will succeed, and reach the old bytes.",
-    };
-    let doubt = match stale.doubt {
-        None => String::new(),
-        Some(Doubt::MayBeNewRights) => {
-            " If the program only changed the access rights, which CUDA shows in the same way, the region is sound.".into()
+fn name(Watch { range, vendor, nic, .. }: &Watch, fate: Fate) {
+    let consequence = match fate {
+        Fate::Ended => {
+            "The shim has ended the region, so a transfer with its key fails: with \"remote access error\" at the peer, \
+             and \"local protection error\" here".into()
         }
-        Some(Doubt::CouldNotCompare(errno)) => {
-            format!(" If this is the same memory again, the region is sound; the shim could not check ({errno}).")
+        Fate::FailedTheMapping if settings::get().stale == Stale::Fail => {
+            "The mapping call fails, as DMABUF_SHIM_STALE=fail asks".into()
+        }
+        Fate::FailedTheMapping => {
+            "The mapping call fails, because a region whose iova is not its address cannot be ended safely".into()
+        }
+        Fate::CouldNotEnd(errno) => {
+            format!("The mapping call fails, because the kernel would not end the region ({errno})")
+        }
+        Fate::LeftAlone => {
+            "The region still holds the old VRAM. Transfers through it will succeed, and reach the old bytes".into()
         }
     };
     say(format_args!(
-        "stale region: {size} of {vendor} memory at {:#x} is still registered on {nic} while the program maps memory \
-         there anew. The region still holds at least {held} of VRAM. {consequence} {}.{doubt}",
+        "stale region: {} of {vendor} memory at {:#x} is still registered on {nic} while the program maps memory \
+         there anew. {consequence}. {}.",
+        Size(range.len() as u64),
         range.start,
         Cause::StaleRegion.cure(),
     ));
 }
 
-fn append_to_trace(region: &VmmRegion, errno: Option<Errno>) {
+fn append_to_trace(watch: &Watch, errno: Option<Errno>) {
     let Some(destination) = &settings::get().trace else { return };
     let record = Record {
         entry: "ioctl_map".into(),
-        nic: region.nic.clone(),
-        gpu: Some(region.gpu.clone()),
-        address: format!("{:#x}", region.range.start),
-        length: region.range.len() as u64,
-        offset: Some(region.offset),
+        nic: watch.nic.clone(),
+        gpu: Some(watch.gpu.clone()),
+        address: format!("{:#x}", watch.range.start),
+        length: watch.range.len() as u64,
+        offset: Some(watch.offset),
         route: Route::Dmabuf,
         outcome: Ending::Failed,
         cause: Some(Cause::StaleRegion.code().into()),

@@ -72,7 +72,7 @@ causes! {
          and do not load ROCm with RTLD_DEEPBIND";
     VmmTableFull "vmm_table_full": "the process has had more GPU mappings at once than the 1,048,576 that the shim records",
         "Have the program map fewer, larger VMM handles";
-    StaleRegion "stale_region": "memory was mapped anew under a live region, which still reaches the old bytes and holds their VRAM",
+    StaleRegion "stale_region": "memory was mapped anew under a region that was still registered, and no key can follow it",
         "Have the program deregister before it unmaps (sleeps), and register again after it maps (wakes)";
     WouldMigrate "would_migrate":
         "this kernel lacks CONFIG_PCI_P2PDMA or CONFIG_DMABUF_MOVE_NOTIFY, so amdgpu would move the buffer to system RAM",

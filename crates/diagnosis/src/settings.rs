@@ -20,9 +20,10 @@ pub enum Level {
     Debug,
 }
 
-/// What happens when memory is mapped anew under a live region.
+/// What happens when memory is released or replaced under a live region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stale {
+    Revoke,
     Warn,
     Fail,
     Off,
@@ -36,7 +37,7 @@ const LEVELS: &[(&str, Level)] =
 const MAPPINGS: &[(&str, Option<Mapping>)] =
     &[("auto", None), ("pcie", Some(Mapping::Pcie)), ("default", Some(Mapping::Default))];
 const ON_STALE: &[(&str, Stale)] =
-    &[("warn", Stale::Warn), ("fail", Stale::Fail), ("off", Stale::Off)];
+    &[("revoke", Stale::Revoke), ("warn", Stale::Warn), ("fail", Stale::Fail), ("off", Stale::Off)];
 const USUALLY_ON: &[(&str, bool)] = &[("on", true), ("off", false)];
 const USUALLY_OFF: &[(&str, bool)] = &[("off", false), ("on", true)];
 

@@ -2,12 +2,17 @@
 
 mod abi;
 mod driver;
+mod kernel_abi;
+mod mappings;
+mod requests;
 mod spans;
-pub mod uvm;
+
+pub use mappings::forget_parent;
+pub use requests::NvidiaRequest;
 
 use super::{
-    Classification, DeviceMemory, DmabufLocation, Export, Properties, Range, Runtime,
-    RuntimeLibrary,
+    Classification, DeviceMemory, DmabufLocation, Export, Extent, FileStatus, Located, Properties,
+    Range, Runtime, RuntimeLibrary,
 };
 use abi::*;
 use diagnosis::mapping::Mapping;
@@ -50,10 +55,20 @@ impl Runtime for Driver {
         })))
     }
 
-    /// Only the address can be checked, because each CUDA export is a new dma-buf that does not
-    /// identify its memory.
-    fn find_vmm_behind(&self, range: &Range, _: DmabufLocation) -> Option<Box<dyn DeviceMemory>> {
-        self.classify(range.start).ok()?.filter(|memory| memory.properties().is_vmm)
+    /// Each CUDA export is a new dma-buf, so only the record of its export says what it holds.
+    /// Without one, the iova is taken for the address.
+    fn find_behind(&self, at_iova: &Range, location: DmabufLocation) -> Option<Located> {
+        let dmabuf = FileStatus::of(location.fd)?.identity;
+        let address = match mappings::with_table(|table| table.addresses_of(dmabuf)) {
+            Some(starts) => {
+                let addresses =
+                    starts.iter().map(|start| start.wrapping_add(location.offset as usize));
+                // The memory may be mapped more than once, and then the iova says where it is used.
+                addresses.max_by_key(|&address| address == at_iova.start)?
+            }
+            None => at_iova.start,
+        };
+        Some((address, self.classify(address).ok()??))
     }
 }
 
@@ -125,7 +140,7 @@ impl DeviceMemory for CudaMemory {
 
     /// A hash of the range's buffer ids. The driver never reuses an id, and each allocation or VMM
     /// mapping has its own.
-    fn memory_id(&self, range: &Range) -> Option<u64> {
+    fn allocation_id(&self, range: &Range) -> Option<u64> {
         const ATTRIBUTES: [u32; 5] = [
             POINTER_BUFFER_ID,
             POINTER_RANGE_START_ADDR,
@@ -147,6 +162,11 @@ impl DeviceMemory for CudaMemory {
         Some(ids.finish())
     }
 
+    fn backing(&self, range: &Range, _: DmabufLocation) -> Vec<Extent> {
+        let known = mappings::with_table(|table| table.backing(range));
+        known.unwrap_or_else(|| vec![Extent::of_unknown_memory(range.clone())])
+    }
+
     fn export(&self, range: &Range, mapping: Mapping) -> Result<Export, Refusal> {
         let narrowest = spans::narrowest(range)?;
         let end_of_allocations = match self.is_pool {
@@ -156,7 +176,7 @@ impl DeviceMemory for CudaMemory {
         };
         let context = self.driver.enter(self.ordinal, self.context)?;
         let export = |span: &Range| {
-            let fd = context.export(span, mapping)?;
+            let fd = requests::unrecorded(|| context.export(span, mapping))?;
             Ok(Export { fd, offset: (range.start - span.start) as u64 })
         };
         let is_wrong_span =

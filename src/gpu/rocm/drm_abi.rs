@@ -7,6 +7,9 @@ pub const DRM_MAJOR: u32 = 226;
 pub const GEM_CLOSE: u16 = 0x6409;
 pub const GEM_VA: u16 = 0x6448;
 pub const KFD_ACQUIRE_VM: u16 = 0x4b15;
+pub const KFD_ALLOCATE: u16 = 0x4b16;
+pub const KFD_FREE: u16 = 0x4b17;
+pub const KFD_EXPORT: u16 = 0x4b24;
 
 pub const VERSION: u32 = 0xc040_6400;
 pub const PRIME_HANDLE_TO_FD: u32 = 0xc00c_642d;
@@ -29,6 +32,25 @@ pub struct GemVa {
     pub address: usize,
     pub offset: u64,
     pub size: usize,
+}
+
+/// The start of `struct kfd_ioctl_alloc_memory_of_gpu_args`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct KfdAllocate {
+    /// This is 0 for VMM memory, which gets its addresses later.
+    pub address: usize,
+    pub size: usize,
+    pub handle: u64,
+}
+
+/// `struct kfd_ioctl_export_dmabuf_args`
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct KfdExport {
+    pub handle: u64,
+    pub flags: u32,
+    pub fd: i32,
 }
 
 /// `struct drm_prime_handle`

@@ -92,6 +92,11 @@ impl Table {
         self.spaces.entry(node).or_default().remove_handle(handle);
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (RenderNode, GpuMapping)> {
+        let spaces = self.spaces.iter();
+        spaces.flat_map(|(node, space)| space.by_start.values().map(|mapping| (*node, *mapping)))
+    }
+
     /// The mapping that each GPU has at this address.
     pub fn at(&self, address: usize) -> impl Iterator<Item = (RenderNode, GpuMapping)> {
         let byte = address..address.saturating_add(1);
@@ -105,6 +110,11 @@ impl Table {
 /// meanwhile.
 pub fn with_table<R>(work: impl FnOnce(&mut Table) -> R) -> R {
     TABLE.get().with(work)
+}
+
+/// A buffer outlives one of its KFD handles while it is mapped through another, such as an import.
+pub fn has_vmm_mapping_at(address: usize) -> bool {
+    with_table(|table| table.at(address).next().is_some())
 }
 
 pub fn is_in_use() -> bool {

@@ -1,6 +1,7 @@
 //! AMD GPUs, through HSA. HIP is never used: any call initialises HIP and disturbs its last error,
 //! and HIP's export drops the offset.
 
+mod buffers;
 mod drm_abi;
 mod hsa;
 mod mappings;
@@ -8,12 +9,12 @@ mod render_node;
 mod requests;
 mod vmm;
 
-pub use mappings::forget_parent;
+pub use mappings::has_vmm_mapping_at;
 pub use requests::AmdgpuRequest;
 
 use super::{
-    Classification, DeviceMemory, DmabufLocation, Export, Properties, Range, Runtime,
-    RuntimeLibrary,
+    Classification, DeviceMemory, DmabufLocation, Export, Extent, FileStatus, Located, MemoryId,
+    Properties, Range, Runtime, RuntimeLibrary,
 };
 use diagnosis::mapping::Mapping;
 use diagnosis::{Cause, Refusal};
@@ -24,6 +25,11 @@ pub(super) const LIBRARY: RuntimeLibrary = RuntimeLibrary {
     stem: "libhsa-runtime64",
     resolve: |object| Some(Box::new(Hsa::resolve(object)?)),
 };
+
+pub fn forget_parent() {
+    buffers::forget_parent();
+    mappings::forget_parent();
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -85,16 +91,24 @@ impl Runtime for Hsa {
         Ok(Some(Box::new(RocmMemory { hsa: *self, owner: info.agent_owner, kind })))
     }
 
-    /// The owner stays unknown, because asking for it crashes some builds on imported memory.
-    fn find_vmm_behind(
-        &self,
-        range: &Range,
-        location: DmabufLocation,
-    ) -> Option<Box<dyn DeviceMemory>> {
-        let is_behind = self.is_mapped(range.start) && vmm::may_be_behind(range, location);
-        is_behind.then(|| {
-            Box::new(RocmMemory { hsa: *self, owner: Agent::default(), kind: Kind::Vmm }) as _
-        })
+    fn find_behind(&self, at_iova: &Range, location: DmabufLocation) -> Option<Located> {
+        let dmabuf = FileStatus::of(location.fd)?;
+        let is_at_iova = self.is_mapped(at_iova.start) && vmm::may_be_behind(at_iova, location);
+        // ROCm 6.0 gives VMM memory a made-up address at KFD, at which no memory is found.
+        if !is_at_iova
+            && let Some(start) = buffers::with_table(|table| table.address_of(dmabuf.identity))
+            && let Some(address) = start.checked_add(location.offset as usize)
+            && let Ok(Some(memory)) = self.classify(address)
+        {
+            return Some((address, memory));
+        }
+        let address =
+            if is_at_iova { at_iova.start } else { vmm::address_of(&dmabuf, location.offset)? };
+        // The owner of VMM memory stays unknown, because asking crashes some builds on an import.
+        Some((
+            address,
+            Box::new(RocmMemory { hsa: *self, owner: Agent::default(), kind: Kind::Vmm }),
+        ))
     }
 }
 
@@ -132,6 +146,11 @@ impl DeviceMemory for RocmMemory {
             _ if self.hsa.can_export() => Ok(()),
             _ => Err(Cause::RuntimeTooOld),
         }
+    }
+
+    fn backing(&self, range: &Range, location: DmabufLocation) -> Vec<Extent> {
+        let memory = FileStatus::of(location.fd).map(|file| MemoryId::Amdgpu(file.identity));
+        vec![Extent { range: range.clone(), memory, offset: location.offset }]
     }
 
     fn export(&self, range: &Range, _: Mapping) -> Result<Export, Refusal> {

@@ -4,7 +4,7 @@ use super::drm_abi::*;
 use crate::gpu::FileStatus;
 use crate::next_ioctl;
 use diagnosis::Errno;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 /// The node's descriptor belongs to the program, and is never closed here.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,5 +43,10 @@ impl RenderNode {
         }
         // SAFETY: the descriptor is new, and ours to close.
         Ok(unsafe { OwnedFd::from_raw_fd(prime.fd) })
+    }
+
+    /// The identity of the buffer's dma-buf, or `None` if it cannot be exported.
+    pub fn identity_of(self, handle: u32) -> Option<(u64, u64)> {
+        Some(FileStatus::of(self.export(handle).ok()?.as_raw_fd())?.identity)
     }
 }

@@ -19,6 +19,22 @@ pub fn may_be_behind(range: &Range, theirs: DmabufLocation) -> bool {
     }
 }
 
+/// The address at which this byte of a dma-buf is mapped. The table holds no dma-buf, so each mapping
+/// that could hold the byte is exported and compared.
+pub fn address_of(dmabuf: &FileStatus, offset: u64) -> Option<usize> {
+    mappings::with_table(|table| {
+        table.all().find_map(|(node, mapping)| {
+            let length = (mapping.end - mapping.start) as u64;
+            let distance = offset.checked_sub(mapping.offset)?;
+            if distance >= length || mapping.offset + length > dmabuf.size {
+                return None;
+            }
+            let is_it = node.identity_of(mapping.handle) == Some(dmabuf.identity);
+            is_it.then_some(mapping.start + distance as usize)
+        })
+    })
+}
+
 /// The file's identity and the offset. Two locations that agree in both lead to the same bytes.
 fn place_of(location: DmabufLocation) -> (Option<(u64, u64)>, u64) {
     (FileStatus::of(location.fd).map(|file| file.identity), location.offset)

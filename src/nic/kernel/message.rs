@@ -57,6 +57,12 @@ impl Message {
         })
     }
 
+    /// Where an attribute's data lies in the program's message, which is at `address`.
+    pub fn data_address(&self, address: u64, id: u16) -> Option<u64> {
+        let index = self.attributes().iter().position(|attribute| attribute.id == id)?;
+        Some(address + (HEADER_SIZE + index * ATTRIBUTE_SIZE + DATA_AT) as u64)
+    }
+
     pub fn without(self, id: u16) -> Self {
         let empty = Self::new(self.header.object, self.header.method, self.header.driver);
         self.attributes()

@@ -3,6 +3,8 @@
 
 pub mod abi;
 mod device;
+mod ending;
+mod handle;
 mod message;
 mod parse;
 pub mod substitution;
@@ -10,14 +12,16 @@ pub mod substitution;
 mod tests;
 
 pub use device::send;
+pub use ending::destroy;
 pub use parse::{DmabufMethod, Encoding, Operation};
 
 use crate::callers_memory;
-use crate::gpu::RegionKey;
+use crate::gpu::{RegionKey, regions};
 use crate::policy::{Access, DmabufLocation, Nic, Registrar, Rejection, Request};
 use abi::*;
 use device::Uverbs;
 use diagnosis::{Cause, Errno, Evidence};
+use handle::{AnsweredRegion, HandleField};
 use message::Message;
 use std::ffi::c_int;
 
@@ -40,7 +44,7 @@ impl CallersIoctl {
             Operation::ByAddress(Encoding::WriteCommand { pd, .. }, _) => Some(pd.into()),
             Operation::ByAddress(Encoding::Method, _) => message.value(MR_PD),
             Operation::OwnDmabuf(method, ..) => message.value(method.pd),
-            Operation::ByAddress(Encoding::DevxUmem, _) | Operation::Deregistration { .. } => None,
+            _ => None,
         };
         Some((Self { device: Uverbs::behind(fd, &message, pd)?, address, message }, operation))
     }
@@ -49,22 +53,67 @@ impl CallersIoctl {
         send(self.device.fd, self.address).map(drop)
     }
 
-    pub fn key_of(&self, handle: u32) -> RegionKey {
-        RegionKey { device: self.device.fd, handle }
+    pub fn deregister(&self, field: HandleField) -> Result<(), Errno> {
+        regions::deregister(
+            RegionKey::new(self.device.fd, field.value),
+            |in_kernel| match in_kernel {
+                Some(handle) => field.send_with(handle, || self.send_as_it_is()),
+                // The kernel refuses a stand-in, but it may be that of a second copy of the shim.
+                None => self.send_as_it_is().or(Ok(())),
+            },
+        )
     }
 
-    /// Makes a program's own dma-buf registration with this offset. Returns the new handle.
-    pub fn send_with_offset(&self, method: &DmabufMethod, offset: u64) -> Result<u32, Errno> {
-        if self.message.value(method.offset) != Some(offset) {
-            return self.send_instead(self.message.with(method.offset, 8, offset), method.handle);
+    /// Sends a request with the kernel's handle in place of a stand-in. An ended region has none,
+    /// and the kernel then says that there is no such region.
+    pub fn send_translated(&self, field: HandleField, changes_memory: bool) -> Result<(), Errno> {
+        let key = RegionKey::StandIn(field.value);
+        regions::with_handle(key, |in_kernel| {
+            field.send_with(in_kernel.unwrap_or(field.value), || self.send_as_it_is())
+        })?;
+        if changes_memory && let Some(region) = regions::find(key) {
+            region.stop_watching();
         }
-        self.send_as_it_is()?;
-        let answered = Message::read(self.address, self.message.header).ok_or(BAD_ADDRESS)?;
-        Ok(answered.value(method.handle).unwrap_or_default() as u32)
+        Ok(())
     }
 
-    /// Sends a changed copy, and gives the caller what the kernel answered there. Returns the new handle.
-    fn send_instead(&self, ours: Message, handle_id: u16) -> Result<u32, Errno> {
+    /// Makes a program's own dma-buf registration with this offset.
+    pub fn send_with_offset(
+        &self,
+        method: &DmabufMethod,
+        offset: u64,
+    ) -> Result<AnsweredRegion, Errno> {
+        match self.message.value(method.offset) == Some(offset) {
+            true => self.send_as_it_is()?,
+            false => {
+                self.send_instead(self.message.with(method.offset, 8, offset), method.handle)?
+            }
+        }
+        Ok(self.answered_in(method.handle, Some(method.lkey)))
+    }
+
+    fn answered_in(&self, handle_id: u16, lkey_id: Option<u16>) -> AnsweredRegion {
+        AnsweredRegion {
+            device: self.device.fd,
+            handle_at: self.message.data_address(self.address, handle_id).unwrap_or_default(),
+            lkey_at: lkey_id.and_then(|id| self.message.find(id)).map(|lkey| lkey.data),
+        }
+    }
+
+    fn answered(&self, encoding: Encoding) -> AnsweredRegion {
+        match encoding {
+            Encoding::WriteCommand { answer, .. } => AnsweredRegion {
+                device: self.device.fd,
+                handle_at: answer,
+                lkey_at: Some(answer + ANSWER_LKEY_AT),
+            },
+            Encoding::Method => self.answered_in(MR_HANDLE, Some(MR_LKEY)),
+            Encoding::DevxUmem => self.answered_in(UMEM_HANDLE, None),
+        }
+    }
+
+    /// Sends a changed copy, and gives the caller what the kernel answered there.
+    fn send_instead(&self, ours: Message, handle_id: u16) -> Result<(), Errno> {
         self.answer(|_| {})?;
         let answered = self.device.exchange(ours)?;
         let handle = answered.value(handle_id).unwrap_or_default();
@@ -74,8 +123,7 @@ impl CallersIoctl {
             if attribute.id == handle_id {
                 attribute.data = handle;
             }
-        })?;
-        Ok(handle as u32)
+        })
     }
 
     /// Writes the caller's attributes back, as the kernel does. A call with no change tests that
@@ -93,7 +141,7 @@ impl CallersIoctl {
         request: &Request,
         location: DmabufLocation,
         answer: u64,
-    ) -> Result<u32, Errno> {
+    ) -> Result<(), Errno> {
         let old_handle: u32 = callers_memory::read(answer).ok_or(BAD_ADDRESS)?;
         callers_memory::write(answer, &[old_handle]).ok_or(BAD_ADDRESS)?;
         self.answer(|_| {})?;
@@ -105,8 +153,7 @@ impl CallersIoctl {
         callers_memory::write(answer, &[handle]).ok_or(BAD_ADDRESS)?;
         self.answer(|attribute| {
             attribute.flags |= if attribute.id == WRITE_OUT { VALID_OUTPUT } else { 0 }
-        })?;
-        Ok(handle)
+        })
     }
 
     fn register_dmabuf(
@@ -114,7 +161,7 @@ impl CallersIoctl {
         encoding: Encoding,
         request: &Request,
         location: DmabufLocation,
-    ) -> Result<u32, Errno> {
+    ) -> Result<(), Errno> {
         let (theirs, fd, access) = (self.message, location.fd as u64, request.access.0.into());
         match encoding {
             Encoding::WriteCommand { answer, .. } => {
@@ -160,10 +207,10 @@ impl CallersIoctl {
                 );
                 // This command returns its handle in the response, so the attribute named here
                 // keeps its value.
-                return self.send_instead(ours, WRITE_COMMAND).map(drop);
+                return self.send_instead(ours, WRITE_COMMAND);
             }
         };
-        self.send_instead(ours, handle_id).map(drop)
+        self.send_instead(ours, handle_id)
     }
 }
 
@@ -174,9 +221,7 @@ pub struct IoctlRegistrar<'a> {
 }
 
 impl Registrar for IoctlRegistrar<'_> {
-    /// The region's handle, if the shim made the region. The caller has been given its answer
-    /// already.
-    type Region = Option<u32>;
+    type Region = AnsweredRegion;
 
     fn nic(&self) -> &dyn Nic {
         &self.call.device
@@ -187,7 +232,7 @@ impl Registrar for IoctlRegistrar<'_> {
             true => self.call.send_as_it_is()?,
             false => self.call.register_with_access(self.encoding, access)?,
         }
-        Ok(None)
+        Ok(self.call.answered(self.encoding))
     }
 
     fn check_dmabuf_support(&self) -> Result<(), Cause> {
@@ -200,15 +245,11 @@ impl Registrar for IoctlRegistrar<'_> {
             &Request { access, ..self.request },
             location,
         ) {
-            Ok(handle) => Ok(Some(handle)),
+            Ok(()) => Ok(self.call.answered(self.encoding)),
             Err(errno @ Errno(libc::EPROTONOSUPPORT)) if self.encoding == Encoding::DevxUmem => {
                 Err(Rejection::Explained(Cause::DevxKernelTooOld.because(Evidence::Errno(errno))))
             }
             Err(errno) => Err(Rejection::Errno(errno)),
         }
-    }
-
-    fn key_of(&self, region: &Self::Region) -> RegionKey {
-        self.call.key_of(region.unwrap_or_default())
     }
 }

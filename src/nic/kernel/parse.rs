@@ -1,9 +1,11 @@
-//! Recognises the uverbs ioctls that register or deregister memory. Anything that is not wholly
+//! Recognises the uverbs ioctls that register memory, or name a region. Anything that is not wholly
 //! understood is `None`, and goes to the kernel as it is.
 
 use super::abi::*;
+use super::handle::HandleField;
 use super::message::Message;
 use crate::callers_memory;
+use crate::gpu::regions::is_stand_in;
 use crate::policy::{Access, DmabufLocation, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,7 @@ pub struct DmabufMethod {
     pub handle: u16,
     pub pd: u16,
     pub offset: u16,
+    pub lkey: u16,
     fd: u16,
     iova: u16,
     length: u16,
@@ -35,6 +38,7 @@ static REG_DMABUF_MR_METHOD: DmabufMethod = DmabufMethod {
     handle: DMABUF_HANDLE,
     pd: DMABUF_PD,
     offset: DMABUF_OFFSET,
+    lkey: DMABUF_LKEY,
     fd: DMABUF_FD,
     iova: DMABUF_IOVA,
     length: DMABUF_LENGTH,
@@ -46,6 +50,7 @@ static REG_MR_METHOD: DmabufMethod = DmabufMethod {
     handle: MR_HANDLE,
     pd: MR_PD,
     offset: MR_FD_OFFSET,
+    lkey: MR_LKEY,
     fd: MR_FD,
     iova: MR_IOVA,
     length: MR_LENGTH,
@@ -57,7 +62,13 @@ static REG_MR_METHOD: DmabufMethod = DmabufMethod {
 pub enum Operation {
     ByAddress(Encoding, Request),
     OwnDmabuf(&'static DmabufMethod, Request, DmabufLocation),
-    Deregistration { handle: u32 },
+    Deregistration(HandleField),
+    /// Any other request that names a region by a stand-in handle, such as a query.
+    UseOfStandIn {
+        handle: HandleField,
+        changes_memory: bool,
+    },
+    NewContext,
 }
 
 /// What one attribute of a request may look like.
@@ -153,23 +164,25 @@ fn has_shape(message: &Message, shapes: &[Shape]) -> bool {
 /// Parses the verbs ioctl whose argument is `address`.
 pub fn parse(address: u64) -> Option<(Message, Operation)> {
     let header: Header = callers_memory::read(address)?;
-    let read = match (header.object, header.method) {
+    let read: fn(&Message, u64) -> Option<Operation> = match (header.object, header.method) {
         (OBJECT_DEVICE, INVOKE_WRITE) => write_command,
-        (OBJECT_MR, REG_MR) => method,
-        (OBJECT_MR, REG_DMABUF_MR) => {
-            |message: &Message| own_dmabuf(message, &REG_DMABUF_MR_METHOD)
+        (OBJECT_DEVICE, GET_CONTEXT) => |_, _| Some(Operation::NewContext),
+        (OBJECT_MR, REG_MR) => |message, _| method(message),
+        (OBJECT_MR, REG_DMABUF_MR) => |message, _| own_dmabuf(message, &REG_DMABUF_MR_METHOD),
+        (OBJECT_MR, MR_DESTROY) => {
+            |message, address| deregistration(message, address, DESTROY_HANDLE)
         }
-        (OBJECT_MR, MR_DESTROY) => |message: &Message| deregistration(message, DESTROY_HANDLE),
+        (OBJECT_MR, _) => use_of_stand_in,
         // Every driver numbers its own objects from the same base, so the driver must be checked
         // too.
-        (OBJECT_UMEM, UMEM_REG) if header.driver == DRIVER_MLX5 => umem,
+        (OBJECT_UMEM, UMEM_REG) if header.driver == DRIVER_MLX5 => |message, _| umem(message),
         (OBJECT_UMEM, UMEM_DEREG) if header.driver == DRIVER_MLX5 => {
-            |message: &Message| deregistration(message, UMEM_DEREG_HANDLE)
+            |message, address| deregistration(message, address, UMEM_DEREG_HANDLE)
         }
         _ => return None,
     };
     let message = Message::read(address, header)?;
-    Some((message, read(&message)?))
+    Some((message, read(&message, address)?))
 }
 
 fn request(message: &Message, [address, length, iova, access]: [u16; 4]) -> Option<Request> {
@@ -181,9 +194,11 @@ fn request(message: &Message, [address, length, iova, access]: [u16; 4]) -> Opti
     })
 }
 
-fn write_command(message: &Message) -> Option<Operation> {
+fn write_command(message: &Message, address: u64) -> Option<Operation> {
     match message.value(WRITE_COMMAND)? {
-        COMMAND_DEREG_MR => deregistration(message, WRITE_IN),
+        COMMAND_GET_CONTEXT => Some(Operation::NewContext),
+        COMMAND_DEREG_MR => deregistration(message, address, WRITE_IN),
+        COMMAND_REREG_MR => reregistration(message.value(WRITE_IN)?),
         COMMAND_REG_MR if has_shape(message, WRITE_COMMAND_SHAPE) => {
             let RegMr { start, length, iova, pd, access, .. } =
                 callers_memory::read(message.value(WRITE_IN)?)?;
@@ -220,9 +235,34 @@ fn own_dmabuf(message: &Message, method: &'static DmabufMethod) -> Option<Operat
     let request = request(message, [method.iova, method.length, method.iova, method.access])?;
     let fd = i32::try_from(message.value(method.fd)?).unwrap_or(-1);
     let location = DmabufLocation { fd, offset: message.value(method.offset)? };
-    has_shape(message, method.shape).then_some(Operation::OwnDmabuf(method, request, location))
+    // The program's message is sent whole, so it may hold a driver's own attributes, as mlx5dv's does.
+    let drivers_own = message.attributes().iter().filter(|found| found.id >= FIRST_DRIVER_ID);
+    let common = drivers_own.fold(*message, |rest, found| rest.without(found.id));
+    has_shape(&common, method.shape).then_some(Operation::OwnDmabuf(method, request, location))
 }
 
-fn deregistration(message: &Message, handle: u16) -> Option<Operation> {
-    Some(Operation::Deregistration { handle: message.value(handle)? as u32 })
+fn handle_field(message: &Message, address: u64, id: u16) -> Option<HandleField> {
+    let value = message.value(id)?.try_into().ok()?;
+    Some(HandleField { address: message.data_address(address, id)?, value })
+}
+
+fn deregistration(message: &Message, address: u64, id: u16) -> Option<Operation> {
+    handle_field(message, address, id).map(Operation::Deregistration)
+}
+
+/// A handle is an attribute with no length. That holds for a driver's own methods too, such as EFA's
+/// query.
+fn use_of_stand_in(message: &Message, address: u64) -> Option<Operation> {
+    let handles = message.attributes().iter().filter(|attribute| attribute.length == 0);
+    let mut fields = handles.filter_map(|attribute| handle_field(message, address, attribute.id));
+    let handle = fields.find(|field| is_stand_in(field.value))?;
+    Some(Operation::UseOfStandIn { handle, changes_memory: false })
+}
+
+fn reregistration(command: u64) -> Option<Operation> {
+    let address = command.checked_add(REREG_HANDLE_AT)?;
+    let value = callers_memory::read(address).filter(|&handle| is_stand_in(handle))?;
+    let flags: u32 = callers_memory::read(command + REREG_FLAGS_AT)?;
+    let changes_memory = flags & REREG_CHANGES_MEMORY != 0;
+    Some(Operation::UseOfStandIn { handle: HandleField { address, value }, changes_memory })
 }

@@ -4,6 +4,7 @@
 //! resulting request with the dma-buf. libibverbs takes the result for a plain region.
 
 use super::{CallersIoctl, Encoding, Operation, send};
+use crate::gpu::regions::is_stand_in;
 use crate::policy::{DmabufLocation, Request};
 use diagnosis::Errno;
 use std::cell::Cell;
@@ -54,7 +55,11 @@ pub fn send_nested(fd: c_int, address: u64) -> Result<c_int, Errno> {
             == (wanted.address, wanted.length, wanted.iova)
     {
         WAITING.set(None);
-        return call.register_dmabuf(encoding, &wanted, location).map(|_| 0);
+        return call.register_dmabuf(encoding, &wanted, location).map(|()| 0);
     }
-    send(fd, address)
+    // The verb's hook leaves a stand-in in a deregistration only if the region has been ended.
+    send(fd, address).or_else(|errno| match CallersIoctl::parse(fd, address) {
+        Some((_, Operation::Deregistration(handle))) if is_stand_in(handle.value) => Ok(0),
+        _ => Err(errno),
+    })
 }

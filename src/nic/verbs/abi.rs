@@ -45,6 +45,7 @@ pub struct Mr {
     pub addr: usize,
     length: usize,
     pub handle: u32,
+    pub lkey: u32,
 }
 
 /// `struct ibv_mr_init_attr` as of rdma-core 59. Only the fields that `comp_mask` names are set.

@@ -1,9 +1,9 @@
 //! A protection domain, and the calls into its own libibverbs.
 
 use super::{Libibverbs, abi};
-use crate::gpu::RegionKey;
+use crate::gpu::KernelRegion;
 use crate::loader::Function;
-use crate::policy::{DmabufLocation, Nic, Request};
+use crate::policy::{DmabufLocation, MadeRegion, Nic, Request};
 use diagnosis::{Errno, NicDriver, NicLimits};
 use std::ffi::{CStr, c_int};
 use std::ptr::NonNull;
@@ -33,21 +33,24 @@ impl NewRegion {
         self
     }
 
-    pub fn key(&self) -> RegionKey {
-        // SAFETY: the region is live.
-        unsafe { region_key(self.0.as_ptr()) }
-    }
-
     pub fn into_raw(self) -> *mut abi::Mr {
         self.0.as_ptr()
     }
 }
 
-/// # Safety
-/// The region is live.
-pub unsafe fn region_key(region: *const abi::Mr) -> RegionKey {
-    // SAFETY: a live region keeps its context alive.
-    unsafe { RegionKey { device: (*(*region).context).cmd_fd, handle: (*region).handle } }
+impl MadeRegion for NewRegion {
+    fn in_kernel(&self) -> KernelRegion {
+        // SAFETY: the region is live, and keeps its context alive.
+        unsafe {
+            let abi::Mr { context, handle, lkey, .. } = *self.0.as_ptr();
+            KernelRegion { device: (*context).cmd_fd, handle, lkey: Some(lkey) }
+        }
+    }
+
+    fn set_handle(&self, handle: u32) {
+        // SAFETY: the region is new, so no one else holds it yet.
+        unsafe { (*self.0.as_ptr()).handle = handle };
+    }
 }
 
 #[derive(Clone, Copy)]

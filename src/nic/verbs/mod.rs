@@ -4,11 +4,10 @@ pub mod abi;
 mod domain;
 mod owner;
 
-pub use domain::{Domain, MISSING, NewRegion, Pd, region_key};
+pub use domain::{Domain, MISSING, NewRegion, Pd};
 pub use owner::{Libibverbs, is_libibverbs};
 
 use super::kernel::substitution;
-use crate::gpu::RegionKey;
 use crate::policy::{Access, DmabufLocation, Nic, Registrar, Rejection, Request};
 use diagnosis::{Cause, Errno};
 
@@ -95,9 +94,5 @@ impl Registrar for VerbsRegistrar<'_> {
             }
             (Err(errno), _) => Err(Rejection::Errno(errno)),
         }
-    }
-
-    fn key_of(&self, region: &NewRegion) -> RegionKey {
-        region.key()
     }
 }

@@ -1,0 +1,63 @@
+//! The table of the buffers that the program holds through KFD.
+//!
+//! KFD frees a buffer by its handle, and a region knows its buffer by the dma-buf. The `ioctl` hook
+//! sees both at the export, and so can join them. Entries hold no descriptor and no VRAM.
+
+use crate::leaf_mutex::LeafMutex;
+use crate::per_process::PerProcess;
+use std::collections::BTreeMap;
+
+static TABLE: PerProcess<LeafMutex<Table>> = PerProcess::new();
+
+/// A dma-buf's device and inode.
+type Identity = (u64, u64);
+
+#[derive(Default)]
+pub struct Table {
+    /// VMM memory has no address of its own, and so no entry here.
+    address_by_handle: BTreeMap<u64, usize>,
+    dmabuf_by_handle: BTreeMap<u64, Identity>,
+    address_by_dmabuf: BTreeMap<Identity, usize>,
+}
+
+impl Table {
+    pub fn add(&mut self, handle: u64, address: usize) {
+        self.address_by_handle.insert(handle, address);
+    }
+
+    pub fn add_export(&mut self, handle: u64, dmabuf: Identity) {
+        self.dmabuf_by_handle.insert(handle, dmabuf);
+        if let Some(&address) = self.address_by_handle.get(&handle) {
+            self.address_by_dmabuf.insert(dmabuf, address);
+        }
+    }
+
+    pub fn remove(&mut self, handle: u64) {
+        let had_address = self.address_by_handle.remove(&handle).is_some();
+        if let Some(dmabuf) = self.dmabuf_by_handle.remove(&handle)
+            && had_address
+        {
+            self.address_by_dmabuf.remove(&dmabuf);
+        }
+    }
+
+    pub fn dmabuf_of(&self, handle: u64) -> Option<Identity> {
+        self.dmabuf_by_handle.get(&handle).copied()
+    }
+
+    pub fn address_of(&self, dmabuf: Identity) -> Option<usize> {
+        self.address_by_dmabuf.get(&dmabuf).copied()
+    }
+}
+
+pub fn with_table<R: Default>(work: impl FnOnce(&mut Table) -> R) -> R {
+    TABLE.get().with(work)
+}
+
+pub fn is_in_use() -> bool {
+    TABLE.if_used().is_some()
+}
+
+pub fn forget_parent() {
+    TABLE.forget();
+}
