@@ -2,7 +2,7 @@
 // two medians in nanoseconds. report.py runs it under the right preload.
 #include "../../fixtures/programs/common.h"
 #include <spawn.h>
-#include <sys/ioctl.h>
+#include <asm/ioctls.h>
 #include <time.h>
 
 enum { BATCHES = 101, LENGTH = 2 * PAGE };
@@ -17,7 +17,15 @@ static look_up *real_look_up, *shim_look_up;
 static int (*push)(void *), (*pop)(void **), (*export)(int *, char *, size_t, int, long), (*deregister)(void *);
 static void *(*register_dmabuf)(void *, long, size_t, void *, int, int);
 static int (*real_ioctl)(int, unsigned long, ...), (*shim_ioctl)(int, unsigned long, ...);
+static int (*shim_deregister)(void *);
 static char *preloads[2];
+static bool is_baseline;
+
+// This program comes before every preload, so a baseline's requests to the GPU driver can go past the shim.
+int ioctl(int fd, unsigned long request, void *argument)
+{
+	return (is_baseline ? real_ioctl : shim_ioctl)(fd, request, argument);
+}
 
 static double nanoseconds(void)
 {
@@ -59,37 +67,46 @@ static void *gpu_region(void)
 	return region;
 }
 
-static void gpu_by_shim(void) { deregister(gpu_region()); }
+static void gpu_by_shim(void) { shim_deregister(gpu_region()); }
 
-// The real and the hooked ioctl cannot be swapped within one process, so report.py runs this one
-// with and without the shim. Regions on other mappings stay live meanwhile, and so are watched.
-static void time_mapping(int regions)
+static int (*allocate)(char **, size_t), (*release)(char *);
+
+static void allocate_and_free(void)
 {
-	enum { HANDLE = 2 << 20, ROUNDS = 1001 };
-	const int on_first_gpu[8] = { 1, 0, 1, 0 }, read_and_write[3] = { 1, 0, 3 };
+	char *memory;
+	CHECK(!allocate(&memory, 4 << 20) && !release(memory));
+}
+
+enum { HANDLE = 2 << 20 };
+static int (*map)(), (*set_access)(), (*unmap)();
+static uint64_t handle;
+
+static void map_at(char *start)
+{
+	const int read_and_write[3] = { 1, 0, 3 };
+	CHECK(!map(start, (long)HANDLE, 0L, handle, 0L) && !set_access(start, (long)HANDLE, read_and_write, 1L));
+}
+
+static void map_and_unmap(void)
+{
+	map_at(address);
+	CHECK(!unmap(address, (long)HANDLE));
+}
+
+// Leaves `address` at an unmapped part of a reservation, beside a mapping with live regions.
+static void reserve_beside(int regions)
+{
+	const int on_first_gpu[8] = { 1, 0, 1, 0 };
 	void *cuda = load(CUDA);
 	char *start;
-	uint64_t handle;
-	double times[2][ROUNDS];
 
+	map = symbol(cuda, "cuMemMap"), set_access = symbol(cuda, "cuMemSetAccess"), unmap = symbol(cuda, "cuMemUnmap");
 	CHECK(!CALL(int, cuda, "cuMemAddressReserve", &start, 2L * HANDLE, 0L, 0L, 0L));
 	CHECK(!CALL(int, cuda, "cuMemCreate", &handle, (long)HANDLE, on_first_gpu, 0L));
-	int (*map)() = symbol(cuda, "cuMemMap"), (*set_access)() = symbol(cuda, "cuMemSetAccess");
-	int (*unmap)() = symbol(cuda, "cuMemUnmap");
-	CHECK(!map(start, (long)HANDLE, 0L, handle, 0L) && !set_access(start, (long)HANDLE, read_and_write, 1L));
+	map_at(start);
 	for (address = start; regions > 0; regions--, address += HANDLE / 1024)
 		gpu_region();
-
-	for (int round = 0; round < ROUNDS; round++) {
-		double began = nanoseconds();
-		CHECK(!map(start + HANDLE, (long)HANDLE, 0L, handle, 0L));
-		CHECK(!set_access(start + HANDLE, (long)HANDLE, read_and_write, 1L));
-		double mapped = nanoseconds();
-		CHECK(!unmap(start + HANDLE, (long)HANDLE));
-		times[0][round] = mapped - began, times[1][round] = nanoseconds() - mapped;
-	}
-	for (int step = 0; step < 2; step++)
-		print_median(times[step], ROUNDS);
+	address = start + HANDLE;
 }
 
 static void start_true(char *preload)
@@ -115,7 +132,9 @@ static void compare(void (*baseline)(void), void (*with_shim)(void), int count)
 {
 	double times[2][BATCHES];
 	for (int batch = 0; batch < BATCHES; batch++) {
+		is_baseline = true;
 		times[0][batch] = time_batch(baseline, count);
+		is_baseline = false;
 		times[1][batch] = time_batch(with_shim, count);
 	}
 	for (int side = 0; side < 2; side++)
@@ -136,12 +155,16 @@ static char *start_cuda(void)
 int main(int count, char **arguments)
 {
 	const char *what = arguments[1];
+	real_ioctl = symbol(load("libc.so.6"), "ioctl");
+	shim_ioctl = symbol(RTLD_NEXT, "ioctl");
+	CHECK(real_ioctl != shim_ioctl);
 	verbs = load(VERBS);
 	pd = symbol(verbs, "null_pd");
 	real_verb = symbol(verbs, "ibv_reg_mr_iova2");
 	shim_verb = dlsym(RTLD_DEFAULT, "ibv_reg_mr_iova2");
 	register_dmabuf = symbol(verbs, "ibv_reg_dmabuf_mr");
 	deregister = symbol(verbs, "ibv_dereg_mr");
+	shim_deregister = dlsym(RTLD_DEFAULT, "ibv_dereg_mr");
 
 	if (!strcmp(what, "host")) {
 		address = malloc(LENGTH);
@@ -159,11 +182,17 @@ int main(int count, char **arguments)
 	} else if (!strcmp(what, "map")) {
 		start_cuda();
 		*(int *)symbol(verbs, "null_refuses_plain") = 1;
-		time_mapping(atoi(arguments[2]));
+		reserve_beside(atoi(arguments[2]));
+		compare(map_and_unmap, map_and_unmap, 100);
+	} else if (!strcmp(what, "allocate")) {
+		address = start_cuda();
+		*(int *)symbol(verbs, "null_refuses_plain") = 1;
+		for (int live = atoi(arguments[2]); live > 0; live--)
+			gpu_region();
+		allocate = symbol(load(CUDA), "cuMemAlloc_v2");
+		release = symbol(load(CUDA), "cuMemFree_v2");
+		compare(allocate_and_free, allocate_and_free, 100);
 	} else if (!strcmp(what, "ioctl")) {
-		real_ioctl = symbol(load("libc.so.6"), what);
-		shim_ioctl = symbol(RTLD_DEFAULT, what);
-		CHECK(real_ioctl != shim_ioctl);
 		compare(ioctl_direct, ioctl_by_shim, 10000);
 	} else if (!strcmp(what, "start")) {
 		memcpy(preloads, &arguments[2], sizeof preloads);

@@ -6,7 +6,6 @@ driver if there is one, and say so if they use the mock instead.
 
 import os
 import shutil
-import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -30,14 +29,6 @@ def row(what: str, times: tuple[float, float]) -> None:
     print(f"{what:<52}{baseline:>11.1f}{measured:>11.1f}{measured - baseline:>+10.1f}{measured / baseline:>7.2f}x")
 
 
-def mapping_rows(driver: str) -> None:
-    """Times maps and unmaps in processes with and without the shim, in turn."""
-    runs = [(measure("map", "0", shim=KIT / "libempty.so"), measure("map", "976")) for _ in range(7)]
-    for step, what in enumerate(("VMM map and access", "VMM unmap")):
-        baseline, with_shim = (statistics.median(run[side][step] for run in runs) for side in (0, 1))
-        row(f"{what}, 976 regions, {driver}", (baseline, with_shim))
-
-
 def main() -> None:
     driver = "real driver" if HAS_GPU else "MOCK driver"
     print(f"{'Median nanoseconds':<52}{'baseline':>11}{'shim':>11}{'added':>10}{'ratio':>8}")
@@ -45,7 +36,9 @@ def main() -> None:
         row(f"Host registration, {mode}, {driver}", measure("host", mode=mode))
         row(f"GPU rewrite, {mode}, {driver}", measure("gpu", "0", mode=mode))
     row("The cheapest ioctl", measure("ioctl"))
-    mapping_rows(driver)
+    row(f"VMM map and unmap, 976 regions, {driver}", measure("map", "976"))
+    for regions in ("2000", "20000"):
+        row(f"Allocate and free, {regions} regions, {driver}", measure("allocate", regions))
     row("dlvsym of another name", measure("dlvsym"))
     row("dlsym of another name", measure("dlsym", shim=DLSYM_SHIM))
     with tempfile.TemporaryDirectory() as scratch:
