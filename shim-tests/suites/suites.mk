@@ -63,12 +63,16 @@ define on_real_rocm
 TEST_ROCM=$(1) $(TEST) --test quick -- rocm_conformance:: rocm:: rocm_vmm:: mapping_table:: stale_ transfers:: refusals:: repair:: properties::
 endef
 
+# $(call endings_in_the_guest,NAME) ends regions on that runtime and on soft-RoCE, by both hooks.
+endings_in_the_guest = VM_TIMEOUT=1200 scripts/vm.sh env TEST_PRODUCT=$(TEST_PRODUCT) TEST_ROCM=$(1) "$$($(call test_program,guest))" --test-threads 1 stale_endings::
+
 PROVIDER_CLIENTS := $(patsubst %,target/mocks/clients/%/linked,$(NIXL) amd-mori-1.2.0 amd-mori-1.2.2)
 
 test-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/mocks/clients/$(MOONCAKE)/linked
 	$(call on_real_rocm,6.0.2)
 	$(call on_real_rocm,6.3.3)
 	TEST_ROCM=6.3.3 $(TEST) --test providers
+	$(call endings_in_the_guest,6.3.3)
 	VM_ROCM=6.3.3 scripts/vm.sh $(PYTEST) shim-tests/suites/stacks/test_mooncake.py shim-tests/suites/stacks/test_command.py
 
 test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_transfer \
@@ -77,6 +81,7 @@ test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_tra
 	$(call on_real_rocm,experimental)
 	@# The command starts itself again, which it cannot do through that suite's loader. test-stacks runs it.
 	TEST_ROCM=experimental $(TEST) --test providers -- --skip doctor:: --skip efa::
+	$(call endings_in_the_guest,experimental)
 	VM_ROCM=experimental scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_mori.py shim-tests/suites/stacks/test_command.py
 	VM_ROCM=trixie scripts/vm.sh $(PYTEST) shim-tests/suites/debian-stacks/test_ucx.py
 
@@ -115,11 +120,12 @@ test-aarch64: dist test-tools
 	shim-tests/suites/aarch64/run.sh
 	$(PYTEST) shim-tests/suites/aarch64
 
-# A million property cases, 10,000 forks among registering threads in each set-up, and a million VMM
-# registrations on each of two real runtimes.
+# A million property cases, 10,000 forks among registering threads in each set-up, a million rounds
+# of ending regions on each vendor's mock, and a million VMM registrations on each of two real runtimes.
 test-soak: build mocks planted stacks .cache/rocm-experimental/installed
-	TEST_EFFORT=500 $(TEST) --test quick --test command -- exactly_the_callers_bytes threads_register however_a_trace_is_damaged
+	TEST_EFFORT=500 $(TEST) --test quick --test command -- exactly_the_callers_bytes threads_register stale_races however_a_trace_is_damaged
 	TEST_EFFORT=500 TEST_ROCM=6.3.3 $(TEST) --test quick -- while_another_thread_maps
+	TEST_EFFORT=25 TEST_ROCM=6.3.3 $(TEST) --test quick -- stale_races
 	TEST_EFFORT=500 TEST_ROCM=experimental $(TEST) --test quick -- while_another_thread_maps
 
 mutants: mocks planted test-tools
@@ -128,9 +134,9 @@ mutants: mocks planted test-tools
 # Everything that a GPU machine needs, so that it can do without a compiler.
 gpu-kit: build mocks
 	mkdir -p $(KIT)/null
-	cp -r target/mocks/verbs target/mocks/libioctl_spy.so $(addprefix target/release/,dmabuf-shim dmabuf-shim-loopback *.so) $(KIT)
+	cp -r target/mocks/verbs target/mocks/libioctl_spy.so target/mocks/libmock_host.so $(addprefix target/release/,dmabuf-shim dmabuf-shim-loopback *.so) $(KIT)
 	strip -o $(KIT)/gpu "$$($(call test_program,gpu))"
-	$(CC) -O2 -D_GNU_SOURCE -o $(KIT)/cost shim-tests/suites/bench/cost.c -ldl
+	$(CC) -O2 -D_GNU_SOURCE -rdynamic -o $(KIT)/cost shim-tests/suites/bench/cost.c -ldl
 	$(CC) -O2 -shared -fPIC -Wl,--default-symver,-soname,libibverbs.so.1 -o $(KIT)/null/libibverbs.so.1 shim-tests/suites/bench/null_verbs.c
 	$(CC) -shared -o $(KIT)/libempty.so -x c /dev/null
 

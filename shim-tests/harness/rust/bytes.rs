@@ -91,10 +91,38 @@ pub fn assert_right_ends(pair: &QueuePair, Target { buffer, range, region, iova 
 }
 
 /// What the NIC finds in a region.
+#[track_caller]
 pub fn read_through(nic: &Nic, region: &Region, iova: usize, length: usize) -> Vec<u8> {
+    try_to_read_through(nic, region, iova, length).unwrap()
+}
+
+pub fn try_to_read_through(
+    nic: &Nic,
+    region: &Region,
+    iova: usize,
+    length: usize,
+) -> Result<Vec<u8>, endpoint::TransferError> {
     let (pair, staging) = (QueuePair::looped(nic).unwrap(), buffer(&Host, length));
     let local = register(nic, &staging, 0..length);
-    pair.run(Operation::Read, local.piece(staging.address(), length), region.piece(iova, length))
-        .unwrap();
-    staging.read(0, length).unwrap()
+    pair.run(Operation::Read, local.piece(staging.address(), length), region.piece(iova, length))?;
+    Ok(staging.read(0, length).unwrap())
+}
+
+/// Deregisters a region, and returns the verb's result.
+pub fn deregister(region: Region, binding: Binding) -> i32 {
+    type Verb = unsafe extern "C" fn(*const ibverbs_sys::ibv_mr) -> i32;
+    let region = std::mem::ManuallyDrop::new(region);
+    // SAFETY: the type is the verb's own, and the region is not used again.
+    unsafe { binding.find::<Verb>(c"ibv_dereg_mr", c"IBVERBS_1.1").unwrap()(region.mr()) }
+}
+
+/// Closes a NIC, which fails the test if the kernel still has a region on it.
+#[track_caller]
+pub fn assert_closes(nic: Nic) {
+    let nic = std::mem::ManuallyDrop::new(nic);
+    // SAFETY: the NIC is not used again.
+    unsafe {
+        assert_eq!(ibverbs_sys::ibv_dealloc_pd(nic.pd), 0);
+        assert_eq!(ibverbs_sys::ibv_close_device(nic.context), 0);
+    }
 }

@@ -68,7 +68,10 @@ impl Launch {
         match env::var_os("TEST_REAL_CUDA") {
             // Containers often find the driver through the library path.
             Some(folders) => {
-                env::split_paths(&folders).fold(launch, Self::libraries).mocks("verbs")
+                let mut launch = env::split_paths(&folders).fold(launch, Self::libraries);
+                // With no root of its own, the mock host only supplies the mock NIC's device.
+                launch.stand_ins.push(mock("libmock_host.so"));
+                launch.mocks("verbs")
             }
             None => launch.mocks("cuda").mocks("verbs").host([]),
         }

@@ -3,5 +3,7 @@
 #[path = "../quick/library/cuda_conformance.rs"]
 mod cuda_conformance;
 mod real_driver;
+#[path = "../quick/library/stale_endings.rs"]
+mod stale_endings;
 #[path = "../quick/library/stale_regions.rs"]
 mod stale_regions;

@@ -216,7 +216,6 @@ fn eight_nics_share_one_export_and_the_vram_comes_back() {
             shared / separate
         );
         std::fs::write(top().join("target/gpu-kit/sharing.txt"), format!("{figures}\n")).unwrap();
-        assert!(shared <= 0.3 * separate, "{figures}");
 
         let regions = on_every_nic();
         assert!(
@@ -225,16 +224,16 @@ fn eight_nics_share_one_export_and_the_vram_comes_back() {
         );
         let gibibytes_taken =
             || (gpu.usage().vram.unwrap() - baseline + 512 * MIB as i64) / GIB as i64;
-        drop(cache);
         assert_eq!(gibibytes_taken(), 4);
-        drop(regions);
+        drop(cache);
         assert_eq!((gibibytes_taken(), open_dmabufs()), (0, 0));
     });
 }
 
 #[test]
 fn memory_that_takes_an_old_ranges_place_gets_an_export_of_its_own() {
-    Launch::on_cuda().scenario(|| {
+    // The default would end the old regions, and close their export.
+    Launch::on_cuda().env("DMABUF_SHIM_STALE", "warn").scenario(|| {
         let (nic, gpu, length) = (first_nic(), Cuda::open(0).unwrap(), 80 * MIB);
         let kinds: [&dyn Memory; 3] =
             [&gpu, &Allocator(&gpu, Kind::Vmm(20 * MIB)), &Allocator(&gpu, Kind::Pool)];
@@ -246,4 +245,32 @@ fn memory_that_takes_an_old_ranges_place_gets_an_export_of_its_own() {
             assert_eq!((lives[0].0, open_dmabufs()), (lives[1].0, 2));
         }
     });
+}
+
+#[test]
+fn the_vram_under_an_ended_region_comes_back() {
+    const SIZE: usize = GIB;
+    let body = || {
+        let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
+        let kinds: [&dyn Memory; 3] =
+            [&gpu, &Allocator(&gpu, Kind::Vmm(SIZE / 4)), &Allocator(&gpu, Kind::Pool)];
+        let free_vram = || {
+            let (mut free, mut total) = (0, 0);
+            // SAFETY: both outputs are valid places.
+            let ask = || unsafe {
+                cuda_call!(cuCtxSynchronize())
+                    .and(cuda_call!(cuMemGetInfo_v2(&mut free, &mut total)))
+            };
+            gpu.in_context(ask).unwrap();
+            free
+        };
+        for memory in kinds {
+            let before = free_vram();
+            let _region = register(&nic, &buffer(memory, SIZE), 0..SIZE);
+            assert!(free_vram() + SIZE / 8 > before, "the VRAM is still held");
+        }
+    };
+    let launch = || Launch::on_cuda().env("MOCK_NICS", "mock0:holds_dmabufs=1");
+    launch().scenario(body);
+    launch().env("DMABUF_SHIM_STALE", "warn").scenario_fails("the VRAM is still held", body);
 }

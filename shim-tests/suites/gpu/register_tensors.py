@@ -25,7 +25,7 @@ class Facts(ctypes.Structure):
 class Nic:
     def __init__(self) -> None:
         self.verbs = ctypes.CDLL("libibverbs.so.1", ctypes.RTLD_GLOBAL)
-        # As a program that links them finds them. The mock makes no ioctl for the ioctl hook to see.
+        # As a program that links them finds them. The mock registers with no ioctl for the hook to see.
         self.reg_mr, self.dereg_mr = ctypes.CDLL(None).ibv_reg_mr, ctypes.CDLL(None).ibv_dereg_mr
         self.reg_mr.restype = self.verbs.ibv_open_device.restype = self.verbs.ibv_alloc_pd.restype = c_void_p
         self.verbs.ibv_get_device_list.restype = POINTER(c_void_p)
@@ -37,6 +37,14 @@ class Nic:
         region = c_void_p(self.reg_mr(self.pd, c_void_p(address), c_size_t(length), 7))
         assert region, f"registration failed for {length} bytes at {address:#x}"
         return region
+
+    def key_of(self, region: c_void_p) -> int:
+        lkey_at = 36
+        return c_uint32.from_address((region.value or 0) + lkey_at).value
+
+    def has_key(self, key: int) -> bool:
+        self.verbs.mock_has_key.restype = ctypes.c_bool
+        return bool(self.verbs.mock_has_key(self.pd, key))
 
     def check(self, tensor: torch.Tensor, start: int, end: int) -> None:
         view = tensor[start:end]

@@ -17,6 +17,8 @@ ALLOCATORS = ["", "expandable_segments:True", "backend:cudaMallocAsync"]
 def run_script(shim, allocator, script, *arguments, **settings):
     libraries = f"{KIT}/verbs:{os.environ['TEST_REAL_CUDA']}"
     variables = {**os.environ, "LD_LIBRARY_PATH": libraries, "PYTORCH_CUDA_ALLOC_CONF": allocator, **settings}
+    # This supplies the mock NIC's device, through which the shim ends a region.
+    variables["LD_PRELOAD"] = f"{KIT}/libmock_host.so"
     command = [*shim, sys.executable, HERE / script, *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 
@@ -37,16 +39,28 @@ def test_the_same_program_fails_without_the_shim():
     assert "registration failed" in register_tensors([], "").stderr
 
 
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize(("setting", "state"), [("revoke", "ended"), ("off", "alive")])
+def test_empty_cache_ends_the_region_and_frees_its_vram(allocator, setting, state):
+    settings = {"DMABUF_SHIM_STALE": setting, "MOCK_NICS": "mock0:holds_dmabufs=1"}
+    finished = run_script([COMMAND, "run", "--"], allocator, "shrink_and_grow.py", "keep", **settings)
+    vram = "free" if state == "ended" else "held"
+    assert finished.stdout == f"the region is {state}, and its VRAM is {vram}\n", finished
+    assert finished.returncode == 0, finished.stderr
+
+
 @pytest.mark.parametrize(
     ("allocator", "region", "setting", "alarms", "wakes"),
     [
+        ("expandable_segments:True", "keep", "revoke", 1, True),
+        ("", "keep", "revoke", 0, True),
         ("expandable_segments:True", "keep", "warn", 1, True),
         ("expandable_segments:True", "keep", "fail", 1, False),
         ("expandable_segments:True", "deregister", "fail", 0, True),
         ("", "keep", "fail", 0, True),
     ],
 )
-def test_empty_cache_makes_a_region_stale_only_on_expandable_segments(
+def test_empty_cache_reports_a_stale_region_only_on_expandable_segments(
     allocator, region, setting, alarms, wakes, tmp_path
 ):
     shim = [COMMAND, "run", "--trace", tmp_path / "trace", "--"]

@@ -7,6 +7,9 @@ mod ioctl_hook;
 mod kernel;
 #[path = "../quick/library/repair.rs"]
 mod repair;
+#[path = "../quick/library/stale_endings.rs"]
+mod stale_endings;
+mod stale_handles;
 #[path = "../quick/library/transfers.rs"]
 mod transfers;
 mod two_nodes;

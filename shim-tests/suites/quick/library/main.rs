@@ -27,6 +27,8 @@ mod rocm_conformance;
 mod rocm_vmm;
 mod settings;
 mod sharing;
+mod stale_endings;
 mod stale_on_mocks;
+mod stale_races;
 mod stale_regions;
 mod transfers;

@@ -249,7 +249,7 @@ fn threads_that_register_one_handle_leave_its_reference_count_as_it_was() {
 }
 
 /// Runs `work` while one thread does `disturb` again and again, and others keep every core busy.
-fn on_busy_cores<T>(disturb: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
+pub fn on_busy_cores<T>(disturb: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
     let is_done = AtomicBool::new(false);
     let repeat = |step: &(dyn Fn() + Sync)| {
         while !is_done.load(SeqCst) {

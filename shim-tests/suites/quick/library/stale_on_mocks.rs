@@ -2,6 +2,7 @@
 
 use crate::rocm::on_profiles;
 use crate::rocm_vmm::{BLOCK, assert_region_reaches};
+use crate::stale_endings::assert_ended;
 use shim_tests::drivers::drm_abi::{GemVa, VA_OP_MAP};
 use shim_tests::drivers::{DMABUF_OF_EVERY_HANDLE, Device};
 use shim_tests::hsa::{self, Hsa};
@@ -52,14 +53,14 @@ fn on_rocm_the_same_handle_at_another_place_is_other_memory() {
 }
 
 #[test]
-fn on_rocm_a_map_that_cannot_be_compared_is_not_passed_in_silence() {
+fn on_rocm_a_map_that_cannot_be_compared_ends_the_region() {
     Launch::default().mock_rocm(ROCM_7_2).scenario(|| {
         let (nic, memory) = (first_nic(), Reservation::new(Vendor::Rocm, BLOCK));
         memory.map(0, BLOCK).unwrap();
-        let _region = register_at(&nic, memory.start, BLOCK, 1).unwrap();
+        let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
         HSA.fail("PRIME_HANDLE_TO_FD", libc::EMFILE as u32, 1);
-        memory.remap(0, BLOCK).unwrap();
-        assert_logged(&["registered", "could not check (EMFILE)"]);
+        memory.set_access(0, BLOCK, 0, hsa::READ_ONLY).unwrap();
+        assert_ended(&nic, &region, memory.start);
     });
 }
 
@@ -110,19 +111,130 @@ fn peer_memory_regions_are_not_watched() {
 
 #[test]
 fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() {
-    const CREATE_RANGE: u32 = 73;
+    const UVM_MAP: u32 = 33;
     Launch::default().env("DMABUF_SHIM_STALE", "fail").scenario(|| {
         let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
         memory.map(0, BLOCK).unwrap();
         let _region = register_at(&nic, memory.start, BLOCK, 1).unwrap();
-        let create = |device: Device| device.send(CREATE_RANGE, [memory.start, BLOCK]);
+        let mut request = [0; 1200];
+        request[..2].copy_from_slice(&[memory.start, BLOCK]);
+        let create = |device: Device| device.send(UVM_MAP, request);
         let [bad, unknown] = [libc::EBADF, libc::ENOTTY].map(|errno| Err(Errno(errno)));
         let answers: Vec<_> = Device::strangers().into_iter().map(create).collect();
         assert_eq!(answers, [bad, unknown, unknown, Ok(()), Ok(())]);
 
-        let uvm = open_files().iter().position(|file| file.starts_with("/memfd:device")).unwrap();
+        // The mock NIC's device was opened first.
+        let files = open_files();
+        let mut devices = (0..files.len()).filter(|&fd| files[fd].starts_with("/memfd:device"));
+        let uvm = devices.nth(1).unwrap();
         assert!(holds_in_a_forked_child(|| create(Device(uvm as i32)).is_ok()));
         assert_logged(&["registered"]);
         assert_eq!(create(Device(uvm as i32)), Err(Errno(libc::EBUSY)));
+    });
+}
+
+#[test]
+fn on_cuda_each_known_layout_of_the_map_request_is_read_and_an_unknown_one_ends_the_region() {
+    for (gpus, is_known) in [("", true), ("32", true), ("512", false)] {
+        Launch::default().env("MOCK_UVM_GPUS", gpus).scenario(|| {
+            let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+            memory.map(0, BLOCK).unwrap();
+            let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
+            memory.set_access(0, BLOCK, 0, hsa::READ_ONLY).unwrap();
+            assert_eq!(mock_nic_has_key(&nic, &region), is_known);
+            memory.remap(0, BLOCK).unwrap();
+            assert_ended(&nic, &region, memory.start);
+        });
+    }
+}
+
+#[test]
+fn on_rocm_ordinary_memory_that_takes_over_a_vmm_address_ends_its_region() {
+    Launch::default().scenario(|| {
+        let ((nic, gpu), hsa) = (first_nic_and_gpu(Vendor::Rocm), Hsa::start());
+        let start = hsa.reserve(64 * MIB, 0);
+        hsa.map(start, 64 * MIB, hsa.vram_handle(64 * MIB));
+        let region = register_at(&nic, start, 64 * MIB, ALL_RIGHTS).unwrap();
+        hsa.unmap(start, 64 * MIB);
+        // SAFETY: nothing is mapped there any more.
+        assert_eq!(unsafe { status_of!("hsa_amd_vmem_address_free", start, 64 * MIB) }, 0);
+        let ordinary = [(); 16].map(|()| buffer(&*gpu, 16 * MIB));
+        let is_reused =
+            ordinary.iter().any(|new| (start..start + 64 * MIB).contains(&new.address()));
+        assert!(is_reused, "the address was not reused");
+        assert_ended(&nic, &region, start);
+    });
+}
+
+#[test]
+fn on_rocm_releasing_an_import_leaves_the_memory_that_is_still_mapped_alone() {
+    Launch::default().scenario(|| {
+        let (nic, hsa) = (first_nic(), Hsa::start());
+        let handle = hsa.vram_handle(BLOCK);
+        let (start, import) = (hsa.half_mapped(handle), hsa.import(handle));
+        let region = register_at(&nic, start, BLOCK, ALL_RIGHTS).unwrap();
+        hsa.unmap(hsa.half_mapped(import), BLOCK);
+        hsa::release_all_references(import);
+        assert_region_reaches(&nic, &region, start..start + BLOCK);
+    });
+}
+
+#[test]
+fn a_region_that_the_kernel_will_not_end_fails_the_mapping_call() {
+    Launch::default().scenario(|| {
+        let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+        memory.wake(0, BLOCK);
+        let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
+        VERBS.fail("MR_DESTROY", libc::ENOMEM as u32, 2);
+        memory.unmap(0, BLOCK);
+        assert!(memory.map(0, BLOCK).is_err());
+        assert_logged(&["registered", "the kernel would not end the region (ENOMEM)"]);
+        memory.map(0, BLOCK).unwrap();
+        assert_ended(&nic, &region, memory.start);
+    });
+}
+
+#[test]
+fn a_deregistration_that_fails_leaves_the_region_watched() {
+    Launch::default().scenario(|| {
+        let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+        memory.wake(0, BLOCK);
+        let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
+        VERBS.fail("MR_DESTROY", libc::EBUSY as u32, 1);
+        // SAFETY: the call fails, so the region stays registered.
+        assert_ne!(
+            unsafe { ibverbs_sys::ibv_dereg_mr(std::ptr::from_ref(region.mr()).cast_mut()) },
+            0
+        );
+        memory.unmap(0, BLOCK);
+        assert_ended(&nic, &region, memory.start);
+    });
+}
+
+#[test]
+fn ending_the_regions_on_a_shared_export_closes_it() {
+    Launch::default().env("MOCK_NICS", "first,second").scenario(|| {
+        let (nics, gpu) =
+            ([first_nic(), Nic::open("second").unwrap()], Vendor::Cuda.open(0).unwrap());
+        let cache = buffer(&*gpu, 64 * MIB);
+        let _regions = nics.each_ref().map(|nic| register(nic, &cache, 0..64 * MIB));
+        assert_eq!(open_dmabufs(), 1);
+        drop(cache);
+        assert_eq!(open_dmabufs(), 0);
+    });
+}
+
+#[test]
+fn a_libibverbs_that_uses_write_deregisters_live_and_ended_regions() {
+    Launch::default().env("MOCK_NICS", "mock0:uses_write=1").scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
+        let (freed, kept) = (buffer(&*gpu, 4 * MIB), buffer(&*gpu, 4 * MIB));
+        let ended = register(&nic, &freed, 0..MIB);
+        drop(freed);
+        let live = register(&nic, &kept, 0..MIB);
+        assert_eq!(deregister(ended, Binding::Linked), 0);
+        assert_right_bytes(&nic, endpoint::check::Target::new(&kept, 0..MIB, &live));
+        assert_eq!(deregister(live, Binding::Linked), 0);
+        assert_closes(nic);
     });
 }

@@ -1,9 +1,8 @@
-//! Memory that is mapped anew under a live region, as sleep mode does. `make test-stacks` runs these
-//! on the real ROCr, and `make test-gpu` on the real NVIDIA driver.
+//! What is said of a stale region, and what each setting does. `stale_endings` has the bytes.
+//! `make test-stacks` runs these on the real ROCr, and `make test-gpu` on the real NVIDIA driver.
 
-use gpu_memory::cuda::Cuda;
+use crate::stale_endings::{assert_ended, assert_nic_reads};
 use serde_json::json;
-use shim_tests::allocators::{Allocator, Kind, map_vmm, remap_vmm, set_vmm_access};
 use shim_tests::calls::{VERBS_BY_DESCRIPTOR, call_with_dmabuf};
 use shim_tests::vmm::Reservation;
 use shim_tests::*;
@@ -20,21 +19,14 @@ fn on_each_vendor(adjust: impl Fn(Launch) -> Launch, body: impl Fn(&Nic, Vendor)
 
 fn mapped(vendor: Vendor, blocks: usize) -> Reservation {
     let memory = Reservation::new(vendor, blocks * BLOCK);
-    (0..blocks).for_each(|block| memory.map(block * BLOCK, BLOCK).unwrap());
+    (0..blocks).for_each(|block| {
+        memory.map(block * BLOCK, BLOCK).unwrap();
+    });
     memory
 }
 
 fn register_block<'a>(nic: &'a Nic, memory: &Reservation, block: usize) -> Region<'a> {
     register_at(nic, memory.start + block * BLOCK, BLOCK, ALL_RIGHTS).unwrap()
-}
-
-/// The mock NIC cannot read a real GPU's dma-buf, so on the real driver this asserts only that it is one.
-#[track_caller]
-fn assert_nic_reads(nic: &Nic, region: &Region, address: usize, expected: &[u8]) {
-    if std::env::var_os("TEST_REAL_CUDA").is_some() {
-        return assert_eq!(facts(region).is_real_dmabuf, 1);
-    }
-    assert_eq!(read_through(nic, region, address, expected.len()), expected);
 }
 
 fn alarms() -> Vec<String> {
@@ -55,33 +47,66 @@ fn wake_under_a_live_region(nic: &Nic, vendor: Vendor) {
 
     memory.map(0, BLOCK).unwrap();
     memory.write(PAGE, b"after waking");
-    assert_nic_reads(nic, &region, address, b"before sleep");
     let [alarm] = &alarms()[..] else { panic!("no single alarm in {:#?}", log()) };
-    // A CUDA dma-buf is only the range, and a ROCm one the whole handle.
-    let held = if vendor == Vendor::Cuda { "1 MiB of VRAM" } else { "2 MiB of VRAM" };
-    for part in [
-        &format!("memory at {address:#x}"),
-        "1 MiB of",
-        "mock0",
-        held,
-        "deregister before it unmaps",
-    ] {
+    let consequence = if std::env::var_os("DMABUF_SHIM_STALE").is_some() {
+        assert_nic_reads(nic, &region, address, b"before sleep");
+        "reach the old bytes"
+    } else {
+        assert_ended(nic, &region, address);
+        "remote access error"
+    };
+    let place = format!("memory at {address:#x}");
+    for part in [&place, "1 MiB of", "mock0", consequence, "deregister before it unmaps"] {
         assert!(alarm.contains(part), "{part:?} is not in {alarm:?}");
     }
-    assert_eq!(alarm.contains("only changed the access rights"), vendor == Vendor::Cuda);
     assert_traced(json!({
         "cause": "stale_region", "outcome": "failed", "errno": null, "nic": "mock0",
         "address": format!("{address:#x}"), "length": MIB,
     }));
+    memory.remap(0, BLOCK).unwrap();
+    assert_eq!((alarms().len(), traced_alarms()), (1, 1));
 }
 
 #[test]
-fn new_memory_under_a_live_region_is_reported_at_that_moment() {
+fn new_memory_under_a_live_region_is_reported_once_at_that_moment() {
     for mode in ["auto", "always"] {
         on_each_vendor(|launch| launch.mode(mode), wake_under_a_live_region);
     }
+    on_each_vendor(|launch| launch.env("DMABUF_SHIM_STALE", "warn"), wake_under_a_live_region);
     let body = || wake_under_a_live_region(&first_nic(), Vendor::Cuda);
     Launch::on_cuda().env("DMABUF_SHIM_STALE", " Off\r").scenario_fails("no single alarm", body);
+}
+
+#[test]
+fn releasing_vmm_memory_just_before_deregistering_is_not_reported() {
+    on_each_vendor(
+        |launch| launch,
+        |nic, vendor| {
+            let memory = Reservation::new(vendor, BLOCK);
+            for _ in 0..2 {
+                memory.wake(0, BLOCK);
+                let _region = register_block(nic, &memory, 0);
+                memory.unmap(0, BLOCK);
+            }
+            assert_logged(&["registered"]);
+            assert_eq!(traced_alarms(), 0);
+        },
+    );
+}
+
+#[test]
+fn a_region_on_ordinary_memory_is_named_only_at_info() {
+    for (level, lines) in [("warn", 0), ("info", 1)] {
+        on_each_vendor(
+            |launch| launch.env("DMABUF_SHIM_LOG", level),
+            |nic, vendor| {
+                let gpu = vendor.open(0).unwrap();
+                let _region = register(nic, &buffer(&*gpu, 32 * MIB), 0..MIB);
+                let _again = buffer(&*gpu, 32 * MIB);
+                assert_eq!((alarms().len(), traced_alarms()), (lines, 0));
+            },
+        );
+    }
 }
 
 #[test]
@@ -160,8 +185,8 @@ fn a_programs_own_region_is_watched_too() {
         on_each_vendor(
             |launch| launch,
             |nic, vendor| {
-                let memory = mapped(vendor, 1);
-                let dmabuf = memory.export(BLOCK);
+                let memory = Reservation::new(vendor, BLOCK);
+                let dmabuf = memory.export(memory.map(0, BLOCK).unwrap(), BLOCK);
                 let (window, range) =
                     ((dmabuf.as_raw_fd(), PAGE as u64), (memory.start + PAGE, MIB));
                 let _region = call_with_dmabuf(nic, verb, Binding::Linked, window, range).unwrap();
@@ -176,30 +201,20 @@ fn a_programs_own_region_is_watched_too() {
 }
 
 #[test]
-fn ordinary_memory_may_be_freed_and_allocated_again_under_a_lazy_cache() {
-    let strict = |launch: Launch| launch.env("DMABUF_SHIM_STALE", "fail");
-    on_each_vendor(strict, |nic, vendor| {
-        // A watched region elsewhere makes the shim look at every new mapping.
-        let (elsewhere, gpu) = (mapped(vendor, 1), vendor.open(0).unwrap());
-        let mut cache = vec![register_block(nic, &elsewhere, 0)];
-        let cuda = (vendor == Vendor::Cuda).then(|| Cuda::open(0).unwrap());
-        let pool = cuda.as_ref().map(|gpu| Allocator(gpu, Kind::Pool));
-        for memory in [&*gpu as &dyn Memory].into_iter().chain(pool.iter().map(|pool| pool as _)) {
-            let addresses = [(); 3].map(|()| {
-                let ordinary = buffer(memory, 32 * MIB);
-                let (dmabuf, offset) = gpu.export(&ordinary).unwrap();
-                let (window, range) = ((dmabuf.as_raw_fd(), offset), (ordinary.address(), MIB));
-                cache.push(
-                    call_with_dmabuf(nic, "ibv_reg_dmabuf_mr", Binding::Linked, window, range)
-                        .unwrap(),
-                );
-                cache.push(register(nic, &ordinary, 0..MIB));
-                ordinary.address()
-            });
-            assert_eq!(addresses[1], addresses[2]);
-        }
-        assert_logged(&["registered"]);
-    });
+fn the_other_settings_leave_ordinary_memory_alone() {
+    for setting in ["warn", "fail", "off"] {
+        on_each_vendor(
+            |launch| launch.env("DMABUF_SHIM_STALE", setting),
+            |nic, vendor| {
+                let gpu = vendor.open(0).unwrap();
+                let cache = [(); 3].map(|()| register(nic, &buffer(&*gpu, 32 * MIB), 0..MIB));
+                assert_eq!(cache[1].mr().addr, cache[2].mr().addr);
+                assert!(cache.iter().all(|region| mock_nic_has_key(nic, region)));
+                assert_ne!(cache[1].mr().lkey, cache[2].mr().lkey);
+                assert_logged(&["registered"]);
+            },
+        );
+    }
 }
 
 #[test]
@@ -213,19 +228,4 @@ fn a_flood_is_cut_short_in_the_log_and_whole_in_the_trace() {
             assert_eq!((alarms().len(), traced_alarms()), (lines, 40));
         });
     }
-}
-
-#[test]
-fn on_cuda_new_rights_raise_an_alarm_that_does_not_hide_the_next_wake() {
-    Launch::on_cuda().traced().scenario(|| {
-        let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
-        let start = map_vmm(&gpu, 3 * BLOCK, 3 * BLOCK, BLOCK).unwrap();
-        let _region = register_at(&nic, start, 3 * BLOCK, 1).unwrap();
-        set_vmm_access(&gpu, start, 3 * BLOCK, true).unwrap();
-        assert_eq!(traced_alarms(), 0);
-        set_vmm_access(&gpu, start, 3 * BLOCK, false).unwrap();
-        assert_eq!(traced_alarms(), 1);
-        (0..3).for_each(|block| remap_vmm(&gpu, start + block * BLOCK, BLOCK).unwrap());
-        assert_eq!(traced_alarms(), 2);
-    });
 }
