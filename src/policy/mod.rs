@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod explain;
+mod large_blocks;
 mod mapping;
 mod placement;
 mod register;
@@ -84,6 +85,8 @@ pub trait Registrar {
     fn plain(&self, access: Access) -> Result<Self::Region, Errno>;
     fn check_dmabuf_support(&self) -> Result<(), Cause>;
     fn dmabuf(&self, location: DmabufLocation, access: Access) -> Result<Self::Region, Rejection>;
+    /// Deregisters a region that `dmabuf` has made, and that the program must not get.
+    fn discard(&self, region: Self::Region);
 }
 
 pub enum Rejection {
@@ -122,6 +125,8 @@ pub enum Outcome<R> {
         refusal: Refusal,
     },
 
+    /// The program's own dma-buf was registered as it asked.
+    OwnDmabuf(R),
     /// The program's own dma-buf was registered at the right offset, not at the one that it gave.
     Repaired {
         rewrite: Rewrite<R>,
@@ -154,6 +159,7 @@ impl<R> Outcome<R> {
             Self::PassedThrough(result) => result,
             Self::Plain(region)
             | Self::Host(region)
+            | Self::OwnDmabuf(region)
             | Self::FellBack { region, .. }
             | Self::Unproven { region, .. } => Ok(region),
             Self::Rewritten { rewrite, .. } | Self::Repaired { rewrite, .. } => Ok(rewrite.region),

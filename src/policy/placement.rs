@@ -1,4 +1,8 @@
-//! Checks that an AMD buffer stays in VRAM when a NIC maps it. No errno shows a move.
+//! Checks that an AMD buffer stays in VRAM when a NIC maps it. No errno shows a move, and after one
+//! the GPU may go on reading the old copy.
+//!
+//! The kernel's options and age give a forecast. amdgpu's counters, read around a rewrite, then show
+//! what happened, until each GPU and NIC have been seen to leave a buffer in place.
 
 use super::Nic;
 use crate::gpu::{self, DeviceMemory};
@@ -13,88 +17,127 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// ROCm's kernel buffers are at least this large, and amdgpu moves a buffer whole.
 const SMALLEST_BUFFER: u64 = 2 << 20;
-
-/// Refuses if the buffer is known to move, and warns if that is unknown.
-pub fn check(
-    memory: &dyn DeviceMemory,
-    nic: &dyn Nic,
-    settings: &Settings,
-) -> Result<Option<Warning>, Refusal> {
-    static AMDGPU: OnceBox<Amdgpu> = OnceBox::new();
-    if !memory.properties().is_amdgpus || settings.allow_migration {
-        return Ok(None);
-    }
-    let read = || Amdgpu::read().map_err(|_| Cause::NoFileDescriptors.into());
-    let amdgpu =
-        AMDGPU.get_or_try_init(|| gpu::with_permit(read).map(|read| Box::new(read.value)))?;
-    match amdgpu.forecast(|| nic.pins()) {
-        Forecast::Stays => Ok(None),
-        _ if gpu::with_permit(|| Ok(is_in_system_ram(&possible_gpus(memory))))?.value => Ok(None),
-        Forecast::Moves(cause) => Err(cause.into()),
-        Forecast::Unknown(warning) => Ok(Some(warning)),
-    }
-}
-
-fn possible_gpus(memory: &dyn DeviceMemory) -> Vec<PciPath> {
-    amdgpu::possible_gpus(memory.pci_address().as_deref())
-}
-
-fn is_in_system_ram(gpus: &[PciPath]) -> bool {
-    !gpus.is_empty() && gpus.iter().all(amdgpu::keeps_buffers_in_system_ram)
-}
+/// Other jobs change the counters too, but hardly by this much during one registration.
+const BEYOND_NOISE: u64 = 32 << 20;
 
 /// The names of a GPU and a NIC.
 type Pair = (String, String);
 
-static WATCHED_PAIRS: PerProcess<Mutex<BTreeSet<Pair>>> = PerProcess::new();
+#[derive(Default)]
+struct Seen {
+    harmless_pairs: BTreeSet<Pair>,
+    /// A buffer that has moved cannot be seen to move again, so on these GPUs no further pair passes.
+    gpus_that_moved: BTreeSet<String>,
+}
 
-fn watched_pairs() -> MutexGuard<'static, BTreeSet<Pair>> {
-    WATCHED_PAIRS.get().lock().unwrap_or_else(PoisonError::into_inner)
+static SEEN: PerProcess<Mutex<Seen>> = PerProcess::new();
+
+fn seen() -> MutexGuard<'static, Seen> {
+    SEEN.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn forget_parent() {
-    WATCHED_PAIRS.forget();
+    SEEN.forget();
 }
 
-/// A look at sysfs around the first rewrite for each GPU and NIC. Any one NIC can move a buffer.
-pub struct FirstRewrite {
+#[derive(Clone, Copy)]
+struct Counters {
+    system_ram: u64,
+    vram: Option<u64>,
+}
+
+impl Counters {
+    fn of(gpus: &[PciPath]) -> Option<Self> {
+        gpus.first()?;
+        Some(Self {
+            system_ram: gpus.iter().map(amdgpu::system_ram_in_use).sum::<Option<u64>>()?,
+            vram: gpus.iter().map(amdgpu::vram_in_use).sum(),
+        })
+    }
+}
+
+/// What was known just before a rewrite.
+pub struct Watch {
     pair: Pair,
     gpus: Vec<PciPath>,
+    forecast: Forecast,
     path_may_be_forbidden: bool,
-    system_ram_before: Option<u64>,
+    before: Option<Counters>,
 }
 
-impl FirstRewrite {
-    pub fn begin(memory: &dyn DeviceMemory, nic: &dyn Nic, settings: &Settings) -> Option<Self> {
-        let pair = memory.properties().is_amdgpus.then(|| (memory.gpu(), nic.name()))?;
-        if watched_pairs().contains(&pair) {
-            return None;
+impl Watch {
+    /// Refuses a buffer that is known to move, or is likely to where that cannot be measured. Gives
+    /// `None` if there is nothing to watch for.
+    pub fn begin(
+        memory: &dyn DeviceMemory,
+        nic: &dyn Nic,
+        settings: &Settings,
+    ) -> Result<Option<Self>, Refusal> {
+        if !memory.properties().is_amdgpus || settings.allow_migration {
+            return Ok(None);
         }
-        let look = || {
-            let (gpus, nic) = (possible_gpus(memory), PciPath::of_nic(&pair.1));
-            let path_may_be_forbidden = !settings.allow_migration
-                && !is_in_system_ram(&gpus)
-                && gpus.iter().any(|gpu| p2pdma::may_be_forbidden(gpu, &nic));
-            let system_ram_before = system_ram_in_use(&gpus);
-            Ok(Self { pair: pair.clone(), gpus, path_may_be_forbidden, system_ram_before })
+        let pair = (memory.gpu(), nic.name());
+        // Whether a NIC pins also depends on the request, since mlx5 pins only DEVX memory.
+        let forecast = forecast(nic)?;
+        if !matches!(forecast, Forecast::Moves(_)) && seen().harmless_pairs.contains(&pair) {
+            return Ok(None);
+        }
+        if seen().gpus_that_moved.contains(&pair.0) {
+            return Err(Cause::BufferMoved.into());
+        }
+        let look = || Self::look(pair.clone(), memory, forecast);
+        Ok(gpu::with_permit(look)?.value)
+    }
+
+    fn look(
+        pair: Pair,
+        memory: &dyn DeviceMemory,
+        forecast: Forecast,
+    ) -> Result<Option<Self>, Refusal> {
+        let gpus = amdgpu::possible_gpus(memory.pci_address().as_deref());
+        if !gpus.is_empty() && gpus.iter().all(amdgpu::keeps_buffers_in_system_ram) {
+            seen().harmless_pairs.insert(pair);
+            return Ok(None);
+        }
+        let nic = PciPath::of_nic(&pair.1);
+        let path_may_be_forbidden = gpus.iter().any(|gpu| p2pdma::may_be_forbidden(gpu, &nic));
+        let before = Counters::of(&gpus);
+        let is_likely_to_move = path_may_be_forbidden || forecast == Forecast::Doubtful;
+        match forecast {
+            Forecast::Moves(cause) => Err(cause.into()),
+            _ if is_likely_to_move && before.is_none() => Err(Cause::PlacementUnproven.into()),
+            _ => Ok(Some(Self { pair, gpus, forecast, path_may_be_forbidden, before })),
+        }
+    }
+
+    /// Judges the rewrite of `length` bytes, which has succeeded. If this refuses, it must be undone.
+    pub fn end(self, length: usize) -> Result<Option<Warning>, Refusal> {
+        let after = gpu::with_permit(|| Ok(Counters::of(&self.gpus)))?.value;
+        let Some((before, after)) = self.before.zip(after) else {
+            seen().harmless_pairs.insert(self.pair);
+            return Ok((self.forecast != Forecast::Stays).then_some(Warning::PlacementUnknown));
         };
-        Some(gpu::with_permit(look).ok()?.value)
-    }
-
-    /// Gives the warning, if any, for this pair. Other jobs move amdgpu's counters too, so they are
-    /// never a reason to refuse.
-    pub fn end(self, length: usize) -> Option<Warning> {
-        watched_pairs().insert(self.pair);
-        let after = gpu::with_permit(|| Ok(system_ram_in_use(&self.gpus))).ok()?.value;
-        let growth =
-            after.zip(self.system_ram_before).map(|(after, before)| after.saturating_sub(before));
-        if growth >= Some(SMALLEST_BUFFER.max(length as u64) / 2) {
-            return Some(Warning::SeemsToHaveMoved);
+        let half_the_buffer = SMALLEST_BUFFER.max(length as u64) / 2;
+        let growth = after.system_ram.saturating_sub(before.system_ram);
+        if growth < half_the_buffer {
+            seen().harmless_pairs.insert(self.pair);
+            return Ok(None);
         }
-        self.path_may_be_forbidden.then_some(Warning::PathMayBeForbidden)
+        let freed_vram =
+            before.vram.zip(after.vram).map(|(before, after)| before.saturating_sub(after));
+        let was_in_doubt = self.path_may_be_forbidden || self.forecast != Forecast::Stays;
+        if growth < BEYOND_NOISE && freed_vram < Some(half_the_buffer) && !was_in_doubt {
+            return Ok(Some(Warning::SeemsToHaveMoved));
+        }
+        seen().gpus_that_moved.insert(self.pair.0);
+        Err(Cause::BufferMoved.into())
     }
 }
 
-fn system_ram_in_use(gpus: &[PciPath]) -> Option<u64> {
-    gpus.iter().map(amdgpu::system_ram_in_use).sum()
+fn forecast(nic: &dyn Nic) -> Result<Forecast, Refusal> {
+    static AMDGPU: OnceBox<Amdgpu> = OnceBox::new();
+    let read = || Amdgpu::read().map_err(|_| Cause::NoFileDescriptors.into());
+    let amdgpu =
+        AMDGPU.get_or_try_init(|| gpu::with_permit(read).map(|read| Box::new(read.value)))?;
+    Ok(amdgpu.forecast(|| nic.pins()))
 }

@@ -3,10 +3,10 @@
 //! HIP's export returns the whole backing buffer and drops the offset, so such a call succeeds and
 //! reaches the wrong bytes.
 
-use super::rewrite::may_be_mistranslated;
 use super::stale::Registered;
 use super::{
     DmabufLocation, GpuMemory, MadeRegion, Nic, Outcome, Policy, Request, Rewrite, explain,
+    large_blocks,
 };
 use crate::gpu::{self, FileStatus};
 use diagnosis::mapping::Mapping;
@@ -55,21 +55,22 @@ impl Policy<'_> {
             }
             _ => theirs.offset,
         };
+        if let Err(cause) = large_blocks::check(nic, request, offset, self.settings) {
+            let memory = self.runtimes.classify(request.address).ok().flatten();
+            let (errno, refusal) = (Errno(libc::EINVAL), cause.into());
+            return Outcome::OwnDmabufFailed { errno, memory, offset, refusal };
+        }
         let result = register_at(offset).inspect(|region| {
-            let location = DmabufLocation { offset, ..theirs };
-            self.watch_programs_own(
-                &Registered { region, nic, iova: request.iova, location },
-                request,
-            );
+            let registered = Registered { region, nic, iova: request.iova, offset };
+            self.watch_programs_own(&registered, request, DmabufLocation { offset, ..theirs });
         });
         match (result, verdict) {
-            (Ok(region), OffsetIs::Trusted) => Outcome::PassedThrough(Ok(region)),
+            (Ok(region), OffsetIs::Trusted) => Outcome::OwnDmabuf(region),
             (Ok(region), OffsetIs::Unproven { memory, refusal }) => {
                 Outcome::Unproven { region, memory, refusal }
             }
             (Ok(region), OffsetIs::Wrong { memory, .. }) => {
-                let warnings = Vec::from_iter(may_be_mistranslated(nic, request));
-                Outcome::Repaired { rewrite: Rewrite { region, offset, warnings }, memory }
+                Outcome::Repaired { rewrite: Rewrite { region, offset, warning: None }, memory }
             }
             (Err(errno), OffsetIs::Wrong { memory, .. }) => Outcome::RepairFailed {
                 errno,

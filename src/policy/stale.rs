@@ -2,7 +2,7 @@
 
 use super::{DmabufLocation, MadeRegion, Nic, Policy, Request};
 use crate::gpu::regions::{self, Region, Response, Watch};
-use crate::gpu::{DeviceMemory, KernelRegion, MappingChange, Range, SharedExport};
+use crate::gpu::{DeviceMemory, Extent, KernelRegion, MappingChange, Range, SharedExport};
 use diagnosis::Errno;
 use diagnosis::settings::{Settings, Stale};
 use std::sync::Arc;
@@ -79,7 +79,8 @@ pub struct Registered<'a> {
     pub region: &'a dyn MadeRegion,
     pub nic: &'a dyn Nic,
     pub iova: u64,
-    pub location: DmabufLocation,
+    /// Where in its dma-buf the region starts.
+    pub offset: u64,
 }
 
 impl Registered<'_> {
@@ -88,6 +89,7 @@ impl Registered<'_> {
         &self,
         memory: &dyn DeviceMemory,
         range: Range,
+        backing: Vec<Extent>,
         export: Option<Arc<SharedExport>>,
         settings: &Settings,
     ) {
@@ -107,11 +109,10 @@ impl Registered<'_> {
             Stale::Off => None,
         };
         let watched = response.map(|response| {
-            let backing = memory.backing(&range, self.location);
             let watch = Watch {
                 response,
                 range,
-                offset: self.location.offset,
+                offset: self.offset,
                 nic: self.nic.name(),
                 gpu: memory.gpu(),
                 vendor: properties.vendor,
@@ -128,13 +129,19 @@ impl Registered<'_> {
 
 impl Policy<'_> {
     /// A program's own region has no address, so the runtimes are asked where its dma-buf is mapped.
-    pub(super) fn watch_programs_own(&self, region: &Registered, request: &Request) {
+    pub(super) fn watch_programs_own(
+        &self,
+        region: &Registered,
+        request: &Request,
+        location: DmabufLocation,
+    ) {
         if self.settings.stale != Stale::Off
             && let Ok(at_iova) = request.range()
-            && let Some((address, memory)) = self.runtimes.find_behind(&at_iova, region.location)
+            && let Some((address, memory)) = self.runtimes.find_behind(&at_iova, location)
             && let Some(end) = address.checked_add(request.length)
         {
-            region.add_to_table(&*memory, address..end, None, self.settings);
+            let backing = memory.backing(&(address..end), location);
+            region.add_to_table(&*memory, address..end, backing, None, self.settings);
         }
     }
 }

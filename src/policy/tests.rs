@@ -149,6 +149,10 @@ impl Registrar for Script {
         self.step(format!("dma-buf {} at {:#x}", access.0, location.offset), self.dmabuf_errno)
             .map_err(Rejection::Errno)
     }
+
+    fn discard(&self, (): ()) {
+        self.steps.borrow_mut().push("discard".into());
+    }
 }
 
 fn at(address: usize) -> Request {

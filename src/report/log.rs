@@ -45,7 +45,7 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
     let of_kind = |kind| Subject { report, kind };
     let of = |memory: &dyn DeviceMemory| of_kind(memory.properties().vendor);
     match outcome {
-        Outcome::PassedThrough(_) => {}
+        Outcome::PassedThrough(_) | Outcome::OwnDmabuf(_) => {}
         Outcome::Plain(_) | Outcome::Host(_) => {
             if settings::get().log == Level::Debug {
                 say(format_args!("plain registration accepted {}.", plain_memory.map_or(of_kind("host"), of)));
@@ -56,22 +56,22 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
             failure(of_kind(if is_host { "host" } else { UNIDENTIFIED }), refusal);
         }
         Outcome::Refused { memory, refusal, .. } | Outcome::RepairFailed { memory, refusal, .. } => failure(of(&**memory), refusal),
-        Outcome::Rewritten { rewrite: Rewrite { offset, warnings, .. }, memory } => {
+        Outcome::Rewritten { rewrite: Rewrite { offset, warning, .. }, memory } => {
             let subject = of(&**memory);
             REWRITES.say(format_args!("registered {subject} through dma-buf, at offset {offset:#x}."));
-            warn(&subject, warnings);
+            warn(&subject, *warning);
         }
         Outcome::FellBack { memory, refusal, .. } => {
             let (kind, subject) = (&FALLBACKS[refusal.cause as usize], of(&**memory));
             kind.say(format_args!("left {subject} to plain registration, which accepted it: {refusal}"));
         }
-        Outcome::Repaired { rewrite: Rewrite { offset, warnings, .. }, memory } => {
+        Outcome::Repaired { rewrite: Rewrite { offset, warning, .. }, memory } => {
             let subject = of(&**memory);
             REPAIRS.say(format_args!(
                 "corrected the offset of {subject}: the program passed dma-buf offset 0, which reaches other bytes. \
                  Using {offset:#x}. Upgrade the program, or keep the shim loaded."
             ));
-            warn(&subject, warnings);
+            warn(&subject, *warning);
         }
         Outcome::Unproven { memory, refusal, .. } => UNPROVEN.say(format_args!(
             "warning about {}: the program passed dma-buf offset 0, and the shim cannot tell whether that is right, \
@@ -86,9 +86,9 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
     }
 }
 
-fn warn(subject: &Subject, warnings: &[Warning]) {
+fn warn(subject: &Subject, warning: Option<Warning>) {
     static WARNINGS: [MessageKind; Warning::COUNT] = [const { MessageKind::new() }; _];
-    for &warning in warnings {
+    if let Some(warning) = warning {
         WARNINGS[warning as usize].say_once(format_args!("warning about {subject}: {warning}"));
     }
 }

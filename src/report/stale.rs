@@ -8,10 +8,16 @@ use crate::settings;
 use diagnosis::settings::{Level, Stale};
 use diagnosis::trace::{Ending, Record, Route};
 use diagnosis::{Cause, Errno, Size};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// One wake can make thousands of regions stale, so at `warn` only this many are named.
 const MOST_NAMED: usize = 16;
+
+static HAS_TRACED_ANY: AtomicBool = AtomicBool::new(false);
+
+pub fn has_traced_any() -> bool {
+    HAS_TRACED_ANY.load(Relaxed)
+}
 
 /// Reports the stale regions, and returns the result that the program gets.
 pub fn finish_mapping<T>(outcome: MappingOutcome<T>) -> Result<T, Errno> {
@@ -80,6 +86,7 @@ fn name(Watch { range, vendor, nic, .. }: &Watch, fate: Fate) {
 
 fn append_to_trace(watch: &Watch, errno: Option<Errno>) {
     let Some(destination) = &settings::get().trace else { return };
+    HAS_TRACED_ANY.store(true, Relaxed);
     let record = Record {
         entry: "ioctl_map".into(),
         nic: watch.nic.clone(),

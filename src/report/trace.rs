@@ -4,7 +4,7 @@ use super::{Report, log};
 use crate::gpu::DeviceMemory;
 use crate::policy::Outcome;
 use crate::{output, settings};
-use diagnosis::trace::{Destination, Ending, Record, Route, expand};
+use diagnosis::trace::{Destination, Ending, OWN_DMABUF, Record, Route, expand};
 use diagnosis::{Errno, Refusal};
 use std::fs::File;
 use std::io;
@@ -25,6 +25,9 @@ impl<'a> Line<'a> {
         let by = |route, memory| Self { route, memory, offset: None, refusal: None, errno: None };
         Some(match outcome {
             Outcome::PassedThrough(_) | Outcome::Host(_) => return None,
+            Outcome::OwnDmabuf(_) => {
+                super::stale::has_traced_any().then_some(by(Route::Dmabuf, None))?
+            }
             Outcome::Plain(_) => by(Route::Plain, Some(plain_memory?)),
             Outcome::HostFailed { errno, refusal } => {
                 by(Route::Plain, None).failed(*errno, refusal)
@@ -74,7 +77,7 @@ pub fn append<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dy
         return;
     };
     let record = Record {
-        entry: report.entry.into(),
+        entry: if let Outcome::OwnDmabuf(_) = outcome { OWN_DMABUF } else { report.entry }.into(),
         nic: report.nic.name(),
         gpu: memory.map(DeviceMemory::gpu),
         address: format!("{:#x}", report.request.address),

@@ -1,9 +1,9 @@
 //! Predicts whether amdgpu leaves a buffer in VRAM when a NIC maps it. The rules are read from
 //! amdgpu's source.
 
+use crate::Cause;
 use crate::kernel::{self, BuildOptions, Version};
 use crate::pci::{self, PciPath};
-use crate::{Cause, Warning};
 use std::io;
 
 /// Before these two releases, amdgpu always moved a pinned buffer to system RAM.
@@ -14,7 +14,10 @@ const FIRST_DKMS_TO_PIN_IN_VRAM: Version = Version([6, 14, 14]);
 pub enum Forecast {
     Stays,
     Moves(Cause),
-    Unknown(Warning),
+    /// The NIC pins the buffer, and this amdgpu may be too old to do that in VRAM.
+    Doubtful,
+    /// The kernel's config is hidden, as in most containers, or the NIC is one that we do not know.
+    Unknown,
 }
 
 pub struct Amdgpu {
@@ -54,19 +57,12 @@ impl Amdgpu {
             return Forecast::Moves(Cause::WouldMigrate);
         }
         let can_pin = self.can_pin_in_vram();
-        let is_pinning_harmless = match can_pin {
-            Some(true) => true,
-            _ => match nic_pins() {
-                Some(true) if can_pin == Some(false) => {
-                    return Forecast::Moves(Cause::PinningWouldMigrate);
-                }
-                pins => pins == Some(false),
-            },
-        };
-        match (options.contains(&None), is_pinning_harmless) {
-            (true, _) => Forecast::Unknown(Warning::KernelOptionsUnknown),
-            (false, false) => Forecast::Unknown(Warning::PinningUnknown),
-            (false, true) => Forecast::Stays,
+        let pinning_matters = if can_pin == Some(true) { Some(false) } else { nic_pins() };
+        match pinning_matters {
+            Some(true) if can_pin == Some(false) => Forecast::Moves(Cause::PinningWouldMigrate),
+            Some(true) => Forecast::Doubtful,
+            Some(false) if !options.contains(&None) => Forecast::Stays,
+            _ => Forecast::Unknown,
         }
     }
 }
@@ -100,6 +96,10 @@ pub fn system_ram_in_use(gpu: &PciPath) -> Option<u64> {
     gpu.read("mem_info_gtt_used")?.parse().ok()
 }
 
+pub fn vram_in_use(gpu: &PciPath) -> Option<u64> {
+    gpu.read("mem_info_vram_used")?.parse().ok()
+}
+
 #[test]
 fn a_nic_that_pins_needs_a_new_driver() {
     let forecast = |release: &str, dkms: Option<&str>, pins| {
@@ -107,14 +107,13 @@ fn a_nic_that_pins_needs_a_new_driver() {
         Amdgpu { release: release.into(), options, dkms_version: dkms.map(Into::into) }
             .forecast(|| pins)
     };
-    let (moves, unknown) =
-        (Forecast::Moves(Cause::PinningWouldMigrate), Forecast::Unknown(Warning::PinningUnknown));
+    let moves = Forecast::Moves(Cause::PinningWouldMigrate);
     assert_eq!(
         [Some(true), Some(false), None].map(|pins| forecast("6.8.0", None, pins)),
-        [moves, Forecast::Stays, unknown]
+        [moves, Forecast::Stays, Forecast::Unknown]
     );
     assert_eq!(forecast("6.15.0", None, None), Forecast::Stays);
     assert_eq!(forecast("6.8.0", Some("6.14.14"), Some(true)), Forecast::Stays);
     assert_eq!(forecast("6.17.0", Some("6.12.12"), Some(true)), moves);
-    assert_eq!(forecast("5.14.0-570.el9.x86_64", None, Some(true)), unknown);
+    assert_eq!(forecast("5.14.0-570.el9.x86_64", None, Some(true)), Forecast::Doubtful);
 }

@@ -80,6 +80,17 @@ causes! {
     PinningWouldMigrate "pinning_would_migrate":
         "this NIC pins the buffer, and amdgpu before Linux 6.15 or DKMS 6.14.14 then moves it to system RAM",
         "Upgrade amdgpu (ROCm 7.0 has it), or set DMABUF_SHIM_ALLOW_MIGRATION=on if `dmabuf-shim check` advises it";
+    BufferMoved "buffer_moved": "amdgpu's counters show that registration moves the buffer to system RAM, where the GPU may not see the NIC's bytes",
+        "Run `dmabuf-shim check`, which measures it again and names the reason";
+    PlacementUnproven "placement_unproven":
+        "amdgpu is likely to move the buffer to system RAM for this NIC, and its counters cannot be read to show otherwise",
+        "Give the process the host's /sys, or upgrade amdgpu (ROCm 7.0 has it) and use a NIC under the GPU's PCIe switch";
+    MappingUnsettled "mapping_unsettled":
+        "neither sysfs nor the driver shows which of this coherent GPU's two mappings reaches this NIC, and the wrong one loses bytes",
+        "Start the program with `dmabuf-shim run --check`, or set the DMABUF_SHIM_CUDA_MAPPING that `dmabuf-shim check` prints";
+    LargeBehindIommu "large_behind_iommu":
+        "behind a translating IOMMU, this kernel can give a region of this size and alignment wrong addresses",
+        cures::avoid_large_blocks();
 
     VerbsTooOld "verbs_too_old": "this libibverbs is too old for dma-buf", "Upgrade to rdma-core 34 or later";
     ProviderTooOld "provider_too_old": "this NIC's provider is too old for dma-buf, and its requests hold data of its own",

@@ -16,6 +16,21 @@ pub(crate) const MAKE_ROOM_TO_MAP: &str = match IS_ARM {
     }
 };
 
+/// The cure for the kernel's bug with blocks of 4 GiB.
+pub fn avoid_large_blocks() -> &'static str {
+    macro_rules! cure {
+        ($pass_through:literal) => {
+            concat!(
+                "Use Linux 7.1, 6.12.94 or 6.1.176, boot with ",
+                $pass_through,
+                ", or register at most 4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296); if this kernel has \
+                 commit 15fe76e23615, set DMABUF_SHIM_KERNEL_HAS_IOMMU_FIX=on"
+            )
+        };
+    }
+    if IS_ARM { cure!("iommu.passthrough=1") } else { cure!("iommu=pt") }
+}
+
 pub fn is_in_pod() -> bool {
     env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }

@@ -1,5 +1,6 @@
 //! What is known of each kind of NIC, from its kernel driver and its provider's source.
 
+use crate::kernel::Version;
 use std::fs;
 
 pub struct NicDriver {
@@ -13,9 +14,19 @@ pub struct NicDriver {
     /// Whether the provider adds data of its own to a registration, which the shim then cannot
     /// rewrite at the ioctl.
     pub sends_private_data: bool,
-    /// Whether the NIC's pages are at most 1 GiB, so that the kernel never maps a block of 4 GiB
-    /// for it.
-    has_only_small_pages: bool,
+    /// Whether the NIC, under a coherent GPU's switch, takes the default mapping and delivers nothing.
+    pub needs_pcie_mapping: bool,
+    large_blocks: LargeBlocks,
+}
+
+/// Whether the kernel may map a dma-buf for the NIC in blocks of 4 GiB or more.
+#[derive(Clone, Copy)]
+enum LargeBlocks {
+    Possible,
+    /// The NIC's pages are at most 1 GiB.
+    Never,
+    /// The kernel's own mlx5 used only small pages for a dma-buf until Linux 6.17.
+    InNewerMlx5,
 }
 
 const TYPICAL: NicDriver = NicDriver {
@@ -23,28 +34,56 @@ const TYPICAL: NicDriver = NicDriver {
     pins: true,
     first_rdma_core: 0,
     sends_private_data: false,
-    has_only_small_pages: false,
+    needs_pcie_mapping: false,
+    large_blocks: LargeBlocks::Possible,
 };
 
 static DRIVERS: [NicDriver; 6] = [
-    NicDriver { prefixes: &["mlx5"], first_rdma_core: 34, pins: false, ..TYPICAL },
-    NicDriver { prefixes: &["efa"], first_rdma_core: 38, ..TYPICAL },
+    NicDriver {
+        prefixes: &["mlx5"],
+        first_rdma_core: 34,
+        pins: false,
+        large_blocks: LargeBlocks::InNewerMlx5,
+        ..TYPICAL
+    },
+    NicDriver { prefixes: &["efa"], first_rdma_core: 38, needs_pcie_mapping: true, ..TYPICAL },
     NicDriver {
         prefixes: &["irdma", "ice", "i40e", "idpf"],
         first_rdma_core: 45,
         sends_private_data: true,
-        has_only_small_pages: true,
+        large_blocks: LargeBlocks::Never,
         ..TYPICAL
     },
-    NicDriver { prefixes: &["bnxt"], first_rdma_core: 48, has_only_small_pages: true, ..TYPICAL },
-    NicDriver { prefixes: &["mana"], first_rdma_core: 57, has_only_small_pages: true, ..TYPICAL },
+    NicDriver {
+        prefixes: &["bnxt"],
+        first_rdma_core: 48,
+        large_blocks: LargeBlocks::Never,
+        ..TYPICAL
+    },
+    NicDriver {
+        prefixes: &["mana"],
+        first_rdma_core: 57,
+        large_blocks: LargeBlocks::Never,
+        ..TYPICAL
+    },
     NicDriver { prefixes: &["ionic"], first_rdma_core: 61, ..TYPICAL },
 ];
 
 impl NicDriver {
     /// Whether the kernel might map this NIC's regions in blocks of 4 GiB, as it can for an unknown NIC.
-    pub fn may_use_large_blocks(nic: &str) -> bool {
-        Self::of(nic).is_none_or(|driver| !driver.has_only_small_pages)
+    pub fn may_use_large_blocks(nic: &str, kernel_release: &str) -> bool {
+        match Self::of(nic).map_or(LargeBlocks::Possible, |driver| driver.large_blocks) {
+            LargeBlocks::Possible => true,
+            LargeBlocks::Never => false,
+            LargeBlocks::InNewerMlx5 => {
+                // NVIDIA's own build and Enterprise Linux both put a newer driver on an old kernel.
+                let taints = fs::read_to_string("/sys/module/mlx5_ib/taint").unwrap_or_default();
+                let is_backport = taints.contains('O') || kernel_release.contains(".el");
+                is_backport
+                    || Version::parse(kernel_release)
+                        .is_none_or(|linux| linux >= Version([6, 17, 0]))
+            }
+        }
     }
 
     pub fn of(nic: &str) -> Option<&'static Self> {

@@ -81,6 +81,12 @@ impl PciPath {
         self.read("iommu_group/type").is_some_and(|domain| domain.starts_with("DMA"))
     }
 
+    pub fn has_iommu_group(&self) -> bool {
+        self.chain
+            .last()
+            .is_some_and(|address| fs::read_link(device_file(address, "iommu_group")).is_ok())
+    }
+
     /// NVIDIA's driver compares the groups' pointers, so with no IOMMU any two devices match.
     pub fn shares_iommu_group(&self, other: &Self) -> bool {
         let (Some(ours), Some(theirs)) = (self.chain.last(), other.chain.last()) else {

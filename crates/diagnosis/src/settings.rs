@@ -49,6 +49,7 @@ pub struct Settings {
     pub repair: bool,
     pub stale: Stale,
     pub allow_migration: bool,
+    pub kernel_has_iommu_fix: bool,
     /// The mapping that the user has forced. With `None`, the shim chooses for each GPU and NIC.
     pub cuda_mapping: Option<Mapping>,
 }
@@ -77,6 +78,7 @@ impl Settings {
             repair: reader.choice("DMABUF_SHIM_REPAIR", USUALLY_ON),
             stale: reader.choice("DMABUF_SHIM_STALE", ON_STALE),
             allow_migration: reader.choice("DMABUF_SHIM_ALLOW_MIGRATION", USUALLY_OFF),
+            kernel_has_iommu_fix: reader.choice("DMABUF_SHIM_KERNEL_HAS_IOMMU_FIX", USUALLY_OFF),
             cuda_mapping: reader.choice("DMABUF_SHIM_CUDA_MAPPING", MAPPINGS),
         };
         (settings, reader.complaints)

@@ -47,8 +47,8 @@ impl Reservation {
     /// The memory goes now, or when it is unmapped.
     pub fn release(&self, handle: u64) {
         match &self.runtime {
-            // SAFETY: the runtime checks the handle.
             Runtime::Rocm(_) => {
+                // SAFETY: the runtime checks the handle.
                 assert_eq!(unsafe { crate::status_of!("hsa_amd_vmem_handle_release", handle) }, 0)
             }
             // SAFETY: the driver checks the handle.
@@ -61,8 +61,8 @@ impl Reservation {
         let address = self.start + offset;
         match &self.runtime {
             Runtime::Rocm(hsa) => hsa.map_without_access(address, length, handle),
-            // SAFETY: the driver checks the range and the handle.
             Runtime::Cuda(_) => {
+                // SAFETY: the driver checks the range and the handle.
                 unsafe { cuda_call!(cuMemMap(address as u64, length, 0, handle, 0)) }.unwrap()
             }
         }

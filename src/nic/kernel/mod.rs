@@ -17,7 +17,7 @@ pub use parse::{DmabufMethod, Encoding, Operation};
 
 use crate::callers_memory;
 use crate::gpu::{RegionKey, regions};
-use crate::policy::{Access, DmabufLocation, Nic, Registrar, Rejection, Request};
+use crate::policy::{Access, DmabufLocation, MadeRegion, Nic, Registrar, Rejection, Request};
 use abi::*;
 use device::Uverbs;
 use diagnosis::{Cause, Errno, Evidence};
@@ -251,5 +251,16 @@ impl Registrar for IoctlRegistrar<'_> {
             }
             Err(errno) => Err(Rejection::Errno(errno)),
         }
+    }
+
+    fn discard(&self, region: AnsweredRegion) {
+        let (object, method, attribute) = match self.encoding {
+            Encoding::DevxUmem => (OBJECT_UMEM, UMEM_DEREG, UMEM_DEREG_HANDLE),
+            _ => (OBJECT_MR, MR_DESTROY, DESTROY_HANDLE),
+        };
+        let request = Message::new(object, method, self.call.message.header.driver);
+        let handle = region.in_kernel().handle;
+        let _no_one_has_its_key =
+            self.call.device.exchange(request.with(attribute, 0, handle.into()));
     }
 }

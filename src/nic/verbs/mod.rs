@@ -95,4 +95,8 @@ impl Registrar for VerbsRegistrar<'_> {
             (Err(errno), _) => Err(Rejection::Errno(errno)),
         }
     }
+
+    fn discard(&self, region: NewRegion) {
+        self.domain.deregister(region);
+    }
 }

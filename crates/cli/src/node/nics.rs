@@ -80,7 +80,10 @@ impl Nic {
             has_default_route: has_default_route(&format!("{folder}/device/net")),
             driver: NicDriver::of(&name),
             driver_version: sysfs::module_version(format!("{folder}/device/driver/module")),
-            may_use_large_blocks: NicDriver::may_use_large_blocks(&name),
+            may_use_large_blocks: NicDriver::may_use_large_blocks(
+                &name,
+                &diagnosis::kernel::release().unwrap_or_default(),
+            ),
             name,
             access,
         }

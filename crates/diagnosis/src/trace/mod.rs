@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 use std::time::UNIX_EPOCH;
 
 pub const VERSION: u32 = 1;
+/// The entry of a line that only says that the program has registered a dma-buf of its own. It is
+/// written once a region has gone stale, so that a reader can tell whether that was made good.
+pub const OWN_DMABUF: &str = "own_dmabuf";
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
     pub pid: u32,

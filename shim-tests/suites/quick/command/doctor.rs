@@ -174,7 +174,7 @@ fn the_mapping_that_grace_will_get() {
         grace(),
         "mapping of cuda:0",
         "ok",
-        "PCIe, or the default if the driver refuses that; mock0 is under its switch",
+        "PCIe, or the default if the driver says that the NIC is elsewhere; mock0 is under its switch",
     );
     assert_finds(
         grace().env("DMABUF_SHIM_CUDA_MAPPING", "default"),

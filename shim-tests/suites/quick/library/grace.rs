@@ -21,7 +21,6 @@ const GPUS_GROUP: (&str, &str) = (
     "-> ../../../kernel/iommu_groups/7",
 );
 const NICS_GROUP: &str = "/sys/bus/pci/devices/0000:00:02.0/iommu_group";
-const UNKNOWN_POSITION: &str = "the dma-buf's mapping is a guess";
 
 /// `nic` says where the NIC really is, and `sysfs` what can be seen of that.
 fn grace(driver: &str, nic: &str, sysfs: &[(&str, &str)]) -> Launch {
@@ -36,24 +35,25 @@ fn bytes_arrive(expected_exports: u64) {
 
 fn is_refused(cause: &str) {
     let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-    assert_refused(register_at(&nic, buffer(&*gpu, PAGE).address(), PAGE, 1), libc::EFAULT, cause);
+    let memory = buffer(&*gpu, PAGE);
+    assert_refused(register_at(&nic, memory.address(), PAGE, 1), libc::EFAULT, cause);
+    assert_eq!(open_dmabufs(), 0);
+    assert_closes(nic);
 }
 
 #[test]
 fn each_nic_gets_the_mapping_that_reaches_the_gpu() {
-    let cases: [(&str, &[_], u64); 4] = [
+    let cases: [(&str, &[_], u64); 3] = [
         ("nic:under_switch=1", &[GPU, UNDER_SWITCH], 1),
         ("nic", &[GPU, ON_ANOTHER_PORT], 1),
         // With no sysfs, the driver's refusal tells.
-        ("nic:under_switch=1", &[], 1),
         ("nic", &[], 2),
     ];
     for (nic, sysfs, exports) in cases {
         for (driver, setup) in ["570", "580", "580"].into_iter().zip(Setup::ALL) {
             grace(driver, nic, sysfs).set_up(setup).scenario(|| {
                 bytes_arrive(exports);
-                let warning = sysfs.is_empty().then_some(UNKNOWN_POSITION);
-                assert_logged(&Vec::from_iter(["registered"].into_iter().chain(warning)));
+                assert_logged(&["registered"]);
                 assert_trace_length(1);
             });
         }
@@ -61,7 +61,7 @@ fn each_nic_gets_the_mapping_that_reaches_the_gpu() {
 }
 
 #[test]
-fn a_virtual_bus_hides_the_position_and_gets_a_warning() {
+fn a_virtual_bus_hides_the_position_so_the_drivers_consent_counts_only_within_an_iommu_group() {
     let hyper_v = "devices/LNXSYSTM:00/LNXSYBUS:00/ACPI0004:00/VMBUS:00";
     let buses = [
         ["devices/pci0000:00".to_owned(), "devices/pci0000:00".to_owned()],
@@ -70,20 +70,23 @@ fn a_virtual_bus_hides_the_position_and_gets_a_warning() {
     for [gpus_bus, nics_bus] in buses {
         let gpu = format!("-> ../../../{gpus_bus}/0000:00:10.0");
         let nic = format!("-> ../../{nics_bus}/0000:00:02.0/infiniband/nic");
-        grace("580", "nic:under_switch=1", &[(GPU.0, &gpu), (UNDER_SWITCH.0, &nic)]).scenario(
-            || {
-                bytes_arrive(1);
-                assert_logged(&["registered", UNKNOWN_POSITION]);
-            },
-        );
+        let launch =
+            || grace("580", "nic:under_switch=1", &[(GPU.0, &gpu), (UNDER_SWITCH.0, &nic)]);
+        launch().scenario(|| is_refused("mapping_unsettled"));
+        let gpus_group = format!("/sys/{gpus_bus}/0000:00:10.0/iommu_group");
+        let one_group = [(&*gpus_group, GPUS_GROUP.1), (NICS_GROUP, GPUS_GROUP.1)];
+        launch().host(one_group).scenario(|| bytes_arrive(1));
     }
 }
 
 #[test]
-fn with_no_iommu_the_driver_accepts_a_wrong_guess_so_the_warning_is_all_there_is() {
+fn with_no_iommu_the_driver_accepts_a_wrong_guess_so_the_shim_makes_none() {
     let launch = || grace("580", "nic:no_iommu=1", &[]);
-    launch().scenario_fails(UNKNOWN_POSITION, || bytes_arrive(1));
+    for setup in Setup::ALL {
+        launch().set_up(setup).scenario(|| is_refused("mapping_unsettled"));
+    }
     launch().env("DMABUF_SHIM_CUDA_MAPPING", "default").scenario(|| bytes_arrive(1));
+    launch().env("DMABUF_SHIM_CUDA_MAPPING", "pcie").scenario_fails("Mismatch", || bytes_arrive(1));
 }
 
 /// libfabric 12019
@@ -113,14 +116,12 @@ fn data_direct_falls_back_to_the_default_mapping() {
 }
 
 #[test]
-fn a_driver_that_lacks_the_pcie_mapping_gets_a_warning() {
-    grace("565", "nic:under_switch=1", &[GPU, UNDER_SWITCH]).scenario(|| {
-        let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-        for _ in 0..2 {
-            register(&nic, &buffer(&*gpu, PAGE), 0..PAGE);
-        }
-        assert_logged(&["registered", "bytes may never arrive"]);
-    });
+fn the_default_mapping_is_no_fallback_for_an_old_driver_or_for_efa() {
+    for sysfs in [&[GPU, UNDER_SWITCH][..], &[]] {
+        grace("565", "nic:under_switch=1", sysfs).scenario(|| is_refused("mapping_unsettled"));
+    }
+    grace("565", "nic", &[GPU, ON_ANOTHER_PORT]).scenario(|| bytes_arrive(1));
+    grace("580", "efa_0", &[]).scenario(|| is_refused("mapping_unsettled"));
 }
 
 #[test]

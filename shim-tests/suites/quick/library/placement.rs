@@ -1,4 +1,4 @@
-//! Registrations that succeed and may still lose bytes: AMD buffers that move to system RAM, and
+//! Registrations that would succeed and might still lose bytes: AMD buffers that move to system RAM, and
 //! regions above 4 GiB. The rules are read from the kernel's source.
 
 use shim_tests::hsa::Hsa;
@@ -42,8 +42,10 @@ fn register_twice(vendor: Vendor, expect: Expect) {
             "{:?}",
             log()
         ),
+        Refusal("buffer_moved") => assert_eq!(exports(vendor), 1),
         Refusal(_) => assert_eq!(exports(vendor), 0),
     }
+    assert_closes(nic);
 }
 
 /// The variable overrides whatever is expected of ROCm, and none of it concerns CUDA.
@@ -99,7 +101,7 @@ fn a_nic_that_pins_is_refused_on_an_old_amdgpu() {
         ("6.15.0", "ionic_0", &[], Quiet),
         ("6.8.0", "mlx5_0", &[], Quiet),
         ("6.8.0", "newnic0", &[], Warning("may pin")),
-        ("5.14.0-570.el9", "ionic_0", &[], Warning("may pin")),
+        ("5.14.0-570.el9", "ionic_0", &[], Refusal("placement_unproven")),
     ];
     for (release, nic, files, expect) in cases {
         holds(
@@ -140,6 +142,11 @@ fn with_gpu(launch: Launch, files: &[(&str, &str)]) -> Launch {
         .fold(launch, |launch, (name, text)| launch.host([(&*format!("{GPU}/{name}"), *text)]))
 }
 
+/// Folders in the counters' place can be neither read nor written.
+fn without_counters(launch: Launch) -> Launch {
+    with_gpu(launch, &[("mem_info_gtt_used/hidden", ""), ("mem_info_vram_used/hidden", "")])
+}
+
 #[test]
 fn an_apu_whose_buffers_are_in_system_ram_is_not_refused() {
     let strix_halo = |carve_out| {
@@ -166,15 +173,16 @@ fn an_apu_whose_buffers_are_in_system_ram_is_not_refused() {
 }
 
 #[test]
-fn a_path_through_a_host_bridge_that_the_kernel_does_not_list_gets_a_warning() {
-    let (qemu, xeon, warning) = ("0x29c0", "0x09a2", Warning("may cross a host bridge"));
+fn a_path_through_a_host_bridge_that_the_kernel_does_not_list_is_refused_unless_it_can_be_measured()
+{
+    let (qemu, xeon, refusal) = ("0x29c0", "0x09a2", Refusal("placement_unproven"));
     let (beside_the_gpu, on_another_port) = ("0000:00:01.0", "0000:00:03.0");
     let acs = |control| format!("{}\x0d\0\x01\0\x1f\0{control}\0", "\0".repeat(0x100));
     let cases = [
-        ("GenuineIntel", qemu, on_another_port, acs('\0'), warning),
-        ("GenuineIntel", qemu, beside_the_gpu, acs('\x1d'), warning),
+        ("GenuineIntel", qemu, on_another_port, acs('\0'), refusal),
+        ("GenuineIntel", qemu, beside_the_gpu, acs('\x1d'), refusal),
         // Only root can read this far.
-        ("GenuineIntel", qemu, beside_the_gpu, String::new(), warning),
+        ("GenuineIntel", qemu, beside_the_gpu, String::new(), refusal),
         ("GenuineIntel", qemu, beside_the_gpu, acs('\0'), Quiet),
         ("GenuineIntel", xeon, on_another_port, acs('\0'), Quiet),
         ("AuthenticAMD", qemu, on_another_port, acs('\0'), Quiet),
@@ -192,12 +200,14 @@ fn a_path_through_a_host_bridge_that_the_kernel_does_not_list_gets_a_warning() {
                 ),
             ])
         };
-        holds(launch, expect);
+        holds(|| without_counters(launch()), expect);
+        with_gpu(launch(), &[("mem_info_gtt_used", "0")])
+            .scenario(|| register_twice(Vendor::Rocm, Quiet));
     }
 }
 
 #[test]
-fn a_later_nic_that_moves_the_buffer_is_noticed() {
+fn a_later_nic_that_moves_the_buffer_is_refused() {
     let launch = with_gpu(Launch::default().mock_rocm(ROCM_7_0), &[]);
     launch.env("MOCK_NICS", "near,far:moves_buffers=1").scenario(|| {
         let gpu = Vendor::Rocm.open(0).unwrap();
@@ -205,58 +215,92 @@ fn a_later_nic_that_moves_the_buffer_is_noticed() {
             (buffer(&*gpu, 2 * MIB), ["near", "far"].map(|name| Nic::open(name).unwrap()));
         let _first = register(&near, &buffer, 0..2 * MIB);
         assert_logged(&["registered"]);
-        let _second = register(&far, &buffer, 0..2 * MIB);
-        assert_logged(&["registered", "on far: it seems to have moved"]);
+        for _ in 0..2 {
+            assert_refused(
+                register_at(&far, buffer.address(), 2 * MIB, 1),
+                libc::EFAULT,
+                "buffer_moved",
+            );
+        }
+        assert_closes(far);
     });
 }
 
 #[test]
-fn counters_that_show_a_move_give_a_warning_and_never_a_refusal() {
-    let gpu = [
-        ("/sys/devices/pci0000:00/0000:00:10.0/mem_info_gtt_used", "0\n"),
-        ("/sys/bus/pci/devices/0000:00:10.0", "-> ../../../devices/pci0000:00/0000:00:10.0"),
+fn counters_that_show_a_move_give_a_refusal_unless_another_job_could_have_caused_them() {
+    let (moved, container) = (Refusal("buffer_moved"), "6.16\n");
+    let cases = [
+        ("7.1.0\n", "moves", moved),
+        ("7.1.0\n", "", Quiet),
+        (container, "splits", moved),
+        (container, "", Quiet),
     ];
-    for (behaviour, expect) in [("moves", Warning("seems to have moved")), ("", Quiet)] {
-        Launch::default()
-            .mock_rocm(ROCM_7_0)
-            .host(gpu)
-            .env("MOCK_AMDGPU", behaviour)
-            .scenario(|| register_twice(Vendor::Rocm, expect));
+    for (release, behaviour, expect) in cases {
+        let launch = with_gpu(on_linux(release, &[]), &[]).mock_rocm(ROCM_7_0);
+        launch.env("MOCK_AMDGPU", behaviour).scenario(|| register_twice(Vendor::Rocm, expect));
     }
+    let launch = with_gpu(Launch::default(), &[]).mock_rocm(ROCM_7_0);
+    launch.env("MOCK_AMDGPU", "splits").scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        register(&nic, &buffer(&*gpu, PAGE), 0..PAGE);
+        assert_logged(&["registered", "seems to have moved"]);
+        let cache = buffer(&*gpu, 64 * MIB);
+        assert_refused(register_at(&nic, cache.address(), PAGE, 1), libc::EFAULT, "buffer_moved");
+    });
 }
 
 #[test]
-fn a_region_above_4_gib_behind_a_translating_iommu_gets_one_warning() {
-    let cases = [
-        ("6.12.93", "mlx5_0", "DMA-FQ", 4 * GIB + 1, true),
-        ("6.1.175", "newnic0", "DMA", 5 * GIB, true),
-        ("6.8.200", "efa_0", "DMA", 5 * GIB, true),
-        ("6.12.0", "mlx5_0", "DMA", 4 * GIB, false),
-        ("6.12.0", "mlx5_0", "identity", 5 * GIB, false),
-        ("6.12.0", "bnxt_re0", "DMA", 5 * GIB, false),
-        ("6.1.176", "mlx5_0", "DMA", 5 * GIB, false),
-        ("6.12.94+deb13-amd64", "mlx5_0", "DMA", 5 * GIB, false),
-        ("7.1.0", "mlx5_0", "DMA", 5 * GIB, false),
+fn an_mi355x_with_ionic_in_a_container_with_no_boot_needs_no_variable() {
+    let driver = [("/sys/module/amdgpu/version", "6.16.6\n")];
+    let launch =
+        || on_linux("6.8.0-79-generic\n", &driver).env("MOCK_NICS", "ionic_0").mock_rocm(ROCM_7_0);
+    with_gpu(launch(), &[("device", "0x75a3")]).scenario(|| register_twice(Vendor::Rocm, Quiet));
+    launch().scenario(|| register_twice(Vendor::Rocm, Warning("is unknown")));
+}
+
+#[test]
+fn a_region_that_the_kernel_may_map_in_blocks_of_4_gib_is_refused() {
+    const ALIGNED: u64 = 12 << 30;
+    let out_of_tree = ("/sys/module/mlx5_ib/taint", "OE\n");
+    let cases: [(_, _, &[_], _, _, _, _); 13] = [
+        ("6.17.0", "mlx5_0", &[], "DMA-FQ", 4 * GIB + PAGE, ALIGNED, true),
+        ("6.12.93", "mlx5_0", &[out_of_tree], "DMA", 5 * GIB, ALIGNED, true),
+        ("5.14.0-570.el9", "mlx5_0", &[], "DMA", 5 * GIB, 0, true),
+        ("6.1.175", "newnic0", &[], "DMA", 5 * GIB, ALIGNED, true),
+        ("6.8.200", "efa_0", &[], "DMA", 5 * GIB, ALIGNED, true),
+        ("6.8.200", "efa_0", &[], "DMA", 5 * GIB, ALIGNED + (2 << 30), false),
+        ("6.12.93", "mlx5_0", &[], "DMA", 5 * GIB, ALIGNED, false),
+        ("6.17.0", "mlx5_0", &[], "DMA", 4 * GIB, ALIGNED, false),
+        ("6.17.0", "mlx5_0", &[], "identity", 5 * GIB, ALIGNED, false),
+        ("6.12.0", "bnxt_re0", &[], "DMA", 5 * GIB, ALIGNED, false),
+        ("6.1.176", "efa_0", &[], "DMA", 5 * GIB, ALIGNED, false),
+        ("6.12.94+deb13-amd64", "efa_0", &[], "DMA", 5 * GIB, ALIGNED, false),
+        ("7.1.0", "mlx5_0", &[], "DMA", 5 * GIB, ALIGNED, false),
     ];
-    for (release, name, iommu, length, is_at_risk) in cases {
+    for (release, name, files, iommu, length, iova, is_at_risk) in cases {
+        let link = format!("/sys/class/infiniband/{name}");
         let nic = [
-            (
-                &*format!("/sys/class/infiniband/{name}"),
-                "-> ../../devices/pci0000:00/0000:00:02.0/infiniband/nic",
-            ),
+            (&*link, "-> ../../devices/pci0000:00/0000:00:02.0/infiniband/nic"),
             ("/sys/bus/pci/devices/0000:00:02.0/iommu_group/type", iommu),
         ];
-        on_linux(release, &nic).env("MOCK_NICS", name).env("DMABUF_SHIM_LOG", "info").scenario(
-            || {
+        for has_fix in ["off", "on"] {
+            let launch = on_linux(release, files).host(nic).env("MOCK_NICS", name);
+            launch.env("DMABUF_SHIM_KERNEL_HAS_IOMMU_FIX", has_fix).scenario(|| {
                 let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
                 let cache = buffer(&*gpu, length);
-                for _ in 0..2 {
-                    register(&nic, &cache, 0..length);
+                let (dmabuf, offset) = gpu.export(&cache).unwrap();
+                let range = (cache.address(), length);
+                let rewritten =
+                    calls::call(&nic, "ibv_reg_mr_iova2", Binding::Linked, range, iova, 1);
+                let location = (std::os::fd::AsRawFd::as_raw_fd(&dmabuf), offset);
+                let own = Region::dmabuf(&nic, Binding::Linked, location, iova as usize, length, 1);
+                if is_at_risk && has_fix == "off" {
+                    assert_refused(rewritten, libc::EFAULT, "large_behind_iommu");
+                    assert_refused(own, libc::EINVAL, "large_behind_iommu");
+                } else {
+                    assert!(rewritten.is_ok() && own.is_ok());
                 }
-                let warnings =
-                    log().into_iter().filter(|line| line.contains("MC_MAX_MR_SIZE")).count();
-                assert_eq!(warnings, usize::from(is_at_risk));
-            },
-        );
+            });
+        }
     }
 }

@@ -201,11 +201,9 @@ fn a_deregistration_that_fails_leaves_the_region_watched() {
         memory.wake(0, BLOCK);
         let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
         VERBS.fail("MR_DESTROY", libc::EBUSY as u32, 1);
+        let mr = std::ptr::from_ref(region.mr()).cast_mut();
         // SAFETY: the call fails, so the region stays registered.
-        assert_ne!(
-            unsafe { ibverbs_sys::ibv_dereg_mr(std::ptr::from_ref(region.mr()).cast_mut()) },
-            0
-        );
+        assert_ne!(unsafe { ibverbs_sys::ibv_dereg_mr(mr) }, 0);
         memory.unmap(0, BLOCK);
         assert_ended(&nic, &region, memory.start);
     });

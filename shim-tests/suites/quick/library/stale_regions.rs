@@ -195,6 +195,11 @@ fn a_programs_own_region_is_watched_too() {
                 memory.remap(0, BLOCK).unwrap();
                 assert_logged(&["stale region: 1 MiB"]);
                 assert_traced(json!({"cause": "stale_region", "offset": PAGE}));
+                // From then on the trace shows such registrations, so that `report` can tell.
+                let dmabuf = memory.export(memory.remap(0, BLOCK).unwrap(), BLOCK);
+                let window = (dmabuf.as_raw_fd(), PAGE as u64);
+                let _again = call_with_dmabuf(nic, verb, Binding::Linked, window, range).unwrap();
+                assert_traced(json!({"entry": "own_dmabuf", "outcome": "ok", "length": MIB}));
             },
         );
     }

@@ -10,6 +10,8 @@ use diagnosis::{Cause, kernel};
 const SYMPTOMS: &[Symptom] = &[
     Symptom::BufferMoved,
     Symptom::WrongBytes,
+    Symptom::RefusedFor(Cause::BufferMoved),
+    Symptom::RefusedFor(Cause::PlacementUnproven),
     Symptom::RefusedFor(Cause::WouldMigrate),
     Symptom::RefusedFor(Cause::PinningWouldMigrate),
 ];

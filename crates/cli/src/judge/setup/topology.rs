@@ -4,7 +4,7 @@ use super::Status::{Unknown, Warning};
 use super::{Finding, Subject, Symptom, TRUST_CHECK, about};
 use crate::node::{Gpu, Host, Inventory};
 use crate::plan::Pair;
-use diagnosis::cures::IOMMU_PASS_THROUGH;
+use diagnosis::cures::{self, IOMMU_PASS_THROUGH};
 use diagnosis::mapping::{Mapping, NicPosition};
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Size, kernel};
@@ -83,20 +83,26 @@ fn iommu(host: &Host, pairs: &[Pair]) -> Finding {
 fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
     let mut translated = pairs.iter().filter(|pair| pair.nic.place.iommu_translates()).peekable();
     translated.peek()?;
-    let (subject, release) =
-        (about("regions above 4 GiB").explaining(&[Symptom::WrongBytes]), &host.kernel_release);
+    let (subject, release) = (
+        about("regions above 4 GiB")
+            .explaining(&[Symptom::WrongBytes, Symptom::RefusedFor(Cause::LargeBehindIommu)]),
+        &host.kernel_release,
+    );
     if !translated.any(|pair| pair.nic.may_use_large_blocks) {
         return Some(subject.ok("these NICs use no page large enough to be mapped wrongly"));
     }
     Some(match kernel::maps_large_blocks_rightly(release) {
         true => subject.ok(format!("Linux {release} maps them correctly")),
+        false if host.settings.kernel_has_iommu_fix => {
+            subject.ok(format!("Linux {release} maps them correctly, by DMABUF_SHIM_KERNEL_HAS_IOMMU_FIX"))
+        }
         false => subject.is(
             Warning,
-            format!("behind a translating IOMMU, Linux {release} can give them wrong addresses, with no error"),
-            &format!(
-                "Use Linux 7.1, 6.12.94, 6.1.176 or another kernel with commit 15fe76e23615, boot with {IOMMU_PASS_THROUGH}, or register at most \
-                 4 GiB at a time (Mooncake: MC_MAX_MR_SIZE=4294967296)"
+            format!(
+                "behind a translating IOMMU, Linux {release} can give them wrong addresses, so the shim refuses the \
+                 few that start at a multiple of 4 GiB"
             ),
+            cures::avoid_large_blocks(),
         ),
     })
 }
@@ -113,7 +119,9 @@ fn mapping(pair: &Pair, settings: &Settings) -> Finding {
     let choice = match (settings.cuda_mapping, position.first_choice()) {
         (Some(Mapping::Pcie), _) => "PCIe, by DMABUF_SHIM_CUDA_MAPPING",
         (Some(Mapping::Default), _) => "the default, by DMABUF_SHIM_CUDA_MAPPING",
-        (None, Mapping::Pcie) => "PCIe, or the default if the driver refuses that",
+        (None, Mapping::Pcie) => {
+            "PCIe, or the default if the driver says that the NIC is elsewhere"
+        }
         (None, Mapping::Default) => "the default",
     };
     let detail = format!("{choice}; {} {place}", pair.nic.name);
