@@ -7,9 +7,9 @@ use crate::install::memory_saver;
 use crate::install::preload;
 use crate::install::signals;
 use crate::output::screen;
-use crate::runner::{MODE, Variables};
+use crate::runner::{MAPPING, MODE, Variables};
 use crate::wrong_call::WrongCall;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use diagnosis::settings::{Mode, Settings};
 use diagnosis::trace::{Destination, expand};
 use std::ffi::OsString;
@@ -75,10 +75,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         }
     }
     if options.check {
-        ensure!(
-            check::passes(&options.check_options, variables)?,
-            "the check did not pass, so the command was not started"
-        );
+        command.envs(proved_mapping(check::needs(&options.check_options, variables)?)?);
     }
     if let Some(trace) = options.trace {
         prepare_trace(&trace)
@@ -90,6 +87,23 @@ pub fn run(options: Options) -> Result<ExitCode> {
     eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
     // As a shell would have it.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// The one setting that `run` adds by itself: the mapping, where the shim could not choose and the
+/// user has not. Any other changes what the user has asked for.
+fn proved_mapping(needs: Option<Variables>) -> Result<Variables> {
+    let user_has_chosen = Settings::from_environment().0.cuda_mapping.is_some();
+    match needs {
+        Some(needs) if needs.keys().all(|name| *name == MAPPING && !user_has_chosen) => {
+            for (name, value) in &needs {
+                eprintln!(
+                    "dmabuf-shim: starting the command with {name}={value}, which the check has proved."
+                );
+            }
+            Ok(needs)
+        }
+        _ => bail!("the check did not pass, so the command was not started"),
+    }
 }
 
 /// Whether `/etc/ld.so.preload` names a copy of this very library. It says so if it names another shim.

@@ -9,5 +9,5 @@ mod workers;
 
 pub use exchange::Exchange;
 pub use measured::{Measured, Placement};
-pub use remedy::{MODE, Variables};
+pub use remedy::{MAPPING, MODE, Variables};
 pub use workers::{LinkOptions, Task, Workers};

@@ -5,7 +5,8 @@
 //! 3. Each GPU registers one buffer on all the NICs that work, less any that then fails.
 //! 4. If that was asked for, each pair that works has its bandwidth measured, one at a time.
 
-use super::{Measured, Placement, Task, Variables, remedy};
+use super::remedy::{ALLOW_MIGRATION, MAPPING, Search};
+use super::{Measured, Placement, Task, Variables};
 use crate::node::Nic;
 use crate::parallel;
 use crate::plan::{Pair, Plan, Trial};
@@ -43,8 +44,12 @@ pub struct Schedule<'s> {
 
 impl Schedule<'_> {
     pub fn run<'a>(&self, plan: &Plan<'a>) -> Result<NodeRun<'a>> {
-        let mut pairs =
-            for_each_device(plan.pairs.clone(), |pair| *pair, |pair| self.run_pair(pair))?;
+        let mut pairs = for_each_device(
+            plan.pairs.clone(),
+            |pair| *pair,
+            |pair| self.run_pair(pair, Variables::new()).inspect(|_| (self.on_pair_done)(pair)),
+        )?;
+        self.agree_on_one_mapping(&mut pairs)?;
         let mut cross_checks =
             for_each_device(cross_checks(&pairs), |task| task.pair, |task| self.run_task(task))?;
 
@@ -73,26 +78,58 @@ impl Schedule<'_> {
         Ok(Measured { trial, pair, nics, measurement, placement })
     }
 
-    fn run_pair<'a>(&self, pair: Pair<'a>) -> Result<PairRun<'a>> {
-        let mut run = PairRun { pair, trials: Vec::new(), settings: Variables::new() };
-        let mut settings = self.settings.clone();
+    /// One variable sets the mapping for every pair, so each must work with the one that any needs.
+    fn agree_on_one_mapping(&self, pairs: &mut [PairRun]) -> Result<()> {
+        let forced =
+            |run: &PairRun| run.settings.get(MAPPING).copied().filter(|value| *value != "auto");
+        let Some(mapping) = pairs.iter().filter(|run| run.works()).find_map(forced) else {
+            return Ok(());
+        };
+        for run in pairs.iter_mut().filter(|run| run.works() && forced(run) != Some(mapping)) {
+            let mut settings = run.settings.clone();
+            settings.insert(MAPPING, mapping);
+            *run = self.run_pair(run.pair, settings)?;
+        }
+        Ok(())
+    }
+
+    /// With no `settings` given, this searches for some if the first trial fails.
+    fn run_pair<'a>(&self, pair: Pair<'a>, settings: Variables) -> Result<PairRun<'a>> {
+        let mut run = PairRun { pair, trials: Vec::new(), settings };
         for &trial in self.trials.iter().filter(|_| pair.nic.can_be_tried()) {
             let mut measured = self.run_task(task(trial, pair, &run.settings))?;
-            while trial == Trial::Ordinary
-                && measured.is_fault()
-                && !measured.placement.is_fault()
-                && let Some(remedy) = remedy::next(&measured.measurement, &mut settings)
-            {
-                run.settings.extend([remedy]);
-                measured = self.run_task(task(trial, pair, &run.settings))?;
+            if trial == Trial::Ordinary && run.settings.is_empty() {
+                measured = self.search_for_settings(measured, &mut run.settings)?;
             }
             run.trials.push(measured);
             if !run.works() {
                 break;
             }
         }
-        (self.on_pair_done)(pair);
         Ok(run)
+    }
+
+    fn search_for_settings<'a>(
+        &self,
+        mut measured: Measured<'a>,
+        found: &mut Variables,
+    ) -> Result<Measured<'a>> {
+        let mut search = Search::from(self.settings);
+        while measured.is_fault()
+            && !measured.placement.is_fault()
+            && let Some((name, value)) = search.next(&measured.measurement)
+        {
+            found.insert(name, value);
+            let again = self.run_task(task(measured.trial, measured.pair, found))?;
+            // Right bytes in one test do not show that a buffer which moves is safe, so the refusal stands.
+            if name == ALLOW_MIGRATION && !again.is_fault() && again.placement == Placement::Unknown
+            {
+                found.remove(name);
+                break;
+            }
+            measured = again;
+        }
+        Ok(measured)
     }
 
     /// Repeats the trial without each NIC that fails, so that one NIC neither hides nor fails another.

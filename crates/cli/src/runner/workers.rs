@@ -1,11 +1,13 @@
 //! Turns a trial into a job for a worker under the shim, and keeps its deadline.
 
 use super::measured::conclude;
+use super::remedy::ALLOW_MIGRATION;
 use super::{Placement, Variables};
 use crate::child::Child;
 use crate::node::Nic;
 use crate::plan::{Pair, Trial};
 use anyhow::Result;
+use diagnosis::Cause;
 use jobs::{Case, Job, Link, Measurement, Role};
 use std::sync::RwLock;
 use std::time::Duration;
@@ -61,10 +63,24 @@ impl Workers {
     }
 
     pub fn measure(&self, task: &Task) -> Result<(Measurement, Placement)> {
+        // Migration is advised only if the buffer was never seen to move, so such a trial has no second try.
+        if task.variables.contains_key(ALLOW_MIGRATION) {
+            let _alone = self.counters.write();
+            let only = self.run(task)?;
+            let placement = Placement::of(&[&only]);
+            return Ok((only, placement));
+        }
         let first = {
             let _with_others = self.counters.read();
             self.run(task)?
         };
+        // The shim reads the same counters, which the other workers disturb.
+        if first.cause.as_deref() == Some(Cause::BufferMoved.code()) {
+            let _alone = self.counters.write();
+            let again = self.run(task)?;
+            let placement = Placement::of(&[&again]);
+            return Ok((again, placement));
+        }
         let mut placement = Placement::of(&[&first]);
         // A process that starts on one GPU takes memory on the others too.
         if placement.is_fault() {

@@ -69,14 +69,48 @@ fn it_advises_exactly_the_settings_that_make_it_pass() {
 }
 
 #[test]
-fn it_never_advises_migration_where_the_buffer_moves() {
+fn it_never_advises_migration_where_the_buffer_moves_or_cannot_be_watched() {
     for behaviour in ["moves", "bounces", "splits", "doubles"] {
         let launch = node(Vendor::Rocm).host(NO_P2PDMA).env("MOCK_AMDGPU", behaviour);
         assert_eq!(check(&launch, &[], "fail")["settings"], json!({}));
         check(&launch.env("DMABUF_SHIM_ALLOW_MIGRATION", "on"), &[], "fail");
     }
+    let unmeasured = node(Vendor::Rocm).host(NO_P2PDMA).host([(GPU, "-> nowhere")]);
+    let report = check(&unmeasured, &[], "fail");
+    assert_eq!(report["settings"], json!({}));
+    assert_says(&report["pairs"][0]["reason"], "this kernel lacks CONFIG_PCI_P2PDMA");
     let no_counters = check(&node(Vendor::Rocm).host([(GPU, "-> nowhere")]), &[], "pass");
     assert_says(&no_counters["pairs"][0]["caveats"], "stays in VRAM is unknown");
+}
+
+/// A coherent GPU whose place sysfs does not show, on a host with no IOMMU.
+fn grace_in_a_vm(nics: &str) -> Launch {
+    node(Vendor::Cuda).nics(nics).host([(GPU, "-> nowhere")]).env("MOCK_GRACE", "580")
+}
+
+#[test]
+fn it_finds_the_mapping_that_the_shim_cannot_settle_and_run_uses_it() {
+    const MAPPING: &str = "DMABUF_SHIM_CUDA_MAPPING";
+    let print_mapping = ["run", "--check", "--", "printenv", MAPPING];
+    for (nic, right, wrong) in
+        [("a:no_iommu=1:under_switch=1", "pcie", "default"), ("a:no_iommu=1", "default", "pcie")]
+    {
+        let launch = grace_in_a_vm(nic);
+        assert_eq!(check(&launch, &[], "needs_settings")["settings"], json!({MAPPING: right}));
+        assert_eq!(shim(&launch, &print_mapping).ok().stdout, format!("{right}\n"));
+        let launch = launch.env(MAPPING, wrong);
+        assert_eq!(check(&launch, &[], "needs_settings")["settings"], json!({MAPPING: right}));
+        assert_eq!(shim(&launch, &print_mapping).status.code(), Some(1));
+        check(&launch.env(MAPPING, right), &[], "pass");
+    }
+}
+
+#[test]
+fn no_mapping_is_advised_that_loses_the_bytes_of_another_rail() {
+    for other in ["b:no_iommu=1", "b"] {
+        let launch = grace_in_a_vm(&format!("a:no_iommu=1:under_switch=1,{other}"));
+        assert_eq!(check(&launch, &["--nic", "a,b"], "fail")["settings"], json!({}));
+    }
 }
 
 #[test]

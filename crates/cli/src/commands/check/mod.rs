@@ -7,7 +7,7 @@ mod options;
 pub use options::{ABOUT, EXAMPLES, Options};
 
 use super::exit_code;
-use crate::judge::{self, Expectations, Finding, Judgement, Status};
+use crate::judge::{self, Expectations, Finding, Judgement, Status, Verdict};
 use crate::node::Inventory;
 use crate::output::check as output;
 use crate::peers::{Description, Extras, Meeting, Participant, Rendezvous};
@@ -24,11 +24,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    check(&options, Variables::new(), io::stdout(), |style| style).map(exit_code)
+    let needs = check(&options, Variables::new(), io::stdout(), |style| style)?;
+    Ok(exit_code(needs.is_some_and(|needs| needs.is_empty())))
 }
 
 /// Checks for `run`, whose standard output is its command's. `variables` are those that `run` will add.
-pub fn passes(options: &Options, variables: Variables) -> Result<bool> {
+/// Gives the further variables with which the node passes, or `None` if it fails with any.
+pub fn needs(options: &Options, variables: Variables) -> Result<Option<Variables>> {
     check(options, variables, io::stderr(), Style::for_stderr)
 }
 
@@ -37,9 +39,9 @@ fn check(
     variables: Variables,
     out: impl Write,
     paint: fn(Style) -> Style,
-) -> Result<bool> {
+) -> Result<Option<Variables>> {
     if options.cluster {
-        return cluster::check(options, variables, out, paint);
+        return Ok(cluster::check(options, variables, out, paint)?.then(Variables::new));
     }
     let inventory = read_inventory(options);
     let judgement = examine(options, &inventory, &Workers::new(options.devices.link(), variables));
@@ -53,7 +55,8 @@ fn check(
         }
         Err(_) => {}
     }
-    Ok(judgement?.passes())
+    let Judgement { verdict, settings, .. } = judgement?;
+    Ok((verdict <= Verdict::NeedsSettings).then_some(settings))
 }
 
 fn read_inventory(options: &Options) -> Inventory {
