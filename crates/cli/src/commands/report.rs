@@ -14,8 +14,8 @@ use std::process::ExitCode;
   dmabuf-shim run --trace traces/%h.jsonl -- ./my-program
   dmabuf-shim report traces
 
-Exits 1 if a registration failed, a region went stale, or nothing was rewritten. It also exits 1 if a
-file in a folder cannot be read, or a folder holds no trace.")]
+Exits 1 if a registration failed, a stale region was not registered again, or nothing was rewritten. It
+also exits 1 if a file in a folder cannot be read, or a folder holds no trace.")]
 pub struct Options {
     /// Files written through DMABUF_SHIM_TRACE, plain or compressed with gzip, or folders of them; - is standard input
     #[arg(required = true)]
@@ -37,6 +37,7 @@ pub struct Options {
 pub fn run(options: Options) -> Result<ExitCode> {
     let mut summary = Summary::default();
     options.files.iter().try_for_each(|path| input::read(path, &mut summary))?;
+    summary.finish();
     match (options.json, options.prometheus) {
         (true, _) => output::json(&summary),
         (_, true) => output::metrics(&summary),

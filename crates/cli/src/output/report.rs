@@ -25,6 +25,7 @@ pub fn json(summary: &Summary) -> Result<()> {
         "by_cause": summary.causes(),
         "micros": micros(&summary.times),
         "micros_by_host": by_host(&|(_, times)| micros(times)),
+        "registered_again": summary.registered_again,
         "skipped_lines": summary.skipped_lines,
         "unreadable": summary.unreadable,
         "notes": summary.why_nothing_was_rewritten(),
@@ -81,6 +82,12 @@ pub fn table(summary: &Summary, shows_all: bool) -> Result<()> {
             cause.code(),
             cause.explanation(),
             cause.cure()
+        ))?;
+    }
+    if summary.registered_again > 0 {
+        screen::line(format_args!(
+            "\nStale regions whose range was registered again, and so are no failure: {}",
+            summary.registered_again
         ))?;
     }
     if summary.skipped_lines > 0 {

@@ -1,4 +1,5 @@
 //! Reads trace files, and sums them up.
 
 pub mod input;
+mod stale;
 pub mod summary;

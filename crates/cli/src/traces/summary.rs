@@ -1,7 +1,8 @@
 //! Sums up trace records, in memory that does not grow with their number.
 
+use super::stale::StaleRegions;
 use diagnosis::Cause;
-use diagnosis::trace::{Ending, Record, Route};
+use diagnosis::trace::{Ending, OWN_DMABUF, Record, Route};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -91,10 +92,31 @@ pub struct Summary {
     pub unreadable: Vec<String>,
     /// How many of the `plain` lines are a program's own dma-buf, with an offset that is unproven.
     unproven: u64,
+    /// How many stale regions were made good by a new registration. They are in no other count.
+    pub registered_again: u64,
+    stale: StaleRegions,
 }
 
 impl Summary {
     pub fn add(&mut self, record: &Record) {
+        if record.outcome == Ending::Ok {
+            self.registered_again += self.stale.cover(record);
+        }
+        // With an errno, the program's mapping call has failed, and nothing makes that good.
+        let is_stale =
+            record.cause.as_deref() == Some(Cause::StaleRegion.code()) && record.errno.is_none();
+        let may_be_made_good = is_stale && self.stale.add(record);
+        if !may_be_made_good && record.entry != OWN_DMABUF {
+            self.count(record);
+        }
+    }
+
+    /// Counts the stale regions that no trace has shown to be registered again.
+    pub fn finish(&mut self) {
+        std::mem::take(&mut self.stale).into_records().for_each(|record| self.count(&record));
+    }
+
+    fn count(&mut self, record: &Record) {
         let mut host = record.host.as_deref().unwrap_or(UNKNOWN_HOST);
         if self.by_host.len() >= MOST_GROUPS && !self.by_host.contains_key(host) {
             host = OTHERS;

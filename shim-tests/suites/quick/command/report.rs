@@ -38,7 +38,7 @@ fn version_1_is_summed_up_by_process_nic_gpu_and_cause() {
         "by_host": {"(unknown)": counts(1, 1, 1, 2)},
         "micros": micros,
         "micros_by_host": {"(unknown)": micros},
-        "skipped_lines": 0,
+        "registered_again": 0, "skipped_lines": 0,
         "unreadable": [],
         "notes": [],
     });
@@ -58,6 +58,38 @@ fn a_stale_region_is_a_failure_and_no_registration_time() {
         (&with_stale["total"], &with_stale["micros"]),
         (&counts(1, 0, 0, 2), &sound["micros"])
     );
+}
+
+#[test]
+fn a_stale_region_is_no_failure_once_its_process_has_registered_all_of_it_again() {
+    let with = |changes: Value| {
+        let mut record: Value = serde_json::from_str(&line(0)).unwrap();
+        (record["address"], record["length"]) = ("0x1000".into(), 0x2000.into());
+        changes.as_object().unwrap().iter().for_each(|(name, value)| record[name] = value.clone());
+        format!("{record}\n")
+    };
+    let stale = with(json!({"outcome": "failed", "cause": "stale_region"}));
+    let (first_half, second_half) =
+        (with(json!({"length": 0x1000})), with(json!({"address": "0x2000", "length": 0x1000})));
+    let own = with(json!({"entry": "own_dmabuf"}));
+    for again in [with(json!({})), format!("{second_half}{first_half}"), own.clone()] {
+        let made_good = report(format!("{}{stale}{again}", line(0)), 0);
+        assert_eq!(
+            (&made_good["total"]["failed"], &made_good["registered_again"]),
+            (&json!(0), &json!(1))
+        );
+    }
+    assert_eq!(report(format!("{}{own}", line(0)), 0)["total"], counts(1, 0, 0, 0));
+    for other in [
+        first_half,
+        with(json!({"pid": 1})),
+        with(json!({"nic": "other"})),
+        with(json!({"host": "other"})),
+    ] {
+        assert_eq!(report(format!("{stale}{other}"), 1)["total"]["failed"], 1);
+    }
+    let failed_wake = with(json!({"outcome": "failed", "cause": "stale_region", "errno": 16}));
+    report(format!("{failed_wake}{}", with(json!({}))), 1);
 }
 
 #[test]
