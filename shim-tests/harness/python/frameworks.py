@@ -120,9 +120,14 @@ class Framework:
             driver.process.communicate()
 
 
-def assert_right_and_quiet(transfer: Transfer) -> None:
+def assert_right(transfer: Transfer) -> None:
     for process in transfer.both():
         assert process.status == 0 and "DATA_OK" in process.output, str(transfer)
+
+
+def assert_right_and_quiet(transfer: Transfer) -> None:
+    assert_right(transfer)
+    for process in transfer.both():
         said = re.findall(r"dmabuf-shim\[\d+\]: (\w+)", process.output)
         assert said == ["registered"], str(transfer)
         assert {(line["route"], line["outcome"]) for line in process.trace if line["gpu"]} == {("dmabuf", "ok")}
@@ -136,6 +141,12 @@ def assert_bad_address(transfer: Transfer) -> None:
 
 def assert_success_with_wrong_bytes(transfer: Transfer) -> None:
     assert transfer.decode.status == 0 and "DATA_MISMATCH" in transfer.decode.output, str(transfer)
+
+
+def assert_error_and_no_wrong_bytes(transfer: Transfer) -> None:
+    """The decode process compares its cache only after its transport has reported success."""
+    assert transfer.decode.status != 0 and "DATA_" not in transfer.decode.output, str(transfer)
+    assert "Traceback" in str(transfer) and "TimeoutError" not in str(transfer), str(transfer)
 
 
 def assert_stale_region_is_reported(transfer: Transfer) -> None:

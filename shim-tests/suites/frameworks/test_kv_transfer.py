@@ -4,6 +4,8 @@ import pytest
 from frameworks import (
     Framework,
     assert_bad_address,
+    assert_error_and_no_wrong_bytes,
+    assert_right,
     assert_right_and_quiet,
     assert_stale_region_is_reported,
     assert_success_with_wrong_bytes,
@@ -40,13 +42,15 @@ class TestSglang(EveryFramework):
     def test_it_deregisters_from_mooncake_before_it_sleeps(self, framework):
         assert_right_and_quiet(framework.transfer("mooncake", sleep="framework"))
 
-    def test_a_sleep_with_mori_gives_wrong_bytes_and_is_reported(self, framework):
+    def test_a_sleep_with_mori_gives_an_error_and_is_reported(self, framework):
         transfer = framework.transfer("mori", sleep="framework")
-        assert_success_with_wrong_bytes(transfer)
+        assert_error_and_no_wrong_bytes(transfer)
         assert_stale_region_is_reported(transfer)
 
-    def test_a_sleep_with_nixl_leaves_stale_regions_and_is_reported(self, framework):
-        assert_stale_region_is_reported(framework.transfer("nixl", sleep="framework"))
+    def test_a_sleep_with_nixl_gives_the_right_bytes_and_is_reported(self, framework):
+        transfer = framework.transfer("nixl", sleep="framework")
+        assert_right(transfer)
+        assert_stale_region_is_reported(transfer)
 
 
 # vLLM does not start with both sleep mode and MoRIIO.
@@ -58,7 +62,7 @@ class TestVllm(EveryFramework):
         assert_right_and_quiet(framework.transfer(transport, sleep="framework"))
 
     @pytest.mark.parametrize("transport", ["mooncake", "nixl"])
-    def test_a_sleep_that_skips_that_step_gives_wrong_bytes_and_is_reported(self, framework, transport):
+    def test_a_sleep_that_skips_that_step_gives_an_error_and_is_reported(self, framework, transport):
         transfer = framework.transfer(transport, sleep="unannounced")
-        assert_success_with_wrong_bytes(transfer)
+        assert_error_and_no_wrong_bytes(transfer)
         assert_stale_region_is_reported(transfer)

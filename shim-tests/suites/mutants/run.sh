@@ -17,7 +17,7 @@ cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym || exit
 # The first failure settles a mutant, so the quickest groups come first.
 cargo test --locked -p dmabuf-shim --lib || exit
 for group in refusals properties cuda settings grace repair causes sharing field_reports transfers \
-    entry_points rocm_vmm mapping_table stale_regions stale_on_mocks placement loader rocm faults; do
+    entry_points rocm_vmm mapping_table stale_endings stale_regions stale_on_mocks placement loader rocm faults; do
     TEST_PRODUCT=target/debug cargo test --locked -p shim-tests --test quick -- "$group::" || exit
 done
 END

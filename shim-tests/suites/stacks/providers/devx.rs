@@ -145,3 +145,15 @@ fn a_umem_is_pinned_though_a_region_on_the_same_nic_is_not() {
         .traced()
         .scenario(|| umem_is_refused("pinning_would_migrate"));
 }
+
+#[test]
+fn a_umem_is_never_ended_and_on_vmm_memory_is_reported() {
+    CondaForge65.launch("mlx5_0").scenario(|| {
+        let (devx, memory) = (Devx::open(), vmm::Reservation::new(Vendor::Cuda, 2 * MIB));
+        memory.wake(0, 2 * MIB);
+        let id = *devx.register(memory.start, MIB, None).unwrap();
+        memory.remap(0, 2 * MIB).unwrap();
+        assert!(crate::stale::kernel_has(id));
+        assert_logged(&["registered", "reach the old bytes"]);
+    });
+}

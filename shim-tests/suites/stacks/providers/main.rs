@@ -9,3 +9,4 @@ mod mori;
 mod quirks;
 mod rdma_core;
 mod regions;
+mod stale;
