@@ -128,9 +128,9 @@ fn regions_that_reach_only_the_ioctl_hook_are_watched_until_they_go() {
         for vendor in Vendor::ALL {
             build.launch("mlx5_0").scenario(|| {
                 let (nic, memory) = (first_nic(), vmm::Reservation::new(vendor, BLOCK));
-                memory.map(0, BLOCK).unwrap();
-                let register_both_ways = || {
-                    let (dmabuf, range) = (memory.export(BLOCK), (memory.start, BLOCK));
+                let register_both_ways = |handle| {
+                    let dmabuf = memory.export(handle, BLOCK);
+                    let range = (memory.start, BLOCK);
                     let own = call_with_dmabuf(
                         &nic,
                         verb,
@@ -141,24 +141,18 @@ fn regions_that_reach_only_the_ioctl_hook_are_watched_until_they_go() {
                     [own, Region::plain(&nic, Binding::Dlsym, memory.start, MIB, RIGHTS)]
                         .map(Result::unwrap)
                 };
-                for region in register_both_ways() {
-                    deregister(Binding::Dlsym, region);
+                for region in register_both_ways(memory.map(0, BLOCK).unwrap()) {
+                    assert_eq!(deregister(region, Binding::Dlsym), 0);
                 }
-                memory.remap(0, BLOCK).unwrap();
+                let handle = memory.remap(0, BLOCK).unwrap();
                 assert_logged(&["registered"]);
 
-                let _live = register_both_ways();
+                let _live = register_both_ways(handle);
                 memory.remap(0, BLOCK).unwrap();
                 assert_logged(&["registered", "stale region: 1 MiB", "stale region: 2 MiB"]);
             });
         }
     }
-}
-
-fn deregister(binding: Binding, region: Region) {
-    // SAFETY: the type is the verb's own.
-    let verb = unsafe { binding.find::<extern "C" fn(&ibv_mr) -> i32>(c"ibv_dereg_mr", c"") };
-    assert_eq!(verb.unwrap()(std::mem::ManuallyDrop::new(region).mr()), 0);
 }
 
 #[test]
@@ -180,7 +174,7 @@ fn a_shared_export_goes_by_whichever_route_its_regions_do() {
             for region in regions {
                 assert_eq!(open_dmabufs(), 1);
                 assert_reaches(region.mr().lkey, &cache, 0..64 * MIB);
-                deregister(ended_by, region);
+                assert_eq!(deregister(region, ended_by), 0);
             }
             assert_eq!(open_dmabufs(), 0);
         }
