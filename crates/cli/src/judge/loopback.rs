@@ -117,7 +117,9 @@ fn cure(kind: &str, node: &Host, pair: Pair, plain: &Measurement, placement: Pla
         Placement::Stayed => {
             " This kernel needs DMABUF_SHIM_ALLOW_MIGRATION=on, which is safe here: the buffer stayed in VRAM."
         }
-        _ => " This kernel needs DMABUF_SHIM_ALLOW_MIGRATION=on.",
+        _ => {
+            " The shim refuses GPU memory on this kernel, since nothing shows that it stays in VRAM."
+        }
     };
     format!(
         "{kind} memory fails without the shim, and gets the right bytes with it. Use `dmabuf-shim run{mode} -- COMMAND`.{consent}"

@@ -153,6 +153,9 @@ fn it_tells_whether_migration_may_be_allowed() {
     );
     let no_counters = node(Vendor::Rocm).host([(crate::GPU, "-> nowhere")]);
     assert_says(&pair(no_counters, &[], "cured")["reason"], "stays in VRAM is unknown");
+    let unproven = amdgpu("").host([(crate::GPU, "-> nowhere")]);
+    let reason = pair(unproven, &[], "cured")["reason"].to_string();
+    assert!(reason.contains("refuses") && !reason.contains("ALLOW_MIGRATION"), "{reason}");
 
     for (behaviour, result) in
         [("moves", "DATA_OK"), ("bounces", "DATA_OK"), ("splits", "DATA_MISMATCH")]
