@@ -12,8 +12,11 @@ jobs:
   test:
     runs-on: ubuntu-latest
     # The rig takes its kernel and qemu from Debian 12.
-    container: rust:1.95-bookworm
-    timeout-minutes: 60
+    container:
+      image: rust:1.95-bookworm
+      # The served model runs in namespaces of its own, which mount file systems.
+      options: --privileged
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'

@@ -10,28 +10,36 @@ PYTEST := $(TOOLS)/python -m pytest -v --tb=short -p no:cacheprovider
 HARNESS_PYTHON := env PYTHONPATH=shim-tests/harness/python $(PYTHON310)
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
 KIT := target/gpu-kit
+SERVING_WITH_MOONCAKE := build planted model namespace-tools .cache/frameworks/installed .cache/wheels/cp312/$(MOONCAKE)/installed \
+	target/mocks/clients/cp312/$(MOONCAKE)/linked
 # Prints where cargo has built the test program of this name.
 test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*deps\/$(1)-[^"]*\)".*/\1/p'
 
 .PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
-.PHONY: test-sglang test-frameworks test-ray test-slurm test-torchrun
+.PHONY: namespace-tools demo-serving test-serving test-serving-mooncake test-frameworks test-ray test-slurm test-torchrun
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm bench-check
 .PHONY: bench-bandwidth bench-cluster
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
 
+namespace-tools:
+	@scripts/need.sh vm
+
+demo-serving: $(SERVING_WITH_MOONCAKE)
+	@PYTHONPATH=shim-tests/harness/python python3 shim-tests/suites/demo/serve_a_model.py
+
 check: style
 	env -u TEST_PRODUCT $(TEST) --quiet
 
-TEST_PARTS := lint test-quick test-debug test-stacks test-vm test-clients test-sglang test-packages test-old-glibc
+TEST_PARTS := lint test-quick test-debug test-stacks test-vm test-clients test-serving-mooncake test-packages test-old-glibc
 
 test:
 	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS)
 
 test-full:
-	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-frameworks test-ray \
-		test-slurm test-torchrun test-soak test-aarch64 mutants
+	@MAKE=$(MAKE) shim-tests/harness/timed-make.sh $(TEST_PARTS) test-debian-stacks test-serving test-frameworks \
+		test-ray test-slurm test-torchrun test-soak test-aarch64 mutants
 
 style: build-tools $(TOOLS)/installed
 	cargo fmt --all --check
@@ -92,22 +100,23 @@ test-vm: build rig planted test-tools .cache/rdma-core-65/installed
 test-clients: build rig planted clients test-tools
 	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/suites/clients
 
-# This is the one case of test-frameworks that `make test` has time for, on a runtime that does not move.
-test-sglang: build rig test-tools .cache/frameworks/installed .cache/wheels/cp312/$(MOONCAKE)/installed
-	VM_ROCM=6.3.3 VM_TIMEOUT=1200 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks -k 'Sglang and with_the_shim and mooncake'
+test-serving: $(SERVING_WITH_MOONCAKE) test-tools frameworks .cache/glibc-trixie/installed
+	$(PYTEST) shim-tests/suites/serving
+
+# This is the part of test-serving that `make test` has time for.
+test-serving-mooncake: $(SERVING_WITH_MOONCAKE) test-tools
+	$(PYTEST) shim-tests/suites/serving -k 'EachTransport and mooncake'
 
 test-frameworks: build rig planted test-tools frameworks
 	VM_ROCM=experimental VM_TIMEOUT=7200 $(CLIENT_VM) $(PYTEST) shim-tests/suites/frameworks
 
-test-ray: build mocks test-tools .cache/frameworks/installed
-	@scripts/need.sh vm
+test-ray: build mocks test-tools namespace-tools .cache/frameworks/installed
 	$(LOOPBACK_ONLY) $(PYTEST) shim-tests/suites/ray
 
 test-slurm: build rig test-tools .cache/slurm/installed
 	scripts/vm.sh $(PYTEST) shim-tests/suites/launchers/test_slurm.py
 
-test-torchrun: build mocks test-tools .cache/frameworks/installed
-	@scripts/need.sh vm
+test-torchrun: build mocks test-tools namespace-tools .cache/frameworks/installed
 	$(LOOPBACK_ONLY) $(PYTEST) shim-tests/suites/launchers/test_torchrun.py
 
 test-packages: dist-native build rig test-tools

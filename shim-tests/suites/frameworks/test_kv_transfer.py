@@ -26,16 +26,8 @@ class EveryFramework:
     def test_the_whole_pool_is_right_with_the_shim(self, framework, transport):
         assert_right_and_quiet(framework.transfer(transport))
 
-    @pytest.mark.parametrize("transport", TRANSPORTS)
-    def test_it_fails_without_the_shim(self, framework, transport):
-        assert_bad_address(framework.transfer(transport, shim="none"))
 
-    # A CUDA export starts at the region's own page, where offset 0 is right.
-    @pytest.mark.parametrize("transport", ["mooncake", "mori"])
-    def test_a_planted_offset_is_caught(self, framework, transport):
-        assert_success_with_wrong_bytes(framework.transfer(transport, shim="planted"))
-
-
+# The served model has the cases without the shim and with a planted offset.
 class TestSglang(EveryFramework):
     name = "sglang"
 
@@ -56,6 +48,15 @@ class TestSglang(EveryFramework):
 # vLLM does not start with both sleep mode and MoRIIO.
 class TestVllm(EveryFramework):
     name = "vllm"
+
+    @pytest.mark.parametrize("transport", TRANSPORTS)
+    def test_it_fails_without_the_shim(self, framework, transport):
+        assert_bad_address(framework.transfer(transport, shim="none"))
+
+    # A CUDA export starts at the region's own page, where offset 0 is right.
+    @pytest.mark.parametrize("transport", ["mooncake", "mori"])
+    def test_a_planted_offset_is_caught(self, framework, transport):
+        assert_success_with_wrong_bytes(framework.transfer(transport, shim="planted"))
 
     @pytest.mark.parametrize("transport", ["mooncake", "nixl"])
     def test_it_deregisters_before_it_sleeps(self, framework, transport):
