@@ -23,7 +23,7 @@ QUESTIONS = [f"Tell me one fact about {topic}." for topic in [*TOPICS.split("/")
 # The answers of a batch can differ in their last bits from those of one request, so each is computed alone.
 SERVER = """-m sglang.launch_server --device cpu --dtype bfloat16 --attention-backend torch_native --sleep-on-idle
     --grammar-backend none --context-length 512 --max-total-tokens 4095 --max-running-requests 1
-    --disable-overlap-schedule --disable-radix-cache""".split()
+    --disable-overlap-schedule --disable-radix-cache"""
 QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "SGLANG_HOST_IP": "127.0.0.1"}
 
 
@@ -106,7 +106,7 @@ def deploy(folder: Path, plan: dict[str, Any], questions: list[str], host_variab
 
 def serve_alone(folder: Path, questions: list[str] = QUESTIONS) -> Served:
     """One server with no shim, no mock and no transfer, whose answers are the right ones."""
-    command = [PYTHON, *SERVER, "--model-path", MODEL, "--port", str(PORTS["front"])]
+    command = [PYTHON, *SERVER.split(), "--model-path", MODEL, "--port", str(PORTS["front"])]
     return deploy(folder, {"stages": [[server("server", command, url("front", "/health"), {})]]}, questions, {})
 
 
@@ -145,7 +145,7 @@ def serve_disaggregated(
         --disaggregation-bootstrap-port {PORTS["bootstrap"]} --disaggregation-decode-retraction-backup cpu_tensor"""
     servers = []
     for role in ROLES:
-        command = [*launcher, PYTHON, *SERVER, "--model-path", MODEL, *options.split()]
+        command = [*launcher, PYTHON, *SERVER.split(), "--model-path", MODEL, *options.split()]
         command += ["--disaggregation-mode", role, "--port", str(PORTS[role])]
         files = {"DMABUF_SHIM_TRACE": f"{folder}/{role}.trace", "KV_BUFFERS": f"{folder}/{role}.buffers"}
         servers.append(server(role, command, url(role, "/health"), variables | files))
