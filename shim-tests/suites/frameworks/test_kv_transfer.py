@@ -5,7 +5,6 @@ from frameworks import (
     Framework,
     assert_bad_address,
     assert_error_and_no_wrong_bytes,
-    assert_right,
     assert_right_and_quiet,
     assert_stale_region_is_reported,
     assert_success_with_wrong_bytes,
@@ -34,14 +33,11 @@ class TestSglang(EveryFramework):
     def test_it_deregisters_from_mooncake_before_it_sleeps(self, framework):
         assert_right_and_quiet(framework.transfer("mooncake", sleep="framework"))
 
-    def test_a_sleep_with_mori_gives_an_error_and_is_reported(self, framework):
-        transfer = framework.transfer("mori", sleep="framework")
+    # SGLang asks its NIXL transport to register again, but that skips every address that it knows.
+    @pytest.mark.parametrize("transport", ["mori", "nixl"])
+    def test_a_sleep_that_keeps_the_old_keys_gives_an_error_and_is_reported(self, framework, transport):
+        transfer = framework.transfer(transport, sleep="framework")
         assert_error_and_no_wrong_bytes(transfer)
-        assert_stale_region_is_reported(transfer)
-
-    def test_a_sleep_with_nixl_gives_the_right_bytes_and_is_reported(self, framework):
-        transfer = framework.transfer("nixl", sleep="framework")
-        assert_right(transfer)
         assert_stale_region_is_reported(transfer)
 
 
