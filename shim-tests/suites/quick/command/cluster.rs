@@ -10,17 +10,17 @@ use std::process::{Child, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-struct Job {
+pub struct Job {
     nodes: usize,
     address: String,
 }
 
 impl Job {
-    fn of(nodes: usize) -> Self {
+    pub fn of(nodes: usize) -> Self {
         Self { nodes, address: format!("127.0.0.1:{}", free_port()) }
     }
 
-    fn rank(&self, rank: usize, launch: Launch) -> Launch {
+    pub fn rank(&self, rank: usize, launch: Launch) -> Launch {
         launch
             .env("SLURM_PROCID", rank.to_string())
             .env("SLURM_STEP_NUM_TASKS", self.nodes.to_string())
@@ -31,7 +31,7 @@ impl Job {
     }
 
     /// A rank for each of these lists of NICs.
-    fn ranks(&self, nics: &[&str]) -> Vec<Launch> {
+    pub fn ranks(&self, nics: &[&str]) -> Vec<Launch> {
         nics.iter()
             .enumerate()
             .map(|(rank, nics)| self.rank(rank, node(Vendor::Cuda).nics(nics)))
@@ -44,7 +44,7 @@ impl Job {
 
     /// Gives the first rank's result. Every rank must exit with this status, and no other may print.
     #[track_caller]
-    fn run(&self, ranks: &[Launch], options: &[&str], status: i32) -> Finished {
+    pub fn run(&self, ranks: &[Launch], options: &[&str], status: i32) -> Finished {
         let mut finished: Vec<_> = thread::scope(|scope| {
             let start = |rank| scope.spawn(move || shim(rank, &self.arguments(options)));
             Vec::from_iter(ranks.iter().map(start))
@@ -58,7 +58,7 @@ impl Job {
     }
 
     #[track_caller]
-    fn report(&self, ranks: &[Launch], options: &[&str], status: i32) -> Value {
+    pub fn report(&self, ranks: &[Launch], options: &[&str], status: i32) -> Value {
         serde_json::from_str(&self.run(ranks, &[options, &["--json"]].concat(), status).stdout)
             .unwrap()
     }

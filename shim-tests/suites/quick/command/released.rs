@@ -1,9 +1,11 @@
-//! The JSON, metrics and exit statuses of release 0.2.0, which every later release must still give.
+//! The JSON, metrics and exit statuses of 0.2.0 and 0.3.0, which every later release must still give.
 //!
-//! Each file in `released/` was recorded from that release, and is never edited. A later release may
+//! Each file in `released/` was recorded from its release, and is never edited. A later release may
 //! add fields, list entries and metrics, and may reword text that is meant for people.
 
-use crate::{NO_P2PDMA, node, shim};
+use crate::cluster::Job;
+use crate::layouts::Layout;
+use crate::{NO_P2PDMA, WithNics, node, shim, two_nodes};
 use serde_json::{Value, json};
 use shim_tests::*;
 use std::fs;
@@ -12,12 +14,16 @@ use std::fs;
 const FREE_TEXT: [&str; 10] = [
     "caveats", "cure", "detail", "error", "library", "notes", "path", "reason", "title", "version",
 ];
+const MEASURED: [&str; 5] = ["pid", "write_gbps", "read_gbps", "host_gbps", "host_read_gbps"];
 const CHECKS_OF_THIS_MACHINE: [&str; 3] = ["memlock", "open files", "pidfd_getfd"];
 
 fn redact(value: &mut Value, key: &str) {
     match value {
         Value::String(text) if FREE_TEXT.contains(&key) => *text = "(text)".into(),
-        Value::Number(_) if key == "pid" => *value = json!("(number)"),
+        Value::String(text) if key == "host" && *text == diagnosis::host_name() => {
+            *text = "(this machine)".into()
+        }
+        Value::Number(_) if MEASURED.contains(&key) => *value = json!("(number)"),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| redact(field, key)),
         Value::Array(items) => {
             items.retain(|item| !CHECKS_OF_THIS_MACHINE.iter().any(|name| item["name"] == *name));
@@ -40,23 +46,39 @@ fn contains(today: &Value, released: &Value) -> bool {
     }
 }
 
+fn without_measured_value(line: &str) -> String {
+    let is_measured =
+        ["timestamp_seconds", "bandwidth_bytes"].iter().any(|name| line.contains(name));
+    match line.rsplit_once(' ') {
+        Some((series, _)) if is_measured && !line.starts_with('#') => format!("{series} (number)"),
+        _ => line.into(),
+    }
+}
+
 #[track_caller]
 fn assert_as_released(name: &str, launch: &Launch, arguments: &[&str]) {
-    let finished = shim(launch, arguments);
-    let mut output = if arguments.contains(&"--json") {
+    assert_ended_as_released(name, &shim(launch, arguments), arguments);
+}
+
+#[track_caller]
+fn assert_ended_as_released(name: &str, finished: &Finished, arguments: &[&str]) {
+    let output = if arguments.contains(&"--json") {
         serde_json::from_str(&finished.stdout).unwrap()
     } else if arguments.contains(&"--prometheus") {
         let lines = finished.stdout.lines().filter(|line| !line.starts_with("# HELP"));
-        let without_time = |line: &str| match line.split_once("timestamp_seconds 1") {
-            Some((start, _)) => format!("{start}timestamp_seconds (number)"),
-            None => line.into(),
-        };
-        lines.map(without_time).collect()
+        lines.map(without_measured_value).collect()
+    } else if arguments.contains(&"--bad-hosts") {
+        json!(finished.stdout)
     } else {
         Value::Null
     };
+    assert_holds(name, finished.status.code(), output);
+}
+
+#[track_caller]
+fn assert_holds(name: &str, status: Option<i32>, mut output: Value) {
     redact(&mut output, "");
-    let today = json!({"status": finished.status.code(), "output": output});
+    let today = json!({"status": status, "output": output});
     let path = top().join(format!("shim-tests/suites/quick/command/released/{name}.json"));
     let released = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
     assert!(contains(&today, &released), "{name} was {released:#}\nand is now {today:#}");
@@ -76,6 +98,70 @@ fn check() {
         assert_as_released(&format!("check-{name}-metrics"), &launch, &["check", "--prometheus"]);
     }
     assert_as_released("check-wrong-call", &node(Vendor::Cuda), &["check", "--nic", "x", "--json"]);
+}
+
+#[test]
+fn check_of_a_node_with_rails() {
+    for (name, quirks, options) in [
+        ("pass", "", &["--expect-rails", "2"][..]),
+        ("down", ":down=1", &[]),
+        ("unreachable", ":acs_status=4", &[]),
+        ("too-few", "", &["--expect-gpus", "3"]),
+    ] {
+        let mut layout = Layout::with_rails(2);
+        layout.nics[1] += quirks;
+        for (ending, form) in [("", "--json"), ("-metrics", "--prometheus")] {
+            let arguments = [&["check", form], options].concat();
+            assert_as_released(
+                &format!("0.3.0/check-{name}{ending}"),
+                &layout.launch(),
+                &arguments,
+            );
+        }
+        if name == "down" {
+            assert_as_released("0.3.0/doctor-down", &layout.launch(), &["doctor", "--json"]);
+            let arguments = ["loopback", "--gpu", "1", "--size", "4K", "--json"];
+            assert_as_released("0.3.0/loopback-down", &layout.launch(), &arguments);
+        }
+    }
+}
+
+#[test]
+fn check_of_bandwidth() {
+    let launch = node(Vendor::Cuda).nics("a:mbps=100").rate(&["a"], 0.05);
+    for (ending, form) in [("", "--json"), ("-metrics", "--prometheus")] {
+        let arguments = ["check", form, "--min-bandwidth", "0.01"];
+        assert_as_released(&format!("0.3.0/check-bandwidth{ending}"), &launch, &arguments);
+    }
+}
+
+#[test]
+fn check_of_two_nodes() {
+    for (name, ours, theirs, options, status) in [
+        ("pass", "a:mbps=100", "a:mbps=100", &["--bandwidth"][..], 0),
+        ("fail", "a,b", "a,b:drops=1", &[], 1),
+        ("isolated", "a:subnet=1,b:subnet=2", "a:subnet=1,b:subnet=2", &["--all-pairs"], 1),
+    ] {
+        let [ours, theirs] = [ours, theirs].map(|nics| node(Vendor::Cuda).nics(nics));
+        let reports = two_nodes([&ours, &theirs], options, status);
+        assert_holds(&format!("0.3.0/two-nodes-{name}"), Some(status), json!(reports));
+    }
+}
+
+#[test]
+fn check_of_a_cluster() {
+    let bad = ["a", "a", "a:drops=1", "a"];
+    for (name, nics, options, status) in [
+        ("pass", &["a:mbps=100"; 2][..], &["--bandwidth", "--json"][..], 0),
+        ("pass-metrics", &["a:mbps=100"; 2], &["--bandwidth", "--prometheus"], 0),
+        ("fail", &bad, &["--json"], 1),
+        ("fail-metrics", &bad, &["--prometheus"], 1),
+        ("bad-hosts", &bad, &["--bad-hosts"], 1),
+    ] {
+        let job = Job::of(nics.len());
+        let first = job.run(&job.ranks(nics), options, status);
+        assert_ended_as_released(&format!("0.3.0/cluster-{name}"), &first, options);
+    }
 }
 
 #[test]
