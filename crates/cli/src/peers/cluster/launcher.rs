@@ -122,6 +122,10 @@ fn find_launcher(variable: Variables, own_name: &str) -> Result<Option<Launcher>
                 "SLURM_STEP_NODELIST is no list of up to {MOST_NODES} hosts: {list:.80?}"
             ))?;
         }
+        // Slurm may number the tasks by the topology, and only a node's id follows the list.
+        if given.nodes == Some(hosts.len()) {
+            given.rank = number(variable, "SLURM_NODEID")?.or(given.rank);
+        }
         given.first_node.host = hosts.first().cloned();
         let step = variable("SLURM_JOB_ID").zip(variable("SLURM_STEP_ID"));
         given.key = step.map(|(job, step)| format!("{job}.{step}").into());

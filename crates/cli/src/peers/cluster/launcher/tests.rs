@@ -34,6 +34,12 @@ fn each_launcher_is_read_and_the_innermost_wins() {
     let mpi = format!("{SLURM} OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 PMIX_NAMESPACE=9");
     for (environment, flags, expected) in [
         (SLURM, Given::default(), r#"1/3 n08:7471 "77.0" n09"#),
+        (&format!("{SLURM} SLURM_NODEID=0"), Given::default(), r#"0/3 n08:7471 "77.0" n09"#),
+        (
+            &format!("SLURM_STEP_NUM_TASKS=6 SLURM_NODEID=0 {SLURM}"),
+            Given::default(),
+            r#"1/6 n08:7471 "77.0" n09"#,
+        ),
         (SLURM, at(" :9000"), r#"1/3 n08:9000 "77.0" n09"#),
         (
             SLURM,
