@@ -38,3 +38,16 @@ impl<T: Default + Sync> PerProcess<T> {
         self.0.store(null_mut(), SeqCst);
     }
 }
+
+#[cfg(test)]
+pub fn holds_in_a_forked_child(condition: impl FnOnce() -> bool) -> bool {
+    let mut status = -1;
+    // SAFETY: the child may allocate, which glibc allows after a fork, and then it exits.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit((!condition()).into()),
+            child => libc::waitpid(child, &mut status, 0),
+        }
+    };
+    status == 0
+}

@@ -103,7 +103,9 @@ fn a_paused_reader_reuses_its_answer_only_for_the_same_failure_in_the_same_place
 
 #[test]
 fn a_forked_child_does_not_share_its_parents_lock() {
-    let parents = PROC_MAPS_READER.get();
-    forget_parent();
-    assert!(!std::ptr::eq(parents, PROC_MAPS_READER.get()));
+    let _held_across_the_fork = PROC_MAPS_READER.get().lock();
+    assert!(crate::per_process::holds_in_a_forked_child(|| PROC_MAPS_READER
+        .get()
+        .try_lock()
+        .is_ok()));
 }
