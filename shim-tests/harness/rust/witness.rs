@@ -105,6 +105,12 @@ pub fn spied_releases() -> usize {
     unsafe { emulator_function::<extern "C" fn() -> usize>("spied_releases")() }
 }
 
+/// How many requests for a dma-buf this thread has sent to NVIDIA's driver since the last call.
+pub fn spied_exports() -> usize {
+    // SAFETY: this is the function's type.
+    unsafe { emulator_function::<extern "C" fn() -> usize>("spied_exports")() }
+}
+
 fn ask_amdgpu(counter: &str) -> u64 {
     // SAFETY: each counter has this type.
     unsafe { emulator_function::<extern "C" fn() -> u64>(counter)() }

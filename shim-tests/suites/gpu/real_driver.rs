@@ -190,7 +190,8 @@ fn a_dmabuf_cannot_be_mapped_and_holds_its_vram_until_it_is_closed() {
 
 #[test]
 fn eight_nics_share_one_export_and_the_vram_comes_back() {
-    Launch::on_cuda().env("MOCK_NICS", "n0,n1,n2,n3,n4,n5,n6,n7").scenario(|| {
+    let launch = Launch::on_cuda().preload([product(SHIM), mock("libioctl_spy.so")]);
+    launch.env("MOCK_NICS", "n0,n1,n2,n3,n4,n5,n6,n7").scenario(|| {
         let (gpu, length) = (Cuda::open(0).unwrap(), 4 * GIB);
         let nics: Vec<_> = Nic::names().iter().map(|name| Nic::open(name).unwrap()).collect();
         let (baseline, cache) = (gpu.usage().vram.unwrap(), buffer(&gpu, length));
@@ -217,7 +218,11 @@ fn eight_nics_share_one_export_and_the_vram_comes_back() {
         );
         std::fs::write(top().join("target/gpu-kit/sharing.txt"), format!("{figures}\n")).unwrap();
 
+        spied_exports();
+        drop(gpu.export(&cache).unwrap());
+        let requests_of_one_export = spied_exports();
         let regions = on_every_nic();
+        assert!(requests_of_one_export > 0 && spied_exports() == requests_of_one_export);
         assert!(
             open_dmabufs() == 1
                 && regions.iter().all(|region| facts(region).dmabuf_length == length as u64)
