@@ -1,7 +1,8 @@
 //! An NVIDIA GPU, used through the CUDA driver. No call leaves a context current.
 
+use crate::error::CallFailed;
 use crate::{Buffer, Gpu, Memory, Usage};
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use cudarc::driver::sys::{self, CUresult};
 use std::ffi::CStr;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -16,7 +17,7 @@ macro_rules! cuda_call {
 }
 
 pub fn check(name: &str, status: CUresult) -> Result<()> {
-    ensure!(status == CUresult::CUDA_SUCCESS, "{name} returned {}", status as u32);
+    ensure!(status == CUresult::CUDA_SUCCESS, CallFailed::new(name, status as u32));
     Ok(())
 }
 
@@ -46,6 +47,16 @@ impl Cuda {
             cuda_call!(cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
         Ok(Self { device, context: context as usize })
+    }
+
+    /// It takes no context, so it works on a GPU that is full. `count` must have been called.
+    pub fn pci_address_of(device: sys::CUdevice) -> Result<String> {
+        let mut text = [0u8; 32];
+        // SAFETY: the buffer has the stated length.
+        unsafe {
+            cuda_call!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), text.len() as i32, device))
+        }?;
+        Ok(CStr::from_bytes_until_nul(&text)?.to_string_lossy().to_lowercase())
     }
 
     pub fn in_context<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -90,7 +101,7 @@ impl Cuda {
     pub fn map_new_handle(&self, start: u64, size: usize) -> Result<()> {
         let handle = self
             .create_handle(size, sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE)
-            .map_err(|status| anyhow!("cuMemCreate returned {}", status as u32))?;
+            .map_err(|status| CallFailed::new("cuMemCreate", status as u32))?;
         let access = sys::CUmemAccessDesc {
             location: self.location(),
             flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
@@ -151,16 +162,7 @@ impl Memory for Cuda {
 
 impl Gpu for Cuda {
     fn pci_address(&self) -> Result<String> {
-        let mut text = [0u8; 32];
-        // SAFETY: the buffer has the stated length.
-        unsafe {
-            cuda_call!(cuDeviceGetPCIBusId(
-                text.as_mut_ptr().cast(),
-                text.len() as i32,
-                self.device
-            ))
-        }?;
-        Ok(CStr::from_bytes_until_nul(&text)?.to_string_lossy().to_lowercase())
+        Self::pci_address_of(self.device)
     }
 
     fn export_without_offset(&self, address: usize, length: usize) -> Result<OwnedFd> {

@@ -2,7 +2,9 @@
 //! loads and initialises their runtimes.
 
 pub mod cuda;
+mod error;
 mod memory;
 pub mod rocm;
 
+pub use error::means_busy;
 pub use memory::{Buffer, Gpu, Host, Memory, Usage, Vendor};

@@ -1,5 +1,6 @@
 //! An AMD GPU, used through HIP as applications do.
 
+use crate::error::CallFailed;
 use crate::{Buffer, Gpu, Memory, Usage};
 use anyhow::{Context, Result, ensure};
 use diagnosis::pci::PciPath;
@@ -44,7 +45,7 @@ macro_rules! rocm_call {
 }
 
 pub fn check(name: &str, status: u32) -> Result<()> {
-    ensure!(status == 0, "{name} returned {status}");
+    ensure!(status == 0, CallFailed::new(name, status));
     Ok(())
 }
 
