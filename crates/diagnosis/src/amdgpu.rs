@@ -4,6 +4,7 @@
 use crate::Cause;
 use crate::kernel::{self, BuildOptions, Version};
 use crate::pci::{self, PciPath};
+use serde::{Deserialize, Serialize};
 use std::io;
 
 /// Before these two releases, amdgpu always moved a pinned buffer to system RAM.
@@ -20,6 +21,7 @@ pub enum Forecast {
     Unknown,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Amdgpu {
     pub release: String,
     pub options: BuildOptions,

@@ -111,7 +111,7 @@ causes! {
     DmabufRejected "dmabuf_rejected": "the NIC's driver rejected the dma-buf", RUN_DOCTOR;
 
     Memlock "memlock": "it likely exceeds the limit on locked memory, RLIMIT_MEMLOCK",
-        cures::raise_memlock();
+        cures::raise_memlock(cures::is_in_pod());
     MaxMrSize "max_mr_size": "it is longer than this NIC's max_mr_size", "Register it in smaller pieces";
     ErdmaBudget "erdma_budget":
         "this eRDMA NIC has likely used up its total registration budget, which small pages use faster",
@@ -135,6 +135,11 @@ causes! {
 impl Cause {
     pub fn from_code(code: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|cause| cause.code() == code)
+    }
+
+    /// The cure for a process other than this one, which may be in a pod.
+    pub fn cure_elsewhere(self, is_in_pod: bool) -> &'static str {
+        if self == Self::Memlock { cures::raise_memlock(is_in_pod) } else { self.cure() }
     }
 
     pub fn because(self, evidence: Evidence) -> Refusal {
@@ -167,16 +172,24 @@ impl From<Cause> for Refusal {
     }
 }
 
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Errno(errno) => write!(f, "{errno}"),
+            Self::Status { call, status } => write!(f, "{call} returned {status}"),
+            Self::Limit { errno, limit } => write!(f, "{errno}; the limit is {limit}"),
+            Self::HugePage { errno, size } => write!(f, "{errno}; its pages are {size}"),
+            Self::Seen { errno, seen } => write!(f, "{errno}; {seen}"),
+        }
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.cause.explanation())?;
-        match self.evidence {
-            Evidence::None => {}
-            Evidence::Errno(errno) => write!(f, " ({errno})")?,
-            Evidence::Status { call, status } => write!(f, " ({call} returned {status})")?,
-            Evidence::Limit { errno, limit } => write!(f, " ({errno}; the limit is {limit})")?,
-            Evidence::HugePage { errno, size } => write!(f, " ({errno}; its pages are {size})")?,
-            Evidence::Seen { errno, seen } => write!(f, " ({errno}; {seen})")?,
+        if self.evidence != Evidence::None {
+            write!(f, " ({})", self.evidence)?;
         }
         match self.vmm_allocator {
             Some(allocator) => write!(f, ". {allocator}."),

@@ -37,8 +37,8 @@ pub fn is_in_pod() -> bool {
 
 /// The cure for RLIMIT_MEMLOCK. A pod needs its own, because its manifest has no field for that
 /// limit.
-pub(crate) fn raise_memlock() -> &'static str {
-    match is_in_pod() {
+pub(crate) fn raise_memlock(is_in_pod: bool) -> &'static str {
+    match is_in_pod {
         true => {
             "In a pod, set LimitMEMLOCK=infinity in the systemd unit of the node's container runtime"
         }

@@ -57,7 +57,7 @@ pub fn maps_large_blocks_rightly(release: &str) -> bool {
 }
 
 /// The two options without which amdgpu moves an exported buffer to system RAM. `None` is unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct BuildOptions {
     pub p2pdma: Option<bool>,
     pub move_notify: Option<bool>,

@@ -87,9 +87,17 @@ impl NicDriver {
     }
 
     pub fn of(nic: &str) -> Option<&'static Self> {
-        let link =
-            fs::read_link(format!("/sys/class/infiniband/{nic}/device/driver")).unwrap_or_default();
-        let name = link.file_name().and_then(|name| name.to_str()).unwrap_or(nic);
+        Self::named(Self::name_for(nic).as_deref().unwrap_or(nic))
+    }
+
+    /// The name of the NIC's PCI driver, if sysfs shows it.
+    pub fn name_for(nic: &str) -> Option<String> {
+        let link = fs::read_link(format!("/sys/class/infiniband/{nic}/device/driver")).ok()?;
+        Some(link.file_name()?.to_str()?.into())
+    }
+
+    /// `name` is the PCI driver's, or else the NIC's own.
+    pub fn named(name: &str) -> Option<&'static Self> {
         DRIVERS.iter().find(|driver| driver.prefixes.iter().any(|prefix| name.starts_with(prefix)))
     }
 }

@@ -1,5 +1,6 @@
 //! Where devices sit on the PCI bus, from sysfs.
 
+use serde::{Deserialize, Serialize};
 use std::fs;
 
 const EXTENDED_CAPABILITIES: usize = 0x100;
@@ -8,7 +9,8 @@ const ACS_CAPABILITY: u32 = 0x000d;
 /// egress control.
 const ACS_REDIRECTS: u32 = 0x2c;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct PciPath {
     /// The root complex, each bridge, and then the device.
     pub chain: Vec<String>,
