@@ -4,6 +4,7 @@
 //! `judge`, `output`. `commands` wires them together.
 
 mod child;
+mod clients;
 mod commands;
 mod explanation;
 mod install;
@@ -13,6 +14,7 @@ mod output;
 mod parallel;
 mod peers;
 mod plan;
+mod record;
 mod runner;
 mod sysfs;
 mod traces;

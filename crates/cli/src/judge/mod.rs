@@ -3,7 +3,6 @@
 
 mod addressing;
 pub mod bandwidth;
-pub mod check;
 pub mod cluster;
 mod culprits;
 mod devices;
@@ -12,15 +11,16 @@ pub mod explain;
 mod finding;
 mod links;
 pub mod loopback;
+pub mod node;
+mod report;
 mod setup;
 #[cfg(test)]
 mod tests;
 pub mod two_nodes;
-mod verdict;
 
 pub use finding::{Finding, Status, Subject};
 pub use links::Expectations;
-pub use verdict::{JudgedPair, Judgement, Verdict};
+pub use report::{JudgedPair, Judgement, Verdict};
 
 use crate::node::{Access, Inventory};
 use crate::plan::Plan;

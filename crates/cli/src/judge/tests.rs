@@ -1,9 +1,9 @@
 //! The plan, the schedule and the judge together, on built inventories and simulated workers.
 
 use super::{Expectations, Status, Subject, Verdict};
-use crate::node::fixtures::{CONNECTX_6, CONNECTX_7};
 use crate::node::{Access, Inventory};
 use crate::plan::{Plan, Selection, Trial};
+use crate::record::fixtures::{CONNECTX_6, CONNECTX_7};
 use crate::runner::one_node::Schedule;
 use crate::runner::{Placement, Task};
 use jobs::{CaseResult, Measurement};
@@ -35,7 +35,7 @@ fn subjects(node: &Inventory, expected: &Expectations, fails: Fails) -> [Vec<Str
         measure: &measure,
         on_pair_done: &|_| (),
     };
-    let judgement = super::check::judge(
+    let judgement = super::node::judge(
         node,
         &plan,
         schedule.run(&plan).unwrap(),

@@ -2,8 +2,8 @@
 
 use super::Status::{Failure, Warning};
 use super::bandwidth::{self, Minimum};
-use super::check::causes_in_the_setup;
 use super::finding::about;
+use super::node::causes_in_the_setup;
 use super::{Finding, JudgedPair, Judgement, Subject, Verdict, addressing, explain};
 use crate::node::{Host, Inventory};
 use crate::peers::{Fault, Rail, Round, RouteKind, TwoNodeRun};

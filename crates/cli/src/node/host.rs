@@ -1,6 +1,7 @@
 //! The kernel, the container and this process's limits.
 
-use super::{ClientSetting, Gpu, Nic, client_settings, inspection};
+use super::{ClientSetting, Gpu, Nic, inspection};
+use crate::clients;
 use crate::sysfs::{self, names_in};
 use diagnosis::amdgpu::Amdgpu;
 use diagnosis::settings::Settings;
@@ -70,7 +71,7 @@ impl Host {
             settings,
             ignored_settings,
             fabric,
-            client_settings: client_settings::read(),
+            client_settings: clients::read(),
             is_in_pod: diagnosis::cures::is_in_pod(),
             is_virtual_machine: mentions("/proc/cpuinfo", " hypervisor"),
             has_iommu_groups: !names_in("/sys/kernel/iommu_groups").is_empty(),

@@ -1,21 +1,17 @@
 //! The inventory: what this node has. All reading happens here, so that planning and judging are pure.
 //! Drivers are touched only in child processes, which may crash or hang.
 
-mod client_settings;
-#[cfg(test)]
-pub mod fixtures;
 mod gpu_probe;
 mod gpus;
 mod host;
 pub mod inspection;
 mod nics;
-mod place;
 
-pub use client_settings::{ClientSetting, Flag};
+pub use crate::clients::{ClientSetting, Flag};
+pub use crate::record::place::{Lanes, PcieLink, Place};
 pub use gpus::{BusGpu, Gpu};
 pub use host::{Host, MissingNodes, RocmHost};
 pub use nics::{Access, Libibverbs, Nic};
-pub use place::{Lanes, PcieLink, Place};
 
 use gpu_memory::Vendor;
 use std::thread;

@@ -5,10 +5,9 @@ pub mod loopback;
 mod rails;
 #[cfg(test)]
 mod tests;
-mod trial;
 
+pub use crate::record::trials::Trial;
 pub use rails::{Basis, LeftOut};
-pub use trial::Trial;
 
 use crate::node::{Gpu, Inventory, Nic};
 use crate::wrong_call::WrongCall;

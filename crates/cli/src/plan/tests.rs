@@ -1,6 +1,6 @@
 use super::{Plan, Selection};
-use crate::node::fixtures::{CONNECTX_6, CONNECTX_7};
 use crate::node::{Access, Inventory};
+use crate::record::fixtures::{CONNECTX_6, CONNECTX_7};
 
 /// The pairs as `GPU-NIC`, and then each NIC that is left out, with the reason.
 fn outline(node: &Inventory, selection: &Selection) -> String {

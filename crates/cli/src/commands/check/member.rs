@@ -4,7 +4,7 @@ use super::Options;
 use crate::judge::{self, Finding, Judgement, Verdict};
 use crate::node::{Host, Inventory};
 use crate::output::cluster::NodeDetails;
-use crate::peers::cluster::{Assignment, Member, Membership, Outcome, PairSpeed};
+use crate::peers::{Assignment, Member, Membership, Outcome, PairSpeed};
 use crate::peers::{Description, Fault, Participant, Turn};
 use crate::plan::{Pair, Trial, ceiling};
 use crate::runner::{Measured, Variables, Workers};
@@ -36,7 +36,7 @@ fn try_to_serve(options: &Options, variables: Variables, membership: &Membership
     // A node with no other measures its bandwidth by itself.
     let measures_bandwidth = options.measures_bandwidth() && membership.nodes == 1;
     let (judgement, description) = check_itself(options, &inventory, &workers, measures_bandwidth)
-        .unwrap_or_else(|error| (judge::check::untestable(&error), Description::default()));
+        .unwrap_or_else(|error| (judge::node::untestable(&error), Description::default()));
     let report = Report {
         verdict: judgement.verdict,
         findings: judgement.findings.clone(),
@@ -59,7 +59,7 @@ fn check_itself<'a>(
 ) -> Result<(Judgement<'a>, Description)> {
     let (plan, findings) = super::plan(options, inventory)?;
     let run = super::run_trials(options, &plan, workers, measures_bandwidth, &|_| ())?;
-    let judgement = judge::check::judge(inventory, &plan, run, findings, options.min_bandwidth);
+    let judgement = judge::node::judge(inventory, &plan, run, findings, options.min_bandwidth);
     let description = Description::new(&inventory.host, &plan, &passing_pairs(&judgement))?;
     Ok((judgement, description))
 }
@@ -78,7 +78,7 @@ fn run_trial(
     swap: &mut dyn FnMut(Turn) -> Result<Turn>,
 ) -> Result<Outcome> {
     let trial = if assignment.measures_bandwidth { Trial::Bandwidth } else { Trial::TwoNodes };
-    let explain = |measured: &Measured| judge::check::explain_fault(host, measured);
+    let explain = |measured: &Measured| judge::node::explain_fault(host, measured);
     let (measured, fault) =
         Participant { workers, explain: &explain }.run(trial, pair, assignment.role, swap)?;
     Ok(match fault {

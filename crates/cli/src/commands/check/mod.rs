@@ -1,8 +1,8 @@
 //! `dmabuf-shim check`: will a program that `run` starts here move the right bytes?
 
-mod cluster;
 mod member;
 mod options;
+mod peers;
 
 pub use options::{ABOUT, EXAMPLES, Options};
 
@@ -41,7 +41,7 @@ fn check(
     paint: fn(Style) -> Style,
 ) -> Result<Option<Variables>> {
     if options.cluster {
-        return Ok(cluster::check(options, variables, out, paint)?.then(Variables::new));
+        return Ok(peers::check(options, variables, out, paint)?.then(Variables::new));
     }
     let inventory = read_inventory(options);
     let judgement = examine(options, &inventory, &Workers::new(options.devices.link(), variables));
@@ -92,8 +92,8 @@ fn examine<'a>(
         let run = with_progress(&plan, |on_pair_done| {
             run_trials(options, &plan, workers, options.measures_bandwidth(), on_pair_done)
         })?;
-        findings.push(judge::check::fabric_is_untested());
-        return Ok(judge::check::judge(inventory, &plan, run, findings, options.min_bandwidth));
+        findings.push(judge::node::fabric_is_untested());
+        return Ok(judge::node::judge(inventory, &plan, run, findings, options.min_bandwidth));
     };
     let mut ours = Description::new(&inventory.host, &plan, &plan.pairs)?;
     let failure = findings.iter().find(|finding| finding.status == Status::Failure);
@@ -102,7 +102,7 @@ fn examine<'a>(
         crosses_rails: options.devices.selection().all_pairs,
         bandwidth: options.measures_bandwidth(),
     };
-    let explain = |measured: &Measured| judge::check::explain_fault(&inventory.host, measured);
+    let explain = |measured: &Measured| judge::node::explain_fault(&inventory.host, measured);
     let participant = Participant { workers, explain: &explain };
     let run =
         Meeting { rendezvous: &rendezvous, wait: options.wait(), participant }.run(&plan, &ours)?;

@@ -2,7 +2,7 @@
 
 use crate::commands::options::{DeviceOptions, size};
 use crate::judge::bandwidth::Minimum;
-use crate::peers::cluster::{Address, Given, host_name};
+use crate::peers::{Address, Given, host_name};
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;

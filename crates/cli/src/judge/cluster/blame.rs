@@ -5,7 +5,7 @@ use super::speeds::Standard;
 use super::{Cluster, TestedRail};
 use crate::judge::finding::{About, about};
 use crate::judge::{Finding, Subject, Verdict};
-use crate::peers::cluster::{Evidence, RouteResult, TestedRoute};
+use crate::peers::{Evidence, RouteResult, TestedRoute};
 use itertools::Itertools;
 
 pub const CANNOT_TELL: &str =

@@ -5,7 +5,7 @@ use crate::judge::Status::{Failure, Warning};
 use crate::judge::finding::about;
 use crate::judge::{Finding, Subject, addressing, links};
 use crate::peers::Description;
-use crate::peers::cluster::commonest;
+use crate::peers::commonest;
 use itertools::Itertools;
 
 const ALIGN_VERSIONS: &str = "Install the same version on every node";

@@ -13,7 +13,7 @@ use super::Status::{Failure, Warning};
 use super::bandwidth::{Minimum, Speed};
 use super::finding::about;
 use super::{Finding, Verdict};
-use crate::peers::cluster::{ClusterRail, End, Health, TestedRoute};
+use crate::peers::{ClusterRail, End, Health, TestedRoute};
 use crate::peers::{Description, Rail};
 use itertools::Itertools;
 use speeds::Standard;

@@ -2,7 +2,7 @@
 
 use super::speeds::Standard;
 use crate::judge::{Finding, Status, Subject};
-use crate::peers::cluster::{Health, PairSpeed, RouteResult, TestedRoute};
+use crate::peers::{Health, PairSpeed, RouteResult, TestedRoute};
 
 pub struct JudgedRoute {
     /// The rank and the NIC at each end.

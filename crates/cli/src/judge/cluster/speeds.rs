@@ -3,7 +3,7 @@
 use super::{Cluster, TestedRail};
 use crate::judge::bandwidth::{self, Minimum, Shortfall, Speed, TOLERATED_SHARE};
 use crate::judge::{Finding, Subject};
-use crate::peers::cluster::{Health, PairSpeed, RouteResult, TestedRoute};
+use crate::peers::{Health, PairSpeed, RouteResult, TestedRoute};
 use itertools::Itertools;
 use std::collections::BTreeMap;
 

@@ -3,7 +3,7 @@
 use super::*;
 use crate::explanation::Explanation;
 use crate::judge::{Status, Subject};
-use crate::peers::cluster::{self, PairSpeed, RouteResult, Tester};
+use crate::peers::{self as cluster, PairSpeed, RouteResult, Tester};
 use jobs::Bandwidth;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};

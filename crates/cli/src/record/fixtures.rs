@@ -1,7 +1,7 @@
 //! Inventories that are built by hand, for the tests of planning and judging.
 
 use super::place::Lanes;
-use super::{Access, BusGpu, Gpu, Host, Inventory, Libibverbs, Nic, PcieLink, Place};
+use crate::node::{Access, BusGpu, Gpu, Host, Inventory, Libibverbs, Nic, PcieLink, Place};
 use diagnosis::pci::PciPath;
 use fabric::{Abilities, Port};
 use gpu_memory::Vendor;

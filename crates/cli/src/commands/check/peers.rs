@@ -5,7 +5,7 @@ use super::member::{Report, serve};
 use crate::judge::Verdict;
 use crate::judge::cluster::{Cluster, Node, TestedRail, grade};
 use crate::output::cluster::{self as output, NodeDetails};
-use crate::peers::cluster::{self, Admission, FirstNode, Membership, Seat};
+use crate::peers::{self as cluster, Admission, FirstNode, Membership, Seat};
 use crate::runner::Variables;
 use anyhow::Result;
 use console::Style;
