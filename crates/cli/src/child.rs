@@ -2,29 +2,32 @@
 
 use crate::install::files;
 use crate::install::preload;
+use crate::limits::Limits;
 use anyhow::{Context, Result, bail};
 use diagnosis::{Cause, trace::Record};
-use jobs::Job;
+use jobs::{Ending, Job};
 use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::{fs::FileExt, process::CommandExt};
-use std::process::{self, Command, ExitStatus, Stdio};
+use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 const POLL: Duration = Duration::from_millis(3);
+/// A worker's last words go into a record, which is bounded.
+const LONGEST_LAST_WORDS: usize = 600;
 
 pub struct Child(Command);
 
 pub struct Ended<T> {
     pub answer: Option<T>,
-    /// `None` if it fell silent for too long and was killed.
-    pub status: Option<ExitStatus>,
+    /// This is `None` if it ran to its end.
+    pub ending: Option<Ending>,
     /// Its standard error, but for the trace.
     pub complaints: Vec<String>,
-    /// The last cause in the shim's trace.
-    pub last_cause: Option<Cause>,
+    /// The NIC and the cause of each line of the shim's trace that has one.
+    causes: Vec<(String, Cause)>,
 }
 
 impl Child {
@@ -66,13 +69,16 @@ impl Child {
         self
     }
 
-    /// `limit` is how long it may go without an answer.
     pub fn run<T: DeserializeOwned>(
         self,
-        limit: Duration,
+        limits: Limits,
         on_answer: impl Fn(&T),
     ) -> Result<Ended<T>> {
-        self.start()?.finish(limit, on_answer)
+        if limits.deadline.has_passed() {
+            let ending = Some(Ending::CutOff);
+            return Ok(Ended { answer: None, ending, complaints: Vec::new(), causes: Vec::new() });
+        }
+        self.start()?.finish(limits, on_answer)
     }
 
     pub fn start(mut self) -> Result<Running> {
@@ -107,22 +113,23 @@ pub struct Running {
 }
 
 impl Running {
-    /// Waits for the end, or until there has been no answer for as long as `limit`.
+    /// Waits for the end, or until one of the limits is reached.
     pub fn finish<T: DeserializeOwned>(
         mut self,
-        limit: Duration,
+        limits: Limits,
         on_answer: impl Fn(&T),
     ) -> Result<Ended<T>> {
-        let (mut answer, mut deadline) = (None, Instant::now() + limit);
+        let mut answer = None;
+        let mut answer_is_due = Instant::now() + limits.start;
         let status = loop {
             let status = self.process.try_wait()?;
             for newer in
                 self.stdout.new_lines()?.lines().filter_map(|line| serde_json::from_str(line).ok())
             {
                 on_answer(answer.insert(newer));
-                deadline = Instant::now() + limit;
+                answer_is_due = Instant::now() + limits.step;
             }
-            if status.is_some() || Instant::now() > deadline {
+            if status.is_some() || Instant::now() > answer_is_due || limits.deadline.has_passed() {
                 break status;
             }
             thread::sleep(POLL);
@@ -131,17 +138,27 @@ impl Running {
         // SAFETY: it takes integers, and the group is the child's own.
         unsafe { libc::killpg(self.process.id() as i32, libc::SIGKILL) };
 
-        let mut ended = Ended { answer, status, complaints: Vec::new(), last_cause: None };
+        let (mut complaints, mut causes) = (Vec::new(), Vec::new());
         for line in self.stderr.new_lines()?.lines().filter(|line| !line.trim().is_empty()) {
             match serde_json::from_str::<Record>(line) {
-                Ok(record) => {
-                    ended.last_cause =
-                        record.cause.and_then(|code| Cause::from_code(&code)).or(ended.last_cause);
+                Ok(Record { nic, cause, .. }) => {
+                    causes.extend(
+                        cause.as_deref().and_then(Cause::from_code).map(|cause| (nic, cause)),
+                    );
                 }
-                Err(_) => ended.complaints.push(line.into()),
+                Err(_) => complaints.push(line.to_owned()),
             }
         }
-        Ok(ended)
+        let ending = match status {
+            Some(status) if status.success() => None,
+            Some(status) => Some(Ending::Died {
+                status: status.to_string(),
+                last_words: complaints.last().map(|line| format!("{line:.LONGEST_LAST_WORDS$}")),
+            }),
+            None if limits.deadline.has_passed() => Some(Ending::CutOff),
+            None => Some(Ending::Hung),
+        };
+        Ok(Ended { answer, ending, complaints, causes })
     }
 }
 
@@ -178,21 +195,14 @@ impl Output {
 }
 
 impl<T> Ended<T> {
-    /// How it went wrong, if it did not run to its end.
-    pub fn mishap(&self) -> Option<String> {
-        match (self.status, self.complaints.last()) {
-            (None, _) => Some("it hung, and was stopped".into()),
-            (Some(status), _) if status.success() => None,
-            (Some(status), None) => Some(format!("it ended with {status}")),
-            (Some(status), Some(last_words)) => {
-                Some(format!("it ended with {status}: {last_words}"))
-            }
-        }
+    /// The last cause that the shim gave for a registration on this NIC.
+    pub fn cause_on(&self, nic: &str) -> Option<Cause> {
+        self.causes.iter().rfind(|(name, _)| name == nic).map(|(_, cause)| *cause)
     }
 
     pub fn into_answer(self) -> Result<T> {
-        match self.mishap() {
-            Some(mishap) => bail!(mishap),
+        match self.ending {
+            Some(ending) => bail!("{ending}"),
             None => self.answer.context("it gave no answer"),
         }
     }

@@ -1,14 +1,14 @@
 //! The `dmabuf-shim` command. It links neither libibverbs nor a GPU library, so it starts anywhere.
 //!
-//! Data flows one way, and each step imports only earlier ones: `node`, `plan`, `runner`, `peers`,
-//! `judge`, `output`. `commands` wires them together.
+//! `node`, `runner` and `peers` collect a `record`, as `plan` directs. `judge` turns that into a report,
+//! and `output` shows the report. `commands` wires them together.
 
 mod child;
 mod clients;
 mod commands;
-mod explanation;
 mod install;
 mod judge;
+mod limits;
 mod node;
 mod output;
 mod parallel;

@@ -1,4 +1,4 @@
-//! A mistake in the arguments that only shows later, such as the name of a NIC that is not there.
+//! A mistake in the arguments that only shows later, such as a file that cannot be written.
 
 use std::fmt;
 

@@ -1,17 +1,19 @@
 //! What the command asks of `dmabuf-shim-loopback`, and what that answers: a job as its argument,
 //! and JSON lines on its standard output, each of which replaces the one before. The two ship together,
-//! so none of this is a public format.
+//! so a job is no public format. The probes and measurements are also part of a saved record.
 
 use fabric::{Abilities, Address, Port, Settings};
 use gpu_memory::{Usage, Vendor};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    /// Answered by `Vec<NicProbe>`, for this port of each NIC or else its first active one.
-    ListNics { port: Option<u8> },
+    /// Answered by `Vec<NicProbe>`, for the port of each NIC that `ports` gives by its lower-case name,
+    /// or else `port`, or else its first active one.
+    ListNics { port: Option<u8>, ports: BTreeMap<String, u8>, left_alone: Vec<String> },
     /// Answered by `Measurement`.
     Case { case: Case, gpu: GpuId, link: Link, size: usize },
     /// Every NIC registers one large buffer. Answered by `Measurement`.
@@ -25,7 +27,7 @@ pub enum Job {
     Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuId {
     pub vendor: Vendor,
     pub index: u32,
@@ -46,6 +48,8 @@ pub struct GpuProbe {
     pub is_coherent: bool,
     /// Why a trial export failed.
     pub export_error: Option<String>,
+    /// Whether other work left the GPU no room for that export.
+    pub is_busy: bool,
     /// What `cuMemCreate` answers for a fabric handle, on a GPU that claims to support them.
     pub fabric_status: Option<u32>,
 }
@@ -62,10 +66,11 @@ pub struct Link {
 #[derive(Serialize, Deserialize)]
 pub struct NicProbe {
     pub name: String,
-    pub opened: Result<OpenNic, String>,
+    /// This is `None` while the worker is opening the NIC.
+    pub opened: Option<Result<OpenNic, String>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct OpenNic {
     pub has_active_port: bool,
     /// The port that trials will use, if that is active.
@@ -119,6 +124,7 @@ impl CaseResult {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Measurement {
     pub result: CaseResult,
+    /// What was seen of a failure, such as a driver's error or the place of a wrong byte.
     pub detail: String,
     /// A cause as traces name it.
     pub cause: Option<String>,
@@ -134,6 +140,36 @@ pub struct Measurement {
     /// The most that registration or any transfer added.
     pub taken: Usage,
     pub bandwidth: Option<Bandwidth>,
+    /// Whether other work left the GPU no room for the job.
+    pub gpu_is_busy: bool,
+    /// The command fills this in if the worker did not run to its end.
+    pub ending: Option<Ending>,
+}
+
+/// How a process stopped before its end.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Hung,
+    Died {
+        status: String,
+        last_words: Option<String>,
+    },
+    /// The deadline of the whole run had passed.
+    CutOff,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Hung => f.write_str("it hung, and was stopped"),
+            Self::Died { status, last_words: None } => write!(f, "it ended with {status}"),
+            Self::Died { status, last_words: Some(words) } => {
+                write!(f, "it ended with {status}: {words}")
+            }
+            Self::CutOff => f.write_str("--deadline cut it off"),
+        }
+    }
 }
 
 /// Payload rates, in Gb/s, into and out of this node's memory. The far end is always host memory.

@@ -1,5 +1,6 @@
 //! One kind of region on one NIC: a row of `loopback`, or a trial of `check`.
 
+use crate::answer;
 use crate::measure::{self, Meter, Stop, Transfer};
 use endpoint::check::Target;
 use endpoint::{Binding, Nic, Operation, REMOTE_ATOMIC, Region};
@@ -46,6 +47,8 @@ pub fn run(
     measurement.allocation = length as u64;
 
     let meter = Meter::start(gpu.as_deref(), &buffer)?;
+    // The first answer tells the command that the GPU's runtime has started.
+    answer(measurement);
     let start = buffer.address() + range.start;
     let region = match &gpu {
         None => Region::plain(&nic, Binding::Linked, start, size, nic.rights())

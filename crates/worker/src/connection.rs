@@ -53,7 +53,8 @@ impl<'a> Connection<'a> {
 
     /// Returns once the other node has come to the same point.
     pub fn wait_for_the_other(&self) -> Result<()> {
-        swap(&self.shape, Step::Ready).map(drop)
+        let Step::Ready = swap(&self.shape, Step::Ready)? else { bail!(OUT_OF_STEP) };
+        Ok(())
     }
 
     pub fn swap_memory(&self, ours: OfferedMemory) -> Result<OfferedMemory> {

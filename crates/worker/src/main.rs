@@ -19,8 +19,9 @@ use serde::Serialize;
 fn main() -> Result<()> {
     let job = std::env::args().nth(1).and_then(|job| serde_json::from_str(&job).ok());
     match job.context("this program is run by the `dmabuf-shim` command")? {
-        Job::ListNics { port } => {
-            answer(&Vec::from_iter(Nic::names().into_iter().map(|name| inspect(name, port))));
+        Job::ListNics { port, ports, left_alone } => {
+            let names = Nic::names().into_iter().filter(|name| !left_alone.contains(name));
+            list_nics(names, |name| ports.get(&name.to_lowercase()).copied().or(port));
         }
         Job::Case { case, gpu, link, size } => {
             measure::run(link.patience, |measurement| {
@@ -49,8 +50,20 @@ fn answer(value: &impl Serialize) {
     println!("\n{}", serde_json::json!(value));
 }
 
-fn inspect(name: String, port: Option<u8>) -> NicProbe {
-    let opened = Nic::open(&name).and_then(|nic| {
+/// Each NIC is announced before it has the chance to hang.
+fn list_nics(names: impl Iterator<Item = String>, port_of: impl Fn(&str) -> Option<u8>) {
+    let mut probes = Vec::new();
+    for (index, name) in names.enumerate() {
+        probes.push(NicProbe { name: name.clone(), opened: None });
+        answer(&probes);
+        let opened = inspect(&name, port_of(&name));
+        probes[index].opened = Some(opened.map_err(|error| error.to_string()));
+    }
+    answer(&probes);
+}
+
+fn inspect(name: &str, port: Option<u8>) -> Result<OpenNic> {
+    Nic::open(name).and_then(|nic| {
         let limits = nic.limits()?;
         let port = nic.active_port(port).ok();
         Ok(OpenNic {
@@ -63,6 +76,5 @@ fn inspect(name: String, port: Option<u8>) -> NicProbe {
                 .err()
                 .map_or(0, |errno| errno.0),
         })
-    });
-    NicProbe { name, opened: opened.map_err(|error| error.to_string()) }
+    })
 }

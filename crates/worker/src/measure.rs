@@ -33,19 +33,17 @@ impl From<TransferError> for Stop {
 pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<CaseResult, Stop>) {
     let mut measurement = Measurement::default();
     (measurement.result, measurement.detail) = match job(&mut measurement) {
-        Ok(CaseResult::Registered) => {
-            (CaseResult::Registered, "no RC or SRD queue pairs with RDMA".into())
-        }
         Ok(result) => (result, String::new()),
         Err(Stop::Refused(refusal)) => {
             measurement.cause = Some(refusal.cause.code().into());
-            (CaseResult::RegFailed, refusal.to_string())
+            (CaseResult::RegFailed, refusal.evidence.to_string())
         }
         Err(Stop::RefusedPlain(errno) | Stop::Check(Failure::Staging(errno))) => {
             (CaseResult::RegFailed, errno.to_string())
         }
         Err(Stop::NotExported(error)) => (CaseResult::RegFailed, error.to_string()),
         Err(Stop::Check(Failure::Runtime(error))) => {
+            measurement.gpu_is_busy = gpu_memory::means_busy(&error);
             (CaseResult::SetupFailed, format!("{error:#}"))
         }
         Err(Stop::Check(Failure::Mismatch(whereabouts))) => (CaseResult::DataMismatch, whereabouts),

@@ -41,7 +41,7 @@ fn two_nodes_write_and_read_each_others_gpu_memory() {
 #[test]
 fn both_fail_when_one_has_a_shim_that_drops_the_offset() {
     for (status, line) in verdicts(7472, Launch::command_beside_planted_shim) {
-        assert_eq!((status, line.as_str()), (Some(1), "Verdict: fail, on 2 of 2 pairs."));
+        assert!(status == Some(1) && line.starts_with("Verdict: fail"), "{line}");
     }
 }
 

@@ -1,8 +1,9 @@
-//! The fabric settings that this environment gives to NCCL and to the transfer libraries.
+//! The fabric settings that an environment gives to NCCL and to the transfer libraries.
 //!
 //! `check` only ever suggests them. Each library reads its own variables alone, so a default taken
 //! from one of them would pass a node on which another fails.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// An option of `check` that sets up its queue pairs.
@@ -33,12 +34,16 @@ pub struct ClientSetting {
     pub variable: &'static str,
 }
 
+pub fn reads(variable: &str) -> bool {
+    VARIABLES.iter().any(|(_, variables)| variables.contains(&variable))
+}
+
 /// Leaves out a variable whose value is no number, such as `auto` or -1.
-pub fn read() -> Vec<ClientSetting> {
+pub fn settings(environment: &BTreeMap<String, String>) -> Vec<ClientSetting> {
     let mut settings = Vec::new();
     for (flag, variables) in VARIABLES {
         for &variable in variables {
-            let value = std::env::var(variable).ok().and_then(|text| parse_int::parse(&text).ok());
+            let value = environment.get(variable).and_then(|text| parse_int::parse(text).ok());
             settings.extend(value.map(|value| ClientSetting { flag, value, variable }));
         }
     }

@@ -1,10 +1,11 @@
 //! `dmabuf-shim doctor`.
 
 use super::exit_code;
-use crate::judge::{self, Status};
-use crate::node::Inventory;
-use crate::output::doctor as output;
-use crate::plan::{Plan, Selection};
+use super::options::{DeviceOptions, ExpectOptions};
+use super::view::{self, FormOptions};
+use crate::limits::Deadline;
+use crate::node;
+use crate::record::{NodeRecord, Record, Request, Scope};
 use anyhow::Result;
 use std::process::ExitCode;
 
@@ -12,22 +13,26 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dmabuf-shim doctor
+  dmabuf-shim doctor --expect-gpus 8 --expect-rails 8
   dmabuf-shim doctor --json | jq '.checks[] | select(.status != \"ok\")'
 
 Exits 1 if any line is a failure.")]
 pub struct Options {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
+    #[command(flatten)]
+    devices: DeviceOptions,
+    #[command(flatten)]
+    expected: ExpectOptions,
+    #[command(flatten)]
+    pub form: FormOptions,
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let inventory = Inventory::read(fabric::Settings::default());
-    let findings = judge::doctor(&inventory, &Plan::new(&inventory, &Selection::default())?);
-    let all_is_well = findings.iter().all(|finding| finding.status != Status::Failure);
-    match options.json {
-        true => output::json(&findings, all_is_well)?,
-        false => output::table(&findings)?,
-    }
+    let selection = options.devices.selection()?;
+    let mut inventory = node::read(options.devices.fabric(), &selection, Deadline::default());
+    inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
+    let request =
+        Request { selection, expected: options.expected.expectations(), ..Request::default() };
+    let record = Record::of_one_node(Scope::Doctor, NodeRecord::without_trials(request, inventory));
+    let all_is_well = view::of_doctor(&record, options.form.form())?;
     Ok(exit_code(all_is_well))
 }

@@ -1,14 +1,18 @@
 //! `dmabuf-shim loopback`.
 
 use super::exit_code;
-use super::options::{DeviceOptions, size};
+use super::options::{DeviceOptions, TimeoutOption};
+use super::values::size;
 use crate::judge::loopback::JudgedRows;
-use crate::judge::{self, Expectations, Status};
-use crate::node::Inventory;
-use crate::output::loopback as output;
+use crate::judge::{self, Status};
+use crate::limits::Deadline;
+use crate::node;
+use crate::output::{findings, loopback as output};
 use crate::plan::{Pair, Plan};
+use crate::record::Request;
+use crate::runner::LinkOptions;
 use crate::runner::loopback::{Sweep, Swept, run_cases};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use diagnosis::Size;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::process::ExitCode;
@@ -24,6 +28,8 @@ Exits 0 if every GPU works with its NIC, with or without the shim, and no NIC is
 pub struct Options {
     #[command(flatten)]
     devices: DeviceOptions,
+    #[command(flatten)]
+    timeout: TimeoutOption,
     /// Bytes in each transfer, up to 1G; K, M and G are powers of 1024
     #[arg(long, default_value = "1M", value_parser = |text: &str| size(text, 64, 1 << 30))]
     size: usize,
@@ -39,9 +45,13 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let inventory = Inventory::read(options.devices.fabric());
-    judge::ensure_testable(&inventory)?;
-    let plan = Plan::new(&inventory, &options.devices.selection())?;
+    let request = Request { selection: options.devices.selection()?, ..Request::default() };
+    let limits = options.timeout.limits(Deadline::default());
+    let link = LinkOptions { fabric: options.devices.fabric(), limits };
+    let inventory = node::read(link.fabric, &request.selection, limits.deadline);
+    let plan = Plan::new(&inventory, &request.selection);
+    let obstacles = judge::obstacles(&inventory, &plan, &request.selection);
+    ensure!(obstacles.is_empty(), findings::as_error(&obstacles));
     if options.sweep {
         let cap = Size(options.cap as u64);
         eprintln!(
@@ -50,11 +60,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
     }
     let mut pairs = Vec::new();
     for &pair in &plan.pairs {
-        let rows = run_cases(pair, &options.devices.link(), options.size)?;
+        let rows = run_cases(pair, &link, options.size)?;
         let sweeps = Sweep::ALL
             .into_iter()
             .filter(|_| options.sweep)
-            .map(|each| sweep(&options, pair, each));
+            .map(|each| sweep(&link, options.cap, pair, each));
         let judged =
             judge::loopback::judge(&inventory.host, pair, rows, sweeps.collect::<Result<_>>()?);
         if !options.json {
@@ -62,22 +72,20 @@ pub fn run(options: Options) -> Result<ExitCode> {
         }
         pairs.push(judged);
     }
-    let findings = judge::devices(&inventory, &plan, &Expectations::default());
+    let findings = judge::devices(&inventory, &plan, &request);
     match options.json {
         true => output::json(&pairs, &findings)?,
         false => output::summary(&pairs, &findings)?,
     }
     let has_failure = findings.iter().any(|finding| finding.status == Status::Failure);
-    Ok(exit_code(!has_failure && pairs.iter().all(JudgedRows::is_well)))
+    Ok(exit_code(!has_failure && !pairs.is_empty() && pairs.iter().all(JudgedRows::is_well)))
 }
 
-fn sweep(options: &Options, pair: Pair, sweep: Sweep) -> Result<Swept> {
+fn sweep(link: &LinkOptions, cap: usize, pair: Pair, sweep: Sweep) -> Result<Swept> {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {binary_bytes}")?;
-    let bar = ProgressBar::new(options.cap as u64)
-        .with_style(style)
-        .with_message(output::sweep_title(sweep));
-    let swept =
-        sweep.run(pair, &options.devices.link(), options.cap, |bytes| bar.set_position(bytes));
+    let bar =
+        ProgressBar::new(cap as u64).with_style(style).with_message(output::sweep_title(sweep));
+    let swept = sweep.run(pair, link, cap, |bytes| bar.set_position(bytes));
     bar.finish_and_clear();
     swept
 }

@@ -9,6 +9,8 @@ mod options;
 mod report;
 mod run;
 mod status;
+mod values;
+mod view;
 
 use crate::node::inspection;
 use crate::output::screen;
@@ -70,7 +72,7 @@ fn inspect(what: &str) -> Result<ExitCode> {
 
 pub fn main() -> ExitCode {
     let (as_json, result) = match Arguments::parse().command {
-        Command::Check(options) => (options.json, check::run(options)),
+        Command::Check(options) => (options.form.json, check::run(options)),
         Command::Run(options) => (false, run::run(options)),
         Command::Enable(options) => (false, enable::enable(options)),
         Command::Disable(options) => (false, enable::disable(options)),
@@ -78,7 +80,7 @@ pub fn main() -> ExitCode {
         Command::Manual { share } => (false, manual::write(Arguments::command(), &share)),
         Command::Path(options) => (options.json, run::print_path(options)),
         Command::Loopback(options) => (options.json, loopback::run(options)),
-        Command::Doctor(options) => (options.json, doctor::run(options)),
+        Command::Doctor(options) => (options.form.json, doctor::run(options)),
         Command::Report(options) => (options.json, report::run(options)),
         Command::Inspect { what } => (false, inspect(&what)),
     };
@@ -88,7 +90,7 @@ pub fn main() -> ExitCode {
             .downcast_ref::<io::Error>()
             .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
         {
-            eprintln!("dmabuf-shim: {error:#}");
+            eprintln!("dmabuf-shim: {}", screen::harmless(&format!("{error:#}")));
         }
         if as_json {
             let _already_failing =

@@ -1,21 +1,23 @@
-//! The options that `check` and `loopback` share.
+//! The options that `check`, `doctor` and `loopback` share.
 
-use crate::plan::Selection;
-use crate::runner::LinkOptions;
-use diagnosis::Size;
+use super::values::{self, GpuNames};
+use crate::limits::{Deadline, Limits};
+use crate::record::{Expectations, NicName, Selection};
+use crate::wrong_call::WrongCall;
+use itertools::Itertools;
 use std::time::Duration;
 
 #[derive(Clone, clap::Args)]
 pub struct DeviceOptions {
-    /// Test every GPU with every NIC, and on two nodes, every rail with every rail of the other
+    /// Pair every GPU with every NIC, and between nodes, also test the routes from one rail to another
     #[arg(long)]
     all_pairs: bool,
-    /// Test only these GPUs, such as 0,1 or rocm:3
-    #[arg(long, value_delimiter = ',')]
-    gpu: Vec<String>,
-    /// Take these NICs as the rails, such as mlx5_0,mlx5_1
-    #[arg(long, value_delimiter = ',')]
-    nic: Vec<String>,
+    /// Take only these GPUs, such as 0-3, rocm:3 or 0000:17:00.0
+    #[arg(long, value_delimiter = ',', value_parser = values::gpus)]
+    gpu: Vec<GpuNames>,
+    /// Take these NICs as the rails, such as mlx5_0,mlx5_1, or with a port, mlx5_0:1
+    #[arg(long, value_delimiter = ',', value_parser = values::nic)]
+    nic: Vec<NicName>,
     /// The NIC's port [default: the first active one]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     port: Option<u8>,
@@ -31,14 +33,18 @@ pub struct DeviceOptions {
     /// The index of the InfiniBand partition key. `doctor` lists the keys
     #[arg(long, value_name = "INDEX", default_value_t = 0, allow_negative_numbers = true, value_parser = pkey_index)]
     pkey_index: u16,
-    /// Stop a test that makes no progress for this long. A single transfer gets a quarter of this time
-    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
 }
 
 impl DeviceOptions {
-    pub fn selection(&self) -> Selection {
-        Selection { gpus: self.gpu.clone(), nics: self.nic.clone(), all_pairs: self.all_pairs }
+    pub fn selection(&self) -> Result<Selection, WrongCall> {
+        let ports = self.nic.iter().filter_map(|nic| Some((nic.name.to_lowercase(), nic.port?)));
+        if let Some(name) = ports.unique().map(|(name, _)| name).duplicates().next() {
+            return Err(WrongCall(format!(
+                "--nic names several ports of {name}. Test one of them at a time"
+            )));
+        }
+        let gpus = self.gpu.iter().flat_map(|names| names.0.clone()).collect();
+        Ok(Selection { gpus, nics: self.nic.clone(), all_pairs: self.all_pairs })
     }
 
     pub fn fabric(&self) -> fabric::Settings {
@@ -50,9 +56,37 @@ impl DeviceOptions {
             pkey_index: self.pkey_index,
         }
     }
+}
 
-    pub fn link(&self) -> LinkOptions {
-        LinkOptions { fabric: self.fabric(), limit: Duration::from_secs(self.timeout.into()) }
+#[derive(Clone, clap::Args)]
+pub struct TimeoutOption {
+    /// Stop a test that makes no progress for this long. A single transfer gets a quarter of this time [default: 30s, and 15s once a short test's GPU runtime has started]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
+}
+
+impl TimeoutOption {
+    pub fn limits(&self, deadline: Deadline) -> Limits {
+        self.timeout.map_or(Limits::usual(deadline), |limit| Limits::of(limit, deadline))
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub struct ExpectOptions {
+    /// Fail if there are fewer GPUs than this
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    expect_gpus: Option<usize>,
+    /// Fail if there are fewer rails than this
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    expect_rails: Option<usize>,
+    /// Fail each rail whose port is slower than this, such as 400G
+    #[arg(long, value_name = "RATE", value_parser = values::rate)]
+    expect_rate: Option<f64>,
+}
+
+impl ExpectOptions {
+    pub fn expectations(&self) -> Expectations {
+        Expectations { gpus: self.expect_gpus, rails: self.expect_rails, rate: self.expect_rate }
     }
 }
 
@@ -69,11 +103,4 @@ fn pkey_index(text: &str) -> Result<u16, &'static str> {
     parse_int::parse(text).ok().filter(|index| *index < LARGEST_TABLE).ok_or(
         "give the key's index in the port's table, such as 1, and not the key. `dmabuf-shim doctor` lists both",
     )
-}
-
-pub fn size(text: &str, least: u64, most: u64) -> Result<usize, String> {
-    match parse_size::Config::new().with_binary().parse_size(text.trim()) {
-        Ok(bytes) if (least..=most).contains(&bytes) => Ok(bytes as usize),
-        _ => Err(format!("give a size from {} to {}, such as 512M", Size(least), Size(most))),
-    }
 }

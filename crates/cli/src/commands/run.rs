@@ -7,7 +7,8 @@ use crate::install::memory_saver;
 use crate::install::preload;
 use crate::install::signals;
 use crate::output::screen;
-use crate::runner::{MAPPING, MODE, Variables};
+use crate::record::Variables;
+use crate::runner::{MAPPING, MODE};
 use crate::wrong_call::WrongCall;
 use anyhow::{Result, bail};
 use diagnosis::settings::{Mode, Settings};
@@ -66,7 +67,7 @@ fn mode(text: &str) -> Result<&'static str, &'static str> {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let mut command = Command::new(&options.command[0]);
-    let variables = Variables::from_iter(options.mode.map(|mode| (MODE, mode)));
+    let variables = Variables::from_iter(options.mode.map(|mode| (MODE.into(), mode.into())));
     command.args(&options.command[1..]).envs(&variables);
     if !is_enabled(&preload::chosen_library(options.hook_dlsym)?)? {
         preload::add_shim(&mut command, options.hook_dlsym)?;
@@ -94,10 +95,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
 fn proved_mapping(needs: Option<Variables>) -> Result<Variables> {
     let user_has_chosen = Settings::from_environment().0.cuda_mapping.is_some();
     match needs {
-        Some(needs) if needs.keys().all(|name| *name == MAPPING && !user_has_chosen) => {
+        Some(needs) if needs.keys().all(|name| name == MAPPING && !user_has_chosen) => {
             for (name, value) in &needs {
                 eprintln!(
-                    "dmabuf-shim: starting the command with {name}={value}, which the check has proved."
+                    "dmabuf-shim: starting the command with {name}={}, which the check has proved.",
+                    screen::harmless(value)
                 );
             }
             Ok(needs)

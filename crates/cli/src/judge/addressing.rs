@@ -2,14 +2,16 @@
 
 use super::Status::{Failure, Warning};
 use super::finding::about;
-use super::{Finding, Subject, efa};
-use crate::node::{ClientSetting, Flag, Host, Nic};
+use super::{Code, Finding, Subject, efa};
+use crate::clients::{self, ClientSetting, Flag};
+use crate::record::{Host, Nic};
 use fabric::Port;
 use itertools::Itertools;
 
 pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
     let Some(port) = nic.port().filter(|_| nic.transport().is_some()) else { return Vec::new() };
-    let subject = |topic| about(format!("NIC {} {topic}", nic.name)).on(Subject::of_nic(nic));
+    let subject =
+        |code, topic| about(code, format!("NIC {} {topic}", nic.name)).on(Subject::of_nic(nic));
     let (settings, mut findings) = (&host.fabric, Vec::new());
 
     if port.needs_gid && port.gids.is_empty() {
@@ -21,7 +23,7 @@ pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
                 "Give its network interface an IP address. A container needs the host's network"
             }
         };
-        findings.push(subject("GID").is(Failure, "the port has no GID", cure));
+        findings.push(subject(Code::NoGid, "GID").is(Failure, "the port has no GID", cure));
     }
     let choices = port.routable_gids();
     if port.is_ethernet && settings.gid_index.is_none() && choices.len() > 1 {
@@ -30,7 +32,7 @@ pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
             choices.iter().join(", ")
         );
         let cure = "Choose one with --gid-index, and give clients the same index (MC_GID_INDEX, MORI_IB_GID_INDEX, UCX_IB_GID_INDEX)";
-        findings.push(subject("GID").is(Warning, reason, cure));
+        findings.push(subject(Code::SeveralGids, "GID").is(Warning, reason, cure));
     }
     if let Some(key) =
         port.pkeys.get(&settings.pkey_index).filter(|&key| key & Port::FULL_MEMBER == 0)
@@ -42,15 +44,15 @@ pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
         let cure = format!(
             "Use --pkey-index {index}, which is {full_key:#06x}, and give clients the same index"
         );
-        findings.push(subject("partition").is(Warning, reason, &cure));
+        findings.push(subject(Code::LimitedPartition, "partition").is(Warning, reason, &cure));
     }
     if efa::is_efa(nic) && (settings.traffic_class, settings.service_level) != (0, 0) {
         findings.push(
-            subject("settings")
+            subject(Code::SettingWithoutEffect, "settings")
                 .skipped("--traffic-class and --service-level have no effect on EFA"),
         );
     } else if settings.traffic_class != 0 && nic.gid(settings).is_none() {
-        findings.push(subject("settings").skipped(
+        findings.push(subject(Code::SettingWithoutEffect, "settings").skipped(
             "--traffic-class has no effect on a port that routes by LID, which takes --service-level instead",
         ));
     }
@@ -65,7 +67,7 @@ pub fn settings_to_try(host: &Host, nic: &Nic) -> String {
     }
     let (settings, gid) = (&host.fabric, nic.gid(&host.fabric));
     let mut candidates = Vec::new();
-    for &ClientSetting { flag, value, variable } in &host.client_settings {
+    for ClientSetting { flag, value, variable } in clients::settings(&host.variables) {
         candidates.push((flag, value, format!("as {variable} is set")));
     }
     if let Some(port) = nic.port() {

@@ -2,32 +2,41 @@
 
 use super::Status::{Failure, Skipped, Warning};
 use super::finding::about;
-use super::{Finding, JudgedPair, Status, Subject};
-use crate::node::Host;
-use crate::plan::ceiling;
+use super::{Code, Finding, JudgedPair, Status, Subject};
+use crate::plan::{Pair, ceiling};
+use crate::record::{Host, Minimum, Nic};
+use itertools::Itertools;
 use jobs::Bandwidth;
+use std::collections::HashMap;
 use std::fmt;
 
 /// A rate below this share of what it is compared with counts as slow.
 pub const TOLERATED_SHARE: f64 = 0.8;
-
-/// The value of `--min-bandwidth`.
-#[derive(Clone, Copy)]
-pub enum Minimum {
-    Gbps(f64),
-    PercentOfCeiling(f64),
-}
+/// A rail below this share of what like rails reach fails, whatever the options.
+const FAILING_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 pub struct Speed {
     pub measured: Bandwidth,
     pub ceiling: Option<f64>,
+    kind: Kind,
 }
+
+/// Pairs of one kind should be equally fast. A GPU that is far from its NIC is slower with no fault.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Kind {
+    megabits: Option<u64>,
+    shares_a_switch: bool,
+    shares_a_numa_node: bool,
+}
+
+/// The speed of a healthy pair of each kind, as long as a quarter of the pairs are healthy.
+pub struct Typical(HashMap<Kind, Speed>);
 
 /// Why a speed is too low.
 pub struct Shortfall {
     pub status: Status,
-    pub reason: String,
+    reason: String,
     /// Whether host memory is much faster than GPU memory on the same NIC.
     pub points_at_pcie: bool,
 }
@@ -43,12 +52,16 @@ impl fmt::Display for Gbps {
 }
 
 impl Speed {
-    /// Between two nodes, the other node's port counts towards the ceiling too.
-    pub fn of(host: &Host, judged: &JudgedPair) -> Option<Self> {
-        let measured = judged.trials.iter().find_map(|trial| trial.measurement.bandwidth)?;
-        let theirs = judged.peer.as_ref().and_then(|(_, rail)| rail.ceiling);
-        let ours = ceiling::of_pair(host, judged.pair);
-        Some(Self { measured, ceiling: ours.map(|ours| ours.min(theirs.unwrap_or(ours))) })
+    /// `far_end` is the NIC that the traffic came from, whose port limits it too.
+    pub fn new(host: &Host, pair: Pair, measured: Bandwidth, far_end: &Nic) -> Self {
+        let lesser = |ours: Option<f64>, theirs: Option<f64>| Some(ours?.min(theirs.or(ours)?));
+        let kind = Kind {
+            megabits: lesser(pair.nic.rate, far_end.rate).map(|gbps| (gbps * 1000.0) as u64),
+            shares_a_switch: pair.gpu.place.is_beside(&pair.nic.place),
+            shares_a_numa_node: pair.gpu.place.numa_node == pair.nic.place.numa_node,
+        };
+        let ceiling = lesser(ceiling::of_pair(host, pair), ceiling::of_port(far_end));
+        Self { measured, ceiling, kind }
     }
 
     /// The slower of the two directions of GPU memory.
@@ -56,43 +69,32 @@ impl Speed {
         self.measured.gpu_write.min(self.measured.gpu_read)
     }
 
-    /// `typical` is what comparable rails reach.
-    pub fn shortfall(&self, typical: Option<f64>, minimum: Option<Minimum>) -> Option<Shortfall> {
+    /// `typical` is what like rails reach.
+    pub fn shortfall(&self, typical: Option<Speed>, minimum: Minimum) -> Option<Shortfall> {
         let Bandwidth { gpu_write, gpu_read, host_write, host_read, .. } = self.measured;
         let (direction, gpu, host) = match gpu_write <= gpu_read {
             true => ("writes into", gpu_write, host_write),
             false => ("reads from", gpu_read, host_read),
         };
         let percent_of = |whole: f64| (100.0 * gpu / whole).floor();
-        let (status, comparison) = match (minimum, self.ceiling, typical) {
-            (Some(Minimum::Gbps(least)), ..) if gpu < least => {
-                (Failure, format!("and --min-bandwidth is {least} Gb/s"))
-            }
-            (Some(Minimum::PercentOfCeiling(least)), Some(ceiling), _)
-                if 100.0 * gpu / ceiling < least =>
-            {
-                (
-                    Failure,
-                    format!(
-                        "which is {}% of the ceiling of {}, and --min-bandwidth is {least}%",
-                        percent_of(ceiling),
-                        Gbps(ceiling)
-                    ),
-                )
-            }
-            (_, _, Some(typical)) if gpu < TOLERATED_SHARE * typical => (
-                Warning,
-                format!(
-                    "which is {}% of the {} that comparable rails reach",
-                    percent_of(typical),
-                    Gbps(typical)
-                ),
-            ),
-            (_, Some(ceiling), _) if gpu < TOLERATED_SHARE * ceiling => (
+        let typical = typical.map(|typical| typical.slower());
+        let (status, comparison) = if let Some(least) = minimum.gbps.filter(|&least| gpu < least) {
+            (Failure, format!("and --min-bandwidth is {least} Gb/s"))
+        } else if let Some((least, ceiling)) = minimum.percent_of_ceiling.zip(self.ceiling)
+            && 100.0 * gpu / ceiling < least
+        {
+            let share = format!("{}% of the ceiling of {}", percent_of(ceiling), Gbps(ceiling));
+            (Failure, format!("which is {share}, and --min-bandwidth is {least}%"))
+        } else if let Some(typical) = typical.filter(|typical| gpu < TOLERATED_SHARE * typical) {
+            let share = format!("{}% of the {}", percent_of(typical), Gbps(typical));
+            let status = if gpu < FAILING_SHARE * typical { Failure } else { Warning };
+            (status, format!("which is {share} that comparable rails reach"))
+        } else {
+            let ceiling = self.ceiling.filter(|ceiling| gpu < TOLERATED_SHARE * ceiling)?;
+            (
                 Warning,
                 format!("which is {}% of the ceiling of {}", percent_of(ceiling), Gbps(ceiling)),
-            ),
-            _ => return None,
+            )
         };
         let points_at_pcie = gpu < TOLERATED_SHARE * host;
         let reason = format!(
@@ -122,55 +124,68 @@ impl Shortfall {
             ),
         };
         let reason = format!("{}, which points at {suspect}", self.reason);
-        about("bandwidth").on(subject).is(self.status, reason, cure)
+        let code = if self.points_at_pcie { Code::SlowGpuPath } else { Code::SlowRail };
+        about(code, "bandwidth").on(subject).is(self.status, reason, cure)
     }
 }
 
-/// The speed of a healthy rail, as long as a quarter of these are healthy.
-pub fn typical(speeds: impl IntoIterator<Item = Speed>) -> Option<Speed> {
-    let mut speeds = Vec::from_iter(speeds);
-    speeds.sort_by(|one, other| one.slower().total_cmp(&other.slower()));
-    speeds.get(speeds.len() * 3 / 4).copied()
+impl Typical {
+    pub fn of(speeds: impl IntoIterator<Item = Speed>) -> Self {
+        let mut typical = HashMap::new();
+        for (kind, mut speeds) in speeds.into_iter().into_group_map_by(|speed| speed.kind) {
+            speeds.sort_by(|one, other| one.slower().total_cmp(&other.slower()));
+            typical.insert(kind, speeds[speeds.len() * 3 / 4]);
+        }
+        Self(typical)
+    }
+
+    pub fn like(&self, speed: &Speed) -> Option<Speed> {
+        self.0.get(&speed.kind).copied()
+    }
+
+    /// The slowest comes first.
+    pub fn speeds(&self) -> impl Iterator<Item = Speed> + use<> {
+        self.0.values().copied().sorted_by(|one, other| one.slower().total_cmp(&other.slower()))
+    }
 }
 
 /// What a measurement leaves open. A minimum that cannot be applied is a failure.
-pub fn gaps(speed: &Speed, subject: &Subject, minimum: Option<Minimum>) -> Vec<Finding> {
-    let (about_it, mut findings) = (|| about("bandwidth").on(subject.clone()), Vec::new());
+pub fn gaps(speed: &Speed, nic: &Nic, minimum: Minimum) -> Vec<Finding> {
+    let about_it = |code| about(code, "bandwidth").on(Subject::of_nic(nic));
+    let mut findings = Vec::new();
     if speed.ceiling.is_none() {
-        let is_needed = matches!(minimum, Some(Minimum::PercentOfCeiling(_)));
-        findings.push(about_it().is(
-            if is_needed { Failure } else { Skipped },
+        findings.push(about_it(Code::NoCeiling).is(
+            if minimum.percent_of_ceiling.is_some() { Failure } else { Skipped },
             "its bandwidth has no ceiling to be compared with, because sysfs does not show the port's rate",
             "Give --min-bandwidth in Gb/s",
         ));
     }
     if !speed.measured.is_near_the_nic {
-        findings.push(about_it().skipped(
+        findings.push(about_it(Code::NumaUnbound).skipped(
             "its bandwidth may read low, because the test could not be bound to the NIC's NUMA node",
         ));
     }
     findings
 }
 
-/// Gives each pair its speed, and fails those that are below the minimum.
-pub fn judge(host: &Host, pairs: &mut [JudgedPair], minimum: Option<Minimum>) -> Vec<Finding> {
-    pairs.iter_mut().for_each(|judged| judged.speed = Speed::of(host, judged));
-    let rates = Vec::from_iter(pairs.iter().map(|each| (each.pair.nic.rate, each.speed)));
+/// Gives each pair the speed that it reached by itself, and finds those that are slow.
+pub fn judge(pairs: &mut [JudgedPair], minimum: Minimum) -> Vec<Finding> {
+    for JudgedPair { host, pair, trials, speed, .. } in pairs.iter_mut() {
+        let measured = trials.iter().find_map(|trial| trial.measurement().bandwidth);
+        *speed = measured.map(|measured| Speed::new(host, *pair, measured, pair.nic));
+    }
+    let typical = Typical::of(pairs.iter().filter_map(|judged| judged.speed));
     let mut findings = Vec::new();
     for judged in pairs {
-        let (Some(speed), pair) = (judged.speed, judged.pair) else { continue };
-        let siblings = rates.iter().filter(|(rate, _)| *rate == pair.nic.rate);
-        let typical = typical(siblings.filter_map(|(_, speed)| *speed)).map(|speed| speed.slower());
-        let mut found = gaps(&speed, &Subject::of_nic(pair.nic), minimum);
-        if let Some(shortfall) = speed.shortfall(typical, minimum) {
+        let Some(speed) = judged.speed else { continue };
+        findings.extend(gaps(&speed, judged.pair.nic, minimum));
+        if let Some(shortfall) = speed.shortfall(typical.like(&speed), minimum) {
             let subject = match shortfall.points_at_pcie {
-                true => Subject::of_pair(pair),
-                false => Subject::of_nic(pair.nic),
+                true => Subject::of_pair(judged.pair),
+                false => Subject::of_nic(judged.pair.nic),
             };
-            found.push(shortfall.finding(subject, judged.peer.is_none()));
+            findings.push(shortfall.finding(subject, true));
         }
-        judged.fail_if_blamed(&found);
-        findings.extend(found);
     }
     findings
 }

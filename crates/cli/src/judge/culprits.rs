@@ -1,39 +1,35 @@
 //! Lays each failed trial at one subject: the GPU, the NIC, the pair, or every pair.
 
-use super::finding::about;
-use super::{Finding, Status, Subject};
-use crate::explanation::Explanation;
-use crate::plan::{Pair, Trial};
-use crate::runner::Measured;
+use super::{Finding, Subject, explain};
+use crate::plan::Pair;
+use crate::record::{Inventory, Outcome, TrialRecord};
+use itertools::Itertools;
 
-/// Gives one finding for each culprit of the trials for which `failure` has an explanation.
-pub fn findings(
-    measured: &[&Measured],
-    status: Status,
-    failure: impl Fn(&Measured) -> Option<Explanation>,
-) -> Vec<Finding> {
-    let mut trials: Vec<Trial> = measured.iter().map(|each| each.trial).collect();
-    trials.sort();
-    trials.dedup();
-    let mut findings: Vec<Finding> = Vec::new();
-    for trial in trials {
+/// Gives one finding for each culprit of the trials that have the outcome `bad`.
+pub fn findings(inventory: &Inventory, records: &[&TrialRecord], bad: Outcome) -> Vec<Finding> {
+    let failed = records.iter().filter(|record| record.outcome() == bad);
+    let mut findings = Vec::new();
+    for trial in failed.map(|record| record.trial).sorted().dedup() {
         let mut evidence = Evidence::default();
-        for each in measured.iter().filter(|each| each.trial == trial) {
-            match failure(each) {
-                Some(explanation) => evidence.failed.push((each.pair, explanation)),
-                None => {
-                    evidence.passed.extend(each.nics.iter().map(|&nic| Pair { nic, ..each.pair }))
-                }
+        for record in records.iter().filter(|record| record.trial == trial) {
+            let pair = Pair::of_trial(inventory, record);
+            if record.outcome() == bad {
+                evidence.failed.push((pair, explain::of_trial(inventory, record)));
+            } else {
+                let nics = record.nics.iter().filter_map(|name| inventory.nic(name));
+                evidence.passed.extend(nics.map(|nic| Pair { nic, ..pair }));
             }
         }
         let mut named = Vec::new();
-        for (pair, Explanation { reason, cure, is_of_the_fabric }) in &evidence.failed {
-            let subject =
-                if *is_of_the_fabric { Subject::of_nic(pair.nic) } else { evidence.culprit(*pair) };
+        for (pair, failure) in &evidence.failed {
+            let subject = if failure.is_of_the_fabric() {
+                Subject::of_nic(pair.nic)
+            } else {
+                evidence.culprit(*pair)
+            };
             if !named.contains(&subject) {
                 named.push(subject.clone());
-                findings
-                    .push(about(trial).on(subject).is(status, reason, cure).with_topic_in_reason());
+                findings.push(Finding { subject, ..failure.clone() }.with_topic_in_reason());
             }
         }
     }
@@ -44,7 +40,7 @@ pub fn findings(
 #[derive(Default)]
 struct Evidence<'a> {
     passed: Vec<Pair<'a>>,
-    failed: Vec<(Pair<'a>, Explanation)>,
+    failed: Vec<(Pair<'a>, Finding)>,
 }
 
 impl Evidence<'_> {
@@ -53,7 +49,7 @@ impl Evidence<'_> {
         let gpu_passes = |gpu| self.passed.iter().any(|pair| pair.has_gpu(gpu));
         let nic_passes = |nic| self.passed.iter().any(|pair| pair.has_nic(nic));
         let failed = || self.failed.iter().map(|(pair, _)| pair);
-        let are_alike = self.failed.windows(2).all(|two| two[0].1.reason == two[1].1.reason);
+        let are_alike = self.failed.iter().map(|(_, failure)| failure).all_equal();
         if !nic_passes(nic) && failed().any(|pair| pair.has_nic(nic) && gpu_passes(pair.gpu)) {
             Subject::of_nic(nic)
         } else if !gpu_passes(gpu) && failed().any(|pair| pair.has_gpu(gpu) && nic_passes(pair.nic))

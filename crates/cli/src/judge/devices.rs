@@ -2,10 +2,11 @@
 
 use super::Status::{Failure, Skipped, Warning};
 use super::finding::about;
-use super::{Finding, Subject};
-use crate::node::{Access, BusGpu, Gpu, Inventory, Nic};
+use super::{Code, Finding, Subject};
 use crate::plan::{Basis, LeftOut, Plan};
+use crate::record::{Access, BusGpu, Gpu, Inventory, Nic, Selection};
 use diagnosis::Cause;
+use itertools::Itertools;
 
 const INSTALL_VERBS: &str = "Install rdma-core: `apt install libibverbs1 ibverbs-providers`";
 const PASS_GPUS_IN: &str =
@@ -14,8 +15,9 @@ const PASS_NICS_IN: &str = "Load the NIC's driver and install its provider (ibve
 const MATCH_PROVIDER: &str = "Install the provider that matches the host's driver, usually its vendor's own, in place of the distribution's";
 const NAME_THE_RAILS: &str = "If that is wrong, name the rails with --nic";
 
-pub fn findings(inventory: &Inventory, plan: &Plan) -> Vec<Finding> {
+pub fn findings(inventory: &Inventory, plan: &Plan, selection: &Selection) -> Vec<Finding> {
     let mut findings = absences(inventory);
+    findings.extend(named_and_missing(inventory, selection));
     findings.extend(
         inventory.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_some()).map(unlisted_gpu),
     );
@@ -25,7 +27,7 @@ pub fn findings(inventory: &Inventory, plan: &Plan) -> Vec<Finding> {
         .filter(|gpu| plan.gpus.iter().all(|chosen| chosen.probe.id != gpu.probe.id))
     {
         findings.push(
-            about(format!("GPU {}", gpu.name()))
+            about(Code::LeftOut, format!("GPU {}", gpu.name()))
                 .on(Subject::of_gpu(gpu))
                 .skipped("not tested, because of --gpu"),
         );
@@ -33,8 +35,8 @@ pub fn findings(inventory: &Inventory, plan: &Plan) -> Vec<Finding> {
     findings.extend(plan.rails.iter().filter_map(|nic| fault_of(nic)));
     findings.extend(plan.left_out.iter().map(|&(nic, why)| left_out(nic, why)));
 
-    if plan.rails.is_empty() && !inventory.nics.is_empty() {
-        findings.push(about("rails").is(
+    if plan.rails.is_empty() && !inventory.nics.is_empty() && plan.basis != Basis::Named {
+        findings.push(about(Code::NoRail, "rails").is(
             Failure,
             "every NIC was left out, so nothing can be tested",
             NAME_THE_RAILS,
@@ -43,13 +45,55 @@ pub fn findings(inventory: &Inventory, plan: &Plan) -> Vec<Finding> {
         findings.extend(plan.gpus.iter().filter_map(|gpu| lacks_a_rail(gpu, plan)));
     } else if plan.basis == Basis::Model {
         let assumed = "the PCI bus does not show which NICs are beside the GPUs, so those of the commonest model are assumed to be the rails";
-        findings.push(about("rails").is(Skipped, assumed, NAME_THE_RAILS));
+        findings.push(about(Code::RailsAssumed, "rails").is(Skipped, assumed, NAME_THE_RAILS));
+    }
+    findings
+}
+
+/// The reasons, if there are any, why no trial can start on this node.
+pub fn obstacles(inventory: &Inventory, plan: &Plan, selection: &Selection) -> Vec<Finding> {
+    let mut obstacles = absences(inventory);
+    let is_unlisted = |nic: &Nic| matches!(nic.access, Access::Unlisted(_) | Access::NoDeviceNode);
+    if let Some(nic) = inventory.nics.first()
+        && inventory.nics.iter().all(is_unlisted)
+    {
+        obstacles.extend(fault_of(nic).map(Finding::with_topic_in_reason));
+    }
+    obstacles.retain(|finding| finding.status == Failure);
+    if obstacles.is_empty() && plan.pairs.is_empty() {
+        return named_and_missing(inventory, selection);
+    }
+    obstacles
+}
+
+/// A name that matches nothing is taken for a device that has vanished, since a health check names the
+/// same ones every time.
+fn named_and_missing(inventory: &Inventory, selection: &Selection) -> Vec<Finding> {
+    let missing = |kind: &str, name: &str, subject, present: String| {
+        about(Code::DeviceMissing, format!("{kind} {name}")).on(subject).is(
+            Failure,
+            format!("there is no {kind} {name}. This node has: {present}"),
+            "If the name is right, look for the device with `lspci`, and in the kernel's log",
+        )
+    };
+    let mut findings = Vec::new();
+    for name in
+        selection.gpus.iter().filter(|name| !inventory.gpus.iter().any(|gpu| name.names(gpu)))
+    {
+        let present = inventory.gpus.iter().map(Gpu::name).join(", ");
+        findings.push(missing("GPU", &name.to_string(), Subject::Gpu(name.to_string()), present));
+    }
+    for named in
+        selection.nics.iter().filter(|name| !inventory.nics.iter().any(|nic| name.names(nic)))
+    {
+        let present = inventory.nics.iter().map(|nic| &nic.name).join(", ");
+        findings.push(missing("NIC", &named.name, Subject::Nic(named.name.clone()), present));
     }
     findings
 }
 
 /// The libraries and the kinds of device that are missing altogether.
-pub fn absences(inventory: &Inventory) -> Vec<Finding> {
+fn absences(inventory: &Inventory) -> Vec<Finding> {
     let mut findings = Vec::new();
     let severity = if inventory.gpus.is_empty() { Failure } else { Warning };
     for gpu in inventory.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_none()) {
@@ -57,11 +101,12 @@ pub fn absences(inventory: &Inventory) -> Vec<Finding> {
             "the {} GPU at {} is not tested: the shim serves only AMD's and NVIDIA's",
             gpu.maker, gpu.address
         );
-        let subject = about(format!("{} GPU", gpu.maker)).on(Subject::Gpu(gpu.address.clone()));
+        let subject = about(Code::GpuUnsupported, format!("{} GPU", gpu.maker))
+            .on(Subject::Gpu(gpu.address.clone()));
         findings.push(subject.is(severity, reason, Cause::UnservedDevice.cure()));
     }
     for (vendor, error) in &inventory.runtime_errors {
-        let subject = about(format!("{vendor} runtime"));
+        let subject = about(Code::GpuRuntime, format!("{vendor} runtime"));
         let is_on_the_bus = inventory.unlisted_gpus.iter().any(|gpu| gpu.vendor == Some(*vendor));
         // An image may hold the runtime of a vendor whose GPU is absent.
         findings.push(
@@ -73,25 +118,29 @@ pub fn absences(inventory: &Inventory) -> Vec<Finding> {
     }
     if inventory.gpus.is_empty() && findings.iter().all(|finding| finding.status != Failure) {
         let reason = "no GPU was found: neither libamdhip64 (ROCm) nor libcuda (NVIDIA) can be loaded for one";
-        findings.push(about("GPUs").is(Failure, reason, PASS_GPUS_IN));
+        findings.push(about(Code::NoGpu, "GPUs").is(Failure, reason, PASS_GPUS_IN));
     }
 
     if let Err(error) = &inventory.verbs {
-        findings.push(about("libibverbs").is(Failure, error, INSTALL_VERBS));
+        findings.push(about(Code::Libibverbs, "libibverbs").is(Failure, error, INSTALL_VERBS));
     } else if let Some(error) = &inventory.nic_listing_error {
-        findings.push(about("NICs").is(
+        findings.push(about(Code::NoNic, "NICs").is(
             Failure,
             error,
             "Fix this error first, because no NIC can be examined until it is gone",
         ));
     } else if inventory.nics.is_empty() {
-        findings.push(about("NICs").is(Failure, "no RDMA NIC was found", PASS_NICS_IN));
+        findings.push(about(Code::NoNic, "NICs").is(
+            Failure,
+            "no RDMA NIC was found",
+            PASS_NICS_IN,
+        ));
     }
     findings
 }
 
 fn unlisted_gpu(gpu: &BusGpu) -> Finding {
-    about(format!("GPU {}", gpu.address)).on(Subject::Gpu(gpu.address.clone())).is(
+    about(Code::GpuUnlisted, format!("GPU {}", gpu.address)).on(Subject::Gpu(gpu.address.clone())).is(
         Skipped,
         "not tested: the GPU is on the PCI bus, but its runtime does not list it, as is normal in a container that was not given it",
         "If it should be here, look in the kernel's log, and add --expect-gpus to make this a failure",
@@ -99,19 +148,30 @@ fn unlisted_gpu(gpu: &BusGpu) -> Finding {
 }
 
 /// Why no trial can run on this NIC.
-pub fn fault_of(nic: &Nic) -> Option<Finding> {
+fn fault_of(nic: &Nic) -> Option<Finding> {
     const UNLISTED: &str = "the kernel has this NIC, but libibverbs leaves it out";
+    let code = match nic.access {
+        Access::Open(_) => Code::NicDown,
+        Access::Unresponsive(_) => Code::NicUnresponsive,
+        _ => Code::NicUnusable,
+    };
     let (reason, cure) = match &nic.access {
         Access::Open(_) if nic.is_active => return None,
         Access::Open(_) => ("the NIC is down: it has no active port".into(), "Bring its link up"),
         Access::CannotOpen(error) => (error.clone(), PASS_NICS_IN),
+        Access::Unresponsive(ending) => (
+            format!("the NIC does not answer the process that opens it: {ending}"),
+            "Look at the kernel's log, and reset the NIC or reboot",
+        ),
         Access::Unlisted(Some(warning)) => (format!("{UNLISTED}: {warning}"), MATCH_PROVIDER),
         Access::Unlisted(None) => (UNLISTED.into(), PASS_NICS_IN),
         Access::NoDeviceNode => {
             ("the kernel has this NIC, but /dev/infiniband lacks its node".into(), PASS_NICS_IN)
         }
     };
-    Some(about(format!("NIC {}", nic.name)).on(Subject::of_nic(nic)).is(Failure, reason, cure))
+    Some(
+        about(code, format!("NIC {}", nic.name)).on(Subject::of_nic(nic)).is(Failure, reason, cure),
+    )
 }
 
 fn left_out(nic: &Nic, why: LeftOut) -> Finding {
@@ -135,14 +195,16 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
     let state = fault.map(|fault| format!("; also, {}", fault.reason)).unwrap_or_default();
     // A NIC that works has a line of its own in `doctor`, under the plain name.
     let topic = format!("NIC {}{}", nic.name, if nic.can_be_tried() { " role" } else { "" });
-    about(topic).on(Subject::of_nic(nic)).skipped(format!("not tested: {reason}{state}"))
+    about(Code::LeftOut, topic)
+        .on(Subject::of_nic(nic))
+        .skipped(format!("not tested: {reason}{state}"))
 }
 
 fn lacks_a_rail(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
     if plan.rails.iter().any(|nic| nic.place.is_beside(&gpu.place)) {
         return None;
     }
-    Some(about(format!("rail of {}", gpu.name())).on(Subject::of_gpu(gpu)).is(
+    Some(about(Code::GpuWithoutRail, format!("rail of {}", gpu.name())).on(Subject::of_gpu(gpu)).is(
         Warning,
         "this GPU has no NIC nearby, under its own PCIe switch, so its traffic takes a slower path",
         "Look for a missing NIC with `lspci`, and add --expect-rails to make this a failure",

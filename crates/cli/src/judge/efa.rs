@@ -2,10 +2,8 @@
 
 use super::Status::Skipped;
 use super::finding::about;
-use super::{Finding, Subject};
-use crate::node::Nic;
-use crate::plan::Trial;
-use crate::runner::one_node::PairRun;
+use super::{Code, Finding, Subject};
+use crate::record::{Nic, Trial, TrialRecord};
 use fabric::TransportKind;
 
 const AMAZON: u32 = 0x1d0f;
@@ -27,21 +25,21 @@ pub fn cure_for_status(status: u32) -> Option<&'static str> {
     }
 }
 
-pub fn what_is_unproven(run: &PairRun) -> Vec<Finding> {
-    let (nic, mut findings) = (run.pair.nic, Vec::new());
-    if !is_efa(nic) || run.trials.is_empty() {
+pub fn what_is_unproven(nic: &Nic, trials: &[TrialRecord]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if !is_efa(nic) || trials.is_empty() {
         return findings;
     }
     if nic.abilities().is_some_and(|abilities| !abilities.can_write) {
-        findings.push(about("RDMA write").on(Subject::of_nic(nic)).is(
+        findings.push(about(Code::WriteUntested, "RDMA write").on(Subject::of_nic(nic)).is(
             Skipped,
             "RDMA write was not tested, because this EFA does not report it. Both directions were tested by reading",
             "A client that writes needs a p5 or later instance, and rdma-core 46 or later",
         ));
     }
-    let has_large_trial = run.trials.iter().any(|each| matches!(each.trial, Trial::Large(_)));
+    let has_large_trial = trials.iter().any(|each| matches!(each.trial, Trial::Large(_)));
     if matches!(nic.place.model, Some((AMAZON, 0xefa0..=0xefa2))) && !has_large_trial {
-        findings.push(about("large regions").on(Subject::of_nic(nic)).is(
+        findings.push(about(Code::LargeRegionUntested, "large regions").on(Subject::of_nic(nic)).is(
             Skipped,
             "no large region was tested, and this generation of EFA can fail on a dma-buf with very many pages",
             "Add --size with the size of your KV cache",

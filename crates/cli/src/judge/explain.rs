@@ -1,30 +1,115 @@
 //! What a failed trial means, and what to do about it.
 
-use super::finding::Symptom;
-use super::{addressing, efa};
-use crate::explanation::Explanation;
-use crate::node::Host;
+use super::Status::{Failure, Skipped};
+use super::finding::{Symptom, about};
+use super::{Code, Finding, Subject, addressing, efa};
 use crate::plan::Pair;
-use crate::runner::Placement;
-use diagnosis::Cause;
+use crate::record::{Host, Inventory, Placement, Trial, TrialRecord};
+use diagnosis::{Cause, Size};
 use gpu_memory::Vendor;
-use jobs::{CaseResult, Measurement};
+use jobs::{CaseResult, Ending, Measurement};
+use std::fmt;
 
 /// `IBV_WC_LOC_PROT_ERR`, and the two forms in which the far end of a loopback reports the same.
 const PROTECTION_ERRORS: [u32; 3] = [4, 10, 11];
 const RUN_DOCTOR: &str = "Run `dmabuf-shim doctor`";
+const READ_THE_LOG: &str = "Look at the kernel's log, and at the NIC's firmware";
 pub const PLACEMENT_IS_UNKNOWN: &str =
     "Whether the buffer stays in VRAM is unknown: the driver's counters cannot be read";
+pub const FREE_THE_GPU: &str = "Run this again when other jobs have left the GPU";
 
-pub fn of_placement(placement: Placement) -> Option<Explanation> {
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Ordinary => f.write_str("ordinary memory"),
+            Self::Vmm => f.write_str("VMM memory (expandable segments, sleep mode)"),
+            Self::Atomics => f.write_str("remote atomics (MORI, UCX)"),
+            Self::EveryNic => f.write_str("one buffer on every NIC (Mooncake)"),
+            Self::Large(size) => write!(f, "a region of {}", Size(*size as u64)),
+            Self::Exchange => f.write_str("the exchange with the other node"),
+            Self::Bandwidth => f.write_str("the bandwidth test"),
+        }
+    }
+}
+
+fn cause_of(measurement: &Measurement) -> Option<Cause> {
+    Cause::from_code(measurement.cause.as_deref()?)
+}
+
+/// What a worker saw, with no cure.
+pub fn observation(measurement: &Measurement) -> String {
+    let Measurement { result, detail, transfers, ending, .. } = measurement;
+    let seen = match (result, ending) {
+        (CaseResult::Registered, _) => "no RC or SRD queue pairs with RDMA".into(),
+        (CaseResult::Crashed | CaseResult::Timeout, Some(ending)) if detail.is_empty() => {
+            format!("with {transfers} transfers done, {ending}")
+        }
+        (_, Some(ending)) => format!("{detail}; then {ending}"),
+        _ => detail.clone(),
+    };
+    let Some(explanation) = cause_of(measurement).map(Cause::explanation) else { return seen };
+    match (*result == CaseResult::RegFailed, seen.is_empty()) {
+        (true, true) => explanation.into(),
+        (true, false) => format!("{explanation} ({seen})"),
+        (false, true) => format!("left to plain registration: {explanation}"),
+        (false, false) => format!("{seen}; left to plain registration: {explanation}"),
+    }
+}
+
+/// What a worker saw, with the cure if it has a cause.
+pub fn in_full(host: &Host, measurement: &Measurement) -> String {
+    match cause_of(measurement) {
+        Some(cause) => {
+            format!("{}. {}.", observation(measurement), cause.cure_elsewhere(host.is_in_pod))
+        }
+        None => observation(measurement),
+    }
+}
+
+pub fn cut_off(what: &str) -> Finding {
+    let cure = "Allow more time, or look for a device that hangs";
+    about(Code::Deadline, "deadline").is(Skipped, format!("--deadline cut off {what}"), cure)
+}
+
+pub fn of_untested(inventory: &Inventory, trial: &TrialRecord) -> Finding {
+    let pair = Pair::of_trial(inventory, trial);
+    let measurement = trial.measurement();
+    if !measurement.gpu_is_busy {
+        return Finding {
+            subject: Subject::of_pair(pair),
+            ..cut_off(&format!("the test of {}", trial.trial))
+        };
+    }
+    let reason = format!(
+        "the GPU is busy, and was not tested: it has no room for {} ({})",
+        trial.trial, measurement.detail
+    );
+    about(Code::GpuBusy, "trials").on(Subject::of_gpu(pair.gpu)).is(Skipped, reason, FREE_THE_GPU)
+}
+
+/// The failure that a trial shows, before it is laid at any device.
+pub fn of_trial(inventory: &Inventory, trial: &TrialRecord) -> Finding {
+    let pair = Pair::of_trial(inventory, trial);
+    let finding = of_placement(trial.placement())
+        .unwrap_or_else(|| of_failure(&inventory.host, pair, trial.measurement()));
+    Finding { topic: trial.trial.to_string(), ..finding }
+}
+
+fn failure(code: Code, reason: impl ToString, cure: &str) -> Finding {
+    about(code, "trial").is(Failure, reason, cure)
+}
+
+pub fn of_placement(placement: Placement) -> Option<Finding> {
     match placement {
         Placement::Stayed | Placement::Unknown => None,
-        Placement::Moved => Some(Explanation::new(
+        Placement::Moved => Some(failure(
+            Code::BufferMoved,
             "registration moves the buffer to system RAM, so DMABUF_SHIM_ALLOW_MIGRATION is not safe on this host",
             "Use a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY, a NIC near the GPU, and for a \
              NIC that pins, amdgpu from Linux 6.15 or ROCm 7.0",
         )),
-        Placement::Doubled => Some(Explanation::new(
+        Placement::Doubled => Some(failure(
+            Code::BufferDoubled,
             "registration doubles the buffer's use of VRAM, as is reported for NICs that pin, such as ionic",
             "Leave room for that by lowering --mem-fraction-static, or upgrade amdgpu",
         )),
@@ -32,53 +117,64 @@ pub fn of_placement(placement: Placement) -> Option<Explanation> {
 }
 
 /// Explains GPU memory that has failed under the shim.
-pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Explanation {
-    let Measurement { result, detail, registered, .. } = measurement;
-    if let Some(explanation) = of_the_fabric(host, pair, measurement) {
-        return explanation;
+pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding {
+    if let Some(finding) = of_the_fabric(host, pair, measurement) {
+        return finding;
     }
+    let seen = observation(measurement);
+    if let (CaseResult::RegFailed, Some(cause)) = (measurement.result, cause_of(measurement)) {
+        return failure(Code::RegistrationRefused, seen, cause.cure_elsewhere(host.is_in_pod));
+    }
+    let code = match measurement.result {
+        CaseResult::RegFailed => Code::RegistrationRefused,
+        CaseResult::SetupFailed => Code::SetupFailed,
+        CaseResult::DataMismatch => Code::WrongBytes,
+        CaseResult::Timeout if measurement.ending == Some(Ending::Hung) => Code::WorkerHung,
+        _ if is_unreachable(measurement) => Code::GpuUnreachable,
+        CaseResult::WcError | CaseResult::Timeout => Code::TransferFailed,
+        _ => Code::WorkerCrashed,
+    };
     // A job on several NICs, or on a large region, comes only after a simple one has worked.
-    let may_lack_p2pdma =
-        *registered && measurement.failed_on.is_none() && pair.gpu.probe.id.vendor == Vendor::Rocm;
-    let (reading, cure) = match result {
-        CaseResult::RegFailed if measurement.cause.is_some() => {
-            let (reason, cure) = detail.trim_end_matches('.').split_once(". ").unwrap_or((detail, RUN_DOCTOR));
-            return Explanation::new(reason, cure);
-        }
-        CaseResult::RegFailed => ("GPU memory does not register", RUN_DOCTOR.into()),
-        CaseResult::SetupFailed => ("the test could not be set up", RUN_DOCTOR.into()),
+    let may_lack_p2pdma = measurement.registered
+        && measurement.failed_on.is_none()
+        && pair.gpu.probe.id.vendor == Vendor::Rocm;
+    let (reading, cure) = match code {
+        Code::RegistrationRefused => ("GPU memory does not register", RUN_DOCTOR.into()),
+        Code::SetupFailed => ("the test could not be set up", RUN_DOCTOR.into()),
         _ if is_unreachable(measurement) => ("GPU memory registers, but the NIC cannot reach it", acs_evidence(host, pair)),
-        CaseResult::WcError => ("a transfer failed after host memory had got through", "Look at the link's error counters and the kernel's log".into()),
-        CaseResult::Crashed | CaseResult::DataMismatch if may_lack_p2pdma => (
+        Code::TransferFailed => ("a transfer failed after host memory had got through", "Look at the link's error counters and the kernel's log".into()),
+        Code::WorkerHung => ("the test hung before any GPU memory had registered", READ_THE_LOG.into()),
+        _ if may_lack_p2pdma => (
             "GPU memory registers, but using it fails",
             "That is likely amdgpu without P2PDMA, so DMABUF_SHIM_ALLOW_MIGRATION is not safe on this host".into(),
         ),
-        CaseResult::DataMismatch => ("GPU memory registers, but gets the wrong bytes", RUN_DOCTOR.into()),
+        Code::WrongBytes => ("GPU memory registers, but gets the wrong bytes", RUN_DOCTOR.into()),
         _ => ("GPU memory fails through the shim too", RUN_DOCTOR.into()),
     };
-    Explanation::new(format!("{reading} ({detail})"), cure)
+    failure(code, format!("{reading} ({seen})"), &cure)
 }
 
-pub fn of_the_fabric(host: &Host, pair: Pair, measurement: &Measurement) -> Option<Explanation> {
+pub fn of_the_fabric(host: &Host, pair: Pair, measurement: &Measurement) -> Option<Finding> {
     let efa_status = measurement.wc_status.filter(|_| efa::is_efa(pair.nic));
     let efa_cure = efa_status.and_then(efa::cure_for_status);
-    let (reading, cure) = match measurement.result {
-        _ if !measurement.on_host_memory => ("the NIC cannot reach its peer", efa_cure?.into()),
+    let (code, reading, cure) = match measurement.result {
+        _ if !measurement.on_host_memory => {
+            (Code::NoTraffic, "the NIC cannot reach its peer", efa_cure?.into())
+        }
         CaseResult::WcError | CaseResult::Timeout => (
+            Code::NoTraffic,
             "not even host memory gets through, so the GPU is not at fault",
             efa_cure.map_or_else(|| addressing::settings_to_try(host, pair.nic), Into::into),
         ),
-        CaseResult::DataMismatch | CaseResult::Crashed => (
-            "even host memory fails on this NIC",
-            "Look at the kernel's log, and at the NIC's firmware".into(),
-        ),
+        CaseResult::DataMismatch | CaseResult::Crashed => {
+            (Code::HostMemoryFails, "even host memory fails on this NIC", READ_THE_LOG.into())
+        }
         _ => return None,
     };
-    let reason = format!("{reading} ({})", measurement.detail);
-    Some(Explanation { reason, cure, is_of_the_fabric: true })
+    Some(failure(code, format!("{reading} ({})", observation(measurement)), &cure))
 }
 
-pub(super) fn is_unreachable(measurement: &Measurement) -> bool {
+fn is_unreachable(measurement: &Measurement) -> bool {
     matches!(measurement.result, CaseResult::WcError | CaseResult::Timeout)
         && measurement.registered
         && !measurement.on_host_memory
@@ -96,8 +192,8 @@ fn acs_evidence(host: &Host, pair: Pair) -> String {
     }
 }
 
-pub(super) fn symptoms(measurement: &Measurement, placement: Placement) -> Vec<Symptom> {
-    let cause = measurement.cause.as_deref().and_then(Cause::from_code);
+pub(super) fn symptoms(trial: &TrialRecord) -> Vec<Symptom> {
+    let measurement = trial.measurement();
     let of_result = match measurement.result {
         _ if measurement.on_host_memory => None,
         CaseResult::SetupFailed => Some(Symptom::NotSetUp),
@@ -107,8 +203,8 @@ pub(super) fn symptoms(measurement: &Measurement, placement: Placement) -> Vec<S
     };
     let symptoms = [
         of_result,
-        cause.map(Symptom::RefusedFor),
-        placement.is_fault().then_some(Symptom::BufferMoved),
+        cause_of(measurement).map(Symptom::RefusedFor),
+        trial.placement().is_fault().then_some(Symptom::BufferMoved),
     ];
     symptoms.into_iter().flatten().collect()
 }

@@ -1,12 +1,12 @@
-//! One statement about a node: its subject, status, reason and cure.
+//! One statement about a node: its code, subject, status, reason and cure.
 
-use crate::node::{Gpu, Nic};
+use super::Code;
 use crate::plan::Pair;
+use crate::record::{Gpu, Identity, Inventory, Nic};
 use diagnosis::Cause;
-use serde::{Deserialize, Serialize};
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Status {
     Ok,
     Skipped,
@@ -15,13 +15,15 @@ pub enum Status {
     Failure,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Node,
     /// Every pair that was tried shows the same, so no one device is at fault.
     EveryPair,
     Gpu(String),
     Nic(String),
+    /// One fault of several NICs together.
+    Nics(Vec<String>),
     Pair {
         gpu: String,
         nic: String,
@@ -48,21 +50,46 @@ impl Subject {
         }
     }
 
-    pub fn nic(&self) -> Option<&str> {
+    pub fn nics(&self) -> &[String] {
         match self {
-            Self::Nic(nic) | Self::Pair { nic, .. } => Some(nic),
-            _ => None,
+            Self::Nic(nic) | Self::Pair { nic, .. } => std::slice::from_ref(nic),
+            Self::Nics(nics) => nics,
+            _ => &[],
+        }
+    }
+
+    pub fn nic(&self) -> Option<&str> {
+        self.nics().first().map(String::as_str)
+    }
+
+    pub fn name(&self) -> Option<String> {
+        match self {
+            Self::Node => None,
+            Self::EveryPair => Some("every pair".into()),
+            Self::Gpu(name) | Self::Nic(name) => Some(name.clone()),
+            Self::Nics(names) => Some(names.join(", ")),
+            Self::Pair { gpu, nic } => Some(format!("{gpu} with {nic}")),
         }
     }
 
     pub fn covers(&self, pair: Pair) -> bool {
-        self.covers_names(&pair.gpu.name(), &pair.nic.name)
-    }
-
-    pub fn covers_names(&self, gpu: &str, nic: &str) -> bool {
         *self != Self::Node
-            && self.gpu().is_none_or(|own| own == gpu)
-            && self.nic().is_none_or(|own| own == nic)
+            && (self.nics().is_empty() || self.nics().contains(&pair.nic.name))
+            && self.gpu().is_none_or(|own| own == pair.gpu.name())
+    }
+}
+
+/// A GPU or a NIC, named so that someone can find it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    pub host: String,
+    pub name: String,
+    pub identity: Identity,
+}
+
+impl Device {
+    pub fn of_nic(host: &str, nic: &Nic) -> Self {
+        Self { host: host.into(), name: nic.name.clone(), identity: nic.identity.clone() }
     }
 }
 
@@ -77,8 +104,9 @@ pub enum Symptom {
     BufferMoved,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
+    pub code: Code,
     pub subject: Subject,
     /// What was looked at, which `doctor` gives as the line's name.
     pub topic: String,
@@ -86,22 +114,24 @@ pub struct Finding {
     /// Neither this nor the cure ends in a full stop.
     pub reason: String,
     pub cure: Option<String>,
+    /// The devices that a warning or a failure is about.
+    pub devices: Vec<Device>,
     /// `check` shows a finding about the set-up only if a trial has one of these symptoms.
-    #[serde(skip)]
     pub explains: &'static [Symptom],
 }
 
 /// A finding whose result is not yet known.
 pub struct About(Finding);
 
-pub fn about(topic: impl ToString) -> About {
-    let (topic, reason) = (topic.to_string(), String::new());
+pub fn about(code: Code, topic: impl ToString) -> About {
     About(Finding {
+        code,
         subject: Subject::Node,
-        topic,
+        topic: topic.to_string(),
         status: Status::Ok,
-        reason,
+        reason: String::new(),
         cure: None,
+        devices: Vec::new(),
         explains: &[],
     })
 }
@@ -135,6 +165,27 @@ impl Finding {
             Some(cure) => format!("{}. {cure}.", self.reason),
             None => format!("{}.", self.reason),
         }
+    }
+
+    /// Whether the fault is in the NIC, the fabric or their settings, so that no GPU is to blame.
+    pub fn is_of_the_fabric(&self) -> bool {
+        matches!(self.code, Code::NoTraffic | Code::HostMemoryFails | Code::SlowRail)
+    }
+
+    /// Looks up the subject's devices on their node, unless they are known already.
+    pub(super) fn identify(&mut self, host: &str, inventory: &Inventory) {
+        if self.status < Status::Warning || !self.devices.is_empty() {
+            return;
+        }
+        for gpu in inventory.gpus.iter().filter(|gpu| self.subject.gpu() == Some(&gpu.name())) {
+            self.devices.push(Device {
+                host: host.into(),
+                name: gpu.name(),
+                identity: gpu.identity.clone(),
+            });
+        }
+        let nics = self.subject.nics().iter().filter_map(|name| inventory.nic(name));
+        self.devices.extend(nics.map(|nic| Device::of_nic(host, nic)));
     }
 
     pub fn with_topic_in_reason(self) -> Self {

@@ -2,31 +2,24 @@
 
 use super::Status::Failure;
 use super::finding::about;
-use super::{Finding, Subject};
-use crate::node::{Gpu, Inventory, Nic, PcieLink};
+use super::{Code, Finding, Subject};
 use crate::plan::{Plan, contains};
+use crate::record::{Expectations, Gpu, Inventory, Nic, PcieLink};
 
 pub const CHECK_THE_CABLE: &str = "Check the cable, the transceiver and the switch's port";
 const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
-
-#[derive(Default)]
-pub struct Expectations {
-    pub gpus: Option<usize>,
-    pub rails: Option<usize>,
-    /// In Gb/s.
-    pub rate: Option<f64>,
-}
 
 pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
     let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.can_be_tried()).collect();
     let mut findings: Vec<_> =
         working.iter().filter_map(|nic| slow_port(nic, plan, expected.rate)).collect();
-    findings.extend(shortfall("GPUs", plan.gpus.len(), expected.gpus));
-    let rails = plan.rails.iter().filter(|nic| plan.is_rail(nic)).count();
-    findings.extend(shortfall("rails", rails, expected.rails));
+    findings.extend(shortfall(Code::TooFewGpus, "GPUs", plan.gpus.len(), expected.gpus));
+    findings.extend(shortfall(Code::TooFewRails, "rails", plan.rail_count(), expected.rails));
 
     let not_judged = |nic: &Nic, what| {
-        about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).skipped(what)
+        about(Code::LinkUnjudged, format!("NIC {} link", nic.name))
+            .on(Subject::of_nic(nic))
+            .skipped(what)
     };
     for &nic in &working {
         if nic.rate.is_none() && expected.rate.is_none() {
@@ -45,10 +38,10 @@ pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> 
     findings
 }
 
-fn shortfall(kind: &str, found: usize, expected: Option<usize>) -> Option<Finding> {
+fn shortfall(code: Code, kind: &str, found: usize, expected: Option<usize>) -> Option<Finding> {
     let expected = expected.filter(|&expected| found < expected)?;
     let reason = format!("{expected} {kind} are expected, and only {found} are here");
-    Some(about(format!("number of {kind}")).is(
+    Some(about(code, format!("number of {kind}")).is(
         Failure,
         reason,
         "Look for the missing ones among those skipped, and with `lspci`",
@@ -74,7 +67,7 @@ fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
         }
         _ => return None,
     };
-    let subject = about(format!("NIC {} rate", nic.name)).on(Subject::of_nic(nic));
+    let subject = about(Code::PortSlow, format!("NIC {} rate", nic.name)).on(Subject::of_nic(nic));
     Some(subject.is(Failure, reason, CHECK_THE_CABLE))
 }
 
@@ -90,7 +83,7 @@ fn degraded_nic_link(nic: &Nic, plan: &Plan) -> Option<Finding> {
     let nearest = pairs.max_by_key(|pair| pair.nearness())?;
     let is_degraded = |link: &&PcieLink| link.trained.payload() < link.capable.payload().min(need);
     let link = nic.place.links_towards(&nearest.gpu.place).find(is_degraded)?;
-    Some(about(format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).is(
+    Some(about(Code::PcieDegraded, format!("NIC {} link", nic.name)).on(Subject::of_nic(nic)).is(
         Failure,
         describe(link, need),
         RESEAT,
@@ -111,7 +104,7 @@ fn narrow_gpu_link(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
         link.trained.width < link.capable.width && link.under_load().payload() < need
     };
     let link = gpu.place.links_towards(&nearest.place).find(is_narrow)?;
-    Some(about(format!("GPU {} link", gpu.name())).on(Subject::of_gpu(gpu)).is(
+    Some(about(Code::PcieDegraded, format!("GPU {} link", gpu.name())).on(Subject::of_gpu(gpu)).is(
         Failure,
         describe(link, need),
         RESEAT,

@@ -1,9 +1,8 @@
 //! From one pair's rows of `loopback` to what the operator should do.
 
-use super::explain::{self, PLACEMENT_IS_UNKNOWN};
-use crate::node::Host;
+use super::explain::{self, FREE_THE_GPU, PLACEMENT_IS_UNKNOWN};
 use crate::plan::Pair;
-use crate::runner::Placement;
+use crate::record::{Host, Placement};
 use crate::runner::loopback::{Row, SweepEnd, Swept};
 use diagnosis::amdgpu::Forecast;
 use gpu_memory::Vendor;
@@ -19,6 +18,7 @@ pub enum Verdict {
 }
 
 pub struct JudgedRows<'a> {
+    pub host: &'a Host,
     pub pair: Pair<'a>,
     pub verdict: Verdict,
     pub reason: String,
@@ -36,15 +36,15 @@ impl JudgedRows<'_> {
 }
 
 pub fn judge<'a>(
-    node: &Host,
+    node: &'a Host,
     pair: Pair<'a>,
     rows: Vec<Row>,
     sweeps: Vec<Swept>,
 ) -> JudgedRows<'a> {
     let measured =
         |case| &rows.iter().find(|row| row.case == case).expect("every case has a row").measurement;
-    let [host, plain, plain_vmm, shim_vmm] =
-        [Case::Host, Case::Plain, Case::PlainVmm, Case::ShimVmm].map(measured);
+    let [host, plain, shim_linked, plain_vmm, shim_vmm] =
+        [Case::Host, Case::Plain, Case::ShimLinked, Case::PlainVmm, Case::ShimVmm].map(measured);
     let placement = Placement::of(
         &[Case::WholeAllocation, Case::RightOffset, Case::ShimLinked, Case::ShimDlvsym]
             .map(measured),
@@ -66,6 +66,7 @@ pub fn judge<'a>(
         _ if is_right(plain) => {
             (Verdict::NotNeeded, "plain registration of GPU memory works here.".into())
         }
+        _ if shim_linked.gpu_is_busy => (Verdict::Unverified, busy(shim_linked)),
         _ if !host.result.is_success() => (Verdict::NotCurable, host_failure(node, pair, host)),
         _ if plain.result == CaseResult::Registered => (Verdict::Unverified, unverified("without")),
         Some(fault) => (Verdict::NotCurable, fault.in_full()),
@@ -73,6 +74,7 @@ pub fn judge<'a>(
         None => (Verdict::Cured, cure("GPU", node, pair, plain, placement)),
     };
     if verdict != Verdict::NotCurable
+        && !shim_vmm.gpu_is_busy
         && !plain_vmm.result.is_success()
         && !shim_vmm.result.is_success()
     {
@@ -83,7 +85,11 @@ pub fn judge<'a>(
     {
         reason = format!("{reason} {PLACEMENT_IS_UNKNOWN}.");
     }
-    JudgedRows { pair, verdict, reason, placement, rows, sweeps }
+    JudgedRows { host: node, pair, verdict, reason, placement, rows, sweeps }
+}
+
+fn busy(measurement: &Measurement) -> String {
+    format!("the GPU is busy, and was not tested ({}). {FREE_THE_GPU}.", measurement.detail)
 }
 
 fn unverified(how: &str) -> String {
@@ -101,13 +107,13 @@ fn host_failure(node: &Host, pair: Pair, host: &Measurement) -> String {
     } else {
         ". Check the fabric's settings, such as --gid-index, and run `dmabuf-shim doctor`."
     };
-    format!("even host memory fails on this NIC: {}{advice}", host.detail)
+    format!("even host memory fails on this NIC: {}{advice}", explain::in_full(node, host))
 }
 
 fn cure(kind: &str, node: &Host, pair: Pair, plain: &Measurement, placement: Placement) -> String {
     // `auto` would keep a plain region that registers and then fails.
     let mode = if plain.registered { " --mode always" } else { "" };
-    let pins = || Some(pair.nic.driver?.pins);
+    let pins = || Some(pair.nic.known_driver()?.pins);
     let amdgpu = node.rocm.as_ref().and_then(|rocm| rocm.amdgpu.as_ref());
     let needs_consent = pair.gpu.probe.id.vendor == Vendor::Rocm
         && !pair.gpu.is_apu

@@ -1,9 +1,10 @@
-//! From the inventory and the measurements to findings, and from those to a verdict. Nothing here
-//! reads the machine.
+//! From a record to findings, and from those to a verdict. One node is a cluster of one. Nothing here
+//! reads the machine, so a saved record is judged anywhere as it was when it was made.
 
 mod addressing;
 pub mod bandwidth;
 pub mod cluster;
+mod codes;
 mod culprits;
 mod devices;
 mod efa;
@@ -11,51 +12,50 @@ pub mod explain;
 mod finding;
 mod links;
 pub mod loopback;
-pub mod node;
+mod node;
 mod report;
 mod setup;
 #[cfg(test)]
 mod tests;
-pub mod two_nodes;
+mod two_nodes;
 
-pub use finding::{Finding, Status, Subject};
-pub use links::Expectations;
-pub use report::{JudgedPair, Judgement, Verdict};
+pub use codes::Code;
+pub use devices::obstacles;
+pub use finding::{Device, Finding, Status, Subject};
+pub use report::{JudgedPair, NodeReport, Report, Verdict};
 
-use crate::node::{Access, Inventory};
 use crate::plan::Plan;
-use anyhow::{Result, bail};
+use crate::plan::cluster::ClusterPlan;
+use crate::record::{Inventory, NodeRecord, Record, Request};
 
-/// What the inventory alone shows of each GPU and NIC. Every command that looks at a node gives these.
-pub fn devices(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
-    let mut findings = devices::findings(inventory, plan);
-    findings.extend(links::findings(inventory, plan, expected));
-    findings.extend(plan.rails.iter().flat_map(|nic| addressing::findings(&inventory.host, nic)));
-    findings
+/// Judges a consistent record of `check`.
+pub fn check(record: &Record) -> Report<'_> {
+    let plan = ClusterPlan::new(&record.ranks);
+    let is_alone = record.ranks.len() == 1;
+    let ranks = record.ranks.iter().zip(&plan.nodes).enumerate();
+    let nodes = ranks.map(|(rank, (each, plan))| node::judge(rank, each, plan.as_ref(), is_alone));
+    let mut report = Report::new(nodes.collect(), plan.rails);
+    if !is_alone {
+        cluster::judge(&mut report, record, &plan.nodes);
+    }
+    report.conclude()
 }
 
 /// `doctor` leaves out what was skipped on the node as a whole, since it runs no trial.
-pub fn doctor(inventory: &Inventory, plan: &Plan) -> Vec<Finding> {
+pub fn doctor(NodeRecord { inventory, request, .. }: &NodeRecord) -> Vec<Finding> {
+    let plan = Plan::new(inventory, &request.selection);
     let mut findings = setup::findings(inventory, &plan.pairs);
-    findings.extend(devices(inventory, plan, &Expectations::default()));
+    findings.extend(devices(inventory, &plan, request));
     findings
         .retain(|finding| finding.status != Status::Skipped || finding.subject != Subject::Node);
+    findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
     findings
 }
 
-/// Fails, with the reasons, on a node where no trial could start.
-pub fn ensure_testable(inventory: &Inventory) -> Result<()> {
-    let is_listed = |access: &Access| matches!(access, Access::Open(_) | Access::CannotOpen(_));
-    let mut problems = devices::absences(inventory);
-    if let Some(nic) = inventory.nics.first()
-        && !inventory.nics.iter().any(|nic| is_listed(&nic.access))
-    {
-        problems.extend(devices::fault_of(nic).map(Finding::with_topic_in_reason));
-    }
-    problems.retain(|finding| finding.status == Status::Failure);
-    if problems.is_empty() {
-        return Ok(());
-    }
-    let problems: Vec<_> = problems.iter().map(Finding::in_full).collect();
-    bail!("{} Run `dmabuf-shim doctor` for more.", problems.join(" Also, "))
+/// What the inventory alone shows of each GPU and NIC. Every command that looks at a node gives these.
+pub fn devices(inventory: &Inventory, plan: &Plan, request: &Request) -> Vec<Finding> {
+    let mut findings = devices::findings(inventory, plan, &request.selection);
+    findings.extend(links::findings(inventory, plan, &request.expected));
+    findings.extend(plan.rails.iter().flat_map(|nic| addressing::findings(&inventory.host, nic)));
+    findings
 }

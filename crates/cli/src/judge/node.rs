@@ -1,160 +1,233 @@
-//! Judges `check`'s trials on one node.
+//! Judges what one node has, and its trials that need no other node.
 
 use super::Status::{Failure, Skipped, Warning};
-use super::bandwidth::{self, Minimum};
 use super::explain::{self, PLACEMENT_IS_UNKNOWN};
 use super::finding::about;
-use super::{Finding, JudgedPair, Judgement, Subject, Verdict, culprits, efa, setup};
-use crate::explanation::Explanation;
-use crate::node::{Host, Inventory};
-use crate::plan::{Plan, Trial};
-use crate::runner::one_node::{NodeRun, PairRun};
-use crate::runner::{Measured, Placement};
+use super::{
+    Code, Finding, JudgedPair, NodeReport, Subject, Verdict, bandwidth, culprits, efa, setup,
+};
+use crate::plan::{Pair, Plan};
+use crate::record::{
+    Inventory, Loss, NodeRecord, Outcome, Placement, RankRecord, Trial, TrialRecord, Variables,
+};
 use fabric::TransportKind;
+use itertools::Itertools;
 use jobs::CaseResult;
 
 const UNVERIFIED: &str =
     "GPU memory registers, but this NIC has no RC or SRD queue pairs with RDMA to test bytes with";
 
-/// `findings` are those about the devices.
 pub fn judge<'a>(
-    inventory: &Inventory,
-    plan: &Plan,
-    run: NodeRun<'a>,
-    mut findings: Vec<Finding>,
-    minimum: Option<Minimum>,
-) -> Judgement<'a> {
-    let host = &inventory.host;
-    let measured: Vec<&Measured> =
-        run.pairs.iter().flat_map(|run| &run.trials).chain(&run.cross_checks).collect();
-    findings.extend(culprits::findings(&measured, Failure, |each| {
-        each.is_fault().then(|| explain_fault(host, each))
-    }));
-    findings.extend(causes_in_the_setup(inventory, &measured));
-
-    // The clients that use atomics also need RC queue pairs, so on other NICs that refusal is no news.
-    let has_rc = |each: &Measured| each.pair.nic.transport() == Some(TransportKind::Rc);
-    let mut tolerated = measured.clone();
-    tolerated.retain(|each| !each.is_fault() && (each.trial != Trial::Atomics || has_rc(each)));
-    let refusal = |each: &Measured| {
-        (!each.measurement.result.is_success()).then(|| explain_fault(host, each))
+    rank: usize,
+    record: &'a RankRecord,
+    plan: Option<&Plan<'a>>,
+    is_alone: bool,
+) -> NodeReport<'a> {
+    let mut report = NodeReport {
+        rank,
+        host: record.host.as_deref(),
+        inventory: record.node.as_ref().map(|node| &node.inventory),
+        verdict: Verdict::Pass,
+        is_untestable: false,
+        is_lost: record.loss.is_some(),
+        settings: Variables::new(),
+        pairs: Vec::new(),
+        cross_checks: &[],
+        findings: Vec::new(),
     };
-    findings.extend(culprits::findings(&tolerated, Warning, refusal));
-
-    findings.extend(run.pairs.iter().flat_map(what_is_unproven));
-    for &gpu in plan.gpus.iter().filter(|gpu| !measured.iter().any(|each| each.pair.has_gpu(gpu))) {
-        findings
-            .push(about("trials").on(Subject::of_gpu(gpu)).skipped("not tested: no rail works"));
+    if let Some((node, plan)) = record.node.as_ref().zip(plan) {
+        judge_own_trials(&mut report, node, plan, is_alone);
     }
-
-    let mut pairs = Vec::from_iter(run.pairs.into_iter().map(|run| judge_pair(run, &findings)));
-    findings.extend(bandwidth::judge(host, &mut pairs, minimum));
-    Judgement::new(pairs, run.cross_checks, findings)
+    if let Some(loss) = record.loss {
+        report.leave_unverified();
+        report.findings.push(of_loss(loss, record.node.is_some()));
+    }
+    report
 }
 
-/// What a check of one node leaves out.
-pub fn fabric_is_untested() -> Finding {
-    let reason = "no traffic left this node: each NIC was tested against itself";
-    about("fabric").is(
+fn fabric_is_untested() -> Finding {
+    about(Code::FabricUntested, "fabric").is(
         Skipped,
-        reason,
+        "no traffic left this node: each NIC was tested against itself",
         "Test the fabric too, with --cluster, or with --listen and --connect",
     )
 }
 
-/// The judgement of a node on which no trial could run.
-pub fn untestable(error: &anyhow::Error) -> Judgement<'static> {
-    let reason = format!("{error:#}").trim_end_matches('.').to_owned();
-    let finding = Finding { status: Failure, ..about("node").ok(reason) };
-    Judgement::new(Vec::new(), Vec::new(), vec![finding])
+fn of_loss(loss: Loss, has_record: bool) -> Finding {
+    const CURE: &str =
+        "Look at that rank's own output, and at whether the node is up and can reach the first one";
+    let when =
+        if has_record { "during the tests between nodes" } else { "while it checked itself" };
+    match loss {
+        Loss::Deadline => explain::cut_off("this node's check"),
+        Loss::Absent(_) => about(Code::NodeAbsent, "node").is(Failure, loss, CURE),
+        _ => about(Code::NodeLost, "node").is(
+            Failure,
+            format!("the node was lost {when}: {loss}"),
+            CURE,
+        ),
+    }
 }
 
-pub fn explain_fault(host: &Host, measured: &Measured) -> Explanation {
-    explain::of_placement(measured.placement)
-        .unwrap_or_else(|| explain::of_failure(host, measured.pair, &measured.measurement))
+fn judge_own_trials<'a>(
+    report: &mut NodeReport<'a>,
+    node: &'a NodeRecord,
+    plan: &Plan<'a>,
+    is_alone: bool,
+) {
+    let NodeRecord { inventory, request, .. } = node;
+    if inventory.is_cut_off {
+        report.leave_unverified();
+        report.findings.push(explain::cut_off("the search for this node's devices"));
+        return;
+    }
+    report.findings = super::obstacles(inventory, plan, &request.selection);
+    let of_error =
+        |error| Finding { status: Failure, ..about(Code::CheckFailed, "node").ok(error) };
+    report.findings.extend(node.error.iter().map(of_error));
+    if !report.findings.is_empty() {
+        report.is_untestable = true;
+        return;
+    }
+    report.findings = super::devices(inventory, plan, request);
+    report.findings.extend(is_alone.then(fabric_is_untested));
+    report.findings.extend(of_trials(node));
+    for &pair in &plan.pairs {
+        let (judged, unproven) = judge_pair(node, pair);
+        report.pairs.push(judged);
+        report.findings.extend(unproven);
+    }
+    for &gpu in plan.gpus.iter().filter(|gpu| node.trials().all(|trial| trial.gpu != gpu.probe.id))
+    {
+        let subject = about(Code::NotTested, "trials").on(Subject::of_gpu(gpu));
+        report.findings.push(subject.skipped("not tested: no rail works"));
+    }
+    for trial in node.trials().filter(|trial| trial.outcome() == Outcome::Untested) {
+        report.leave_unverified();
+        report.findings.push(explain::of_untested(inventory, trial));
+    }
+    report.findings.extend(bandwidth::judge(&mut report.pairs, request.minimum));
+    report.cross_checks = &node.cross_checks;
+}
+
+fn of_trials(node: &NodeRecord) -> Vec<Finding> {
+    let inventory = &node.inventory;
+    let at_most = |worst| Vec::from_iter(node.trials().filter(|trial| trial.outcome() <= worst));
+    let mut decided = at_most(Outcome::Fails);
+    decided.retain(|trial| trial.outcome() != Outcome::Untested);
+    let mut findings = culprits::findings(inventory, &decided, Outcome::Fails);
+    findings.extend(causes_in_the_setup(node));
+
+    // The clients that use atomics also need RC queue pairs, so on other NICs that refusal is no news.
+    let has_rc =
+        |trial| Pair::of_trial(inventory, trial).nic.transport() == Some(TransportKind::Rc);
+    let mut tolerated = at_most(Outcome::Declined);
+    tolerated.retain(|trial| trial.trial != Trial::Atomics || has_rc(trial));
+    let refusals = culprits::findings(inventory, &tolerated, Outcome::Declined);
+    findings.extend(refusals.into_iter().map(|finding| Finding { status: Warning, ..finding }));
+    findings
 }
 
 /// The findings of `doctor`'s that may explain a fault. They are warnings here, since the fault is
 /// the failure.
-pub(super) fn causes_in_the_setup(inventory: &Inventory, measured: &[&Measured]) -> Vec<Finding> {
-    let faults: Vec<_> = measured.iter().filter(|each| each.is_fault()).collect();
-    if faults.is_empty() {
+fn causes_in_the_setup(node: &NodeRecord) -> Vec<Finding> {
+    let faults = node.trials().filter(|trial| trial.outcome() == Outcome::Fails);
+    let faults =
+        faults.map(|trial| (Pair::of_trial(&node.inventory, trial), explain::symptoms(trial)));
+    let (pairs, symptoms): (Vec<_>, Vec<_>) = faults.unzip();
+    if pairs.is_empty() {
         return Vec::new();
     }
-    let explains = |finding: &Finding, fault: &Measured| {
-        let symptoms = explain::symptoms(&fault.measurement, fault.placement);
-        (finding.subject == Subject::Node || finding.subject.covers(fault.pair))
-            && finding.explains.iter().any(|symptom| symptoms.contains(symptom))
+    let explains_one = |finding: &Finding| {
+        pairs.iter().zip(&symptoms).any(|(&pair, symptoms)| {
+            (finding.subject == Subject::Node || finding.subject.covers(pair))
+                && finding.explains.iter().any(|symptom| symptoms.contains(symptom))
+        })
     };
-    let mut findings =
-        setup::findings(inventory, &Vec::from_iter(faults.iter().map(|fault| fault.pair)));
-    findings.retain(|finding| {
-        finding.status >= Warning && faults.iter().any(|fault| explains(finding, fault))
-    });
-    findings
-        .into_iter()
-        .map(|finding| Finding { status: Warning, ..finding.with_topic_in_reason() })
-        .collect()
+    let mut findings = setup::findings(&node.inventory, &pairs);
+    findings.retain(|finding| finding.status >= Warning && explains_one(finding));
+    let as_warning =
+        |finding: Finding| Finding { status: Warning, ..finding.with_topic_in_reason() };
+    findings.into_iter().map(as_warning).collect()
 }
 
-fn is_unverified(run: &PairRun) -> bool {
-    run.trials.first().is_some_and(|first| first.measurement.result == CaseResult::Registered)
-}
+/// Gives the pair as it stands before any failure is laid at it, and what it leaves open.
+fn judge_pair<'a>(node: &'a NodeRecord, pair: Pair<'a>) -> (JudgedPair<'a>, Vec<Finding>) {
+    let host = &node.inventory.host;
+    let record =
+        node.pairs.iter().find(|each| (each.gpu, &each.nic) == (pair.gpu.probe.id, &pair.nic.name));
+    let trials = record.map_or(&[][..], |record| &record.trials);
+    let settings = record.map(|record| record.settings.clone()).unwrap_or_default();
+    let (verdict, reason) = standing(&node.inventory, trials, &settings);
 
-fn placement_is_unknown(run: &PairRun) -> bool {
-    run.trials
-        .first()
-        .is_some_and(|first| first.measurement.registered && first.placement == Placement::Unknown)
-}
-
-/// What a pair that has not failed still leaves open.
-fn what_is_unproven(run: &PairRun) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if is_unverified(run) {
-        findings.push(about("bytes").on(Subject::of_nic(run.pair.nic)).skipped(UNVERIFIED));
+    let (mut findings, mut caveats) = (Vec::new(), Vec::new());
+    if trials.is_empty() && pair.nic.can_be_tried() {
+        let subject = about(Code::NotTested, "trials").on(Subject::of_pair(pair));
+        findings.push(subject.skipped("not tested: the record has no trial of this pair"));
     }
-    findings.extend(efa::what_is_unproven(run));
-    if placement_is_unknown(run) {
+    if moves_no_bytes(trials) {
         findings.push(
-            about("placement").on(Subject::of_gpu(run.pair.gpu)).skipped(PLACEMENT_IS_UNKNOWN),
+            about(Code::BytesUnverified, "bytes").on(Subject::of_nic(pair.nic)).skipped(UNVERIFIED),
         );
     }
-    if !run.settings.is_empty() && !run.trials.iter().any(Measured::is_fault) {
-        let variables: Vec<_> =
-            run.settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let cure = format!("Set {}", variables.join(" "));
-        findings.push(about("settings").is(
+    findings.extend(efa::what_is_unproven(pair.nic, trials));
+    let is_unplaced = |first: &TrialRecord| {
+        first.measurement().registered && first.placement() == Placement::Unknown
+    };
+    if trials.first().is_some_and(is_unplaced) {
+        let subject = about(Code::PlacementUnknown, "placement").on(Subject::of_gpu(pair.gpu));
+        findings.push(subject.skipped(PLACEMENT_IS_UNKNOWN));
+        caveats.push(format!("{PLACEMENT_IS_UNKNOWN}."));
+    }
+    if !settings.is_empty() && trials.iter().all(|trial| trial.outcome() != Outcome::Fails) {
+        let variables = settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ");
+        findings.push(about(Code::NeedsSettings, "settings").is(
             Warning,
             "GPU memory works only with other settings",
-            &cure,
+            &format!("Set {variables}"),
         ));
     }
-    findings
+    for declined in trials.iter().filter(|trial| trial.outcome() == Outcome::Declined) {
+        let detail = explain::in_full(host, declined.measurement());
+        caveats.push(format!(
+            "The test of {} fails: {}.",
+            declined.trial,
+            detail.trim_end_matches('.')
+        ));
+    }
+    let trials = trials.iter().collect();
+    let judged = JudgedPair {
+        host,
+        pair,
+        peer: None,
+        verdict,
+        reason,
+        settings,
+        caveats,
+        trials,
+        speed: None,
+    };
+    (judged, findings)
 }
 
-fn judge_pair<'a>(run: PairRun<'a>, findings: &[Finding]) -> JudgedPair<'a> {
-    let mut judged = if is_unverified(&run) {
-        JudgedPair::new(run.pair, Verdict::Unverified, format!("{UNVERIFIED}."))
-    } else if !run.settings.is_empty() {
-        JudgedPair::new(
-            run.pair,
-            Verdict::NeedsSettings,
-            "the bytes are right only with the settings below.",
-        )
+fn moves_no_bytes(trials: &[TrialRecord]) -> bool {
+    trials.first().is_some_and(|first| first.measurement().result == CaseResult::Registered)
+}
+
+fn standing(
+    inventory: &Inventory,
+    trials: &[TrialRecord],
+    settings: &Variables,
+) -> (Verdict, String) {
+    if let Some(trial) = trials.iter().find(|trial| trial.outcome() == Outcome::Untested) {
+        (Verdict::Unverified, explain::of_untested(inventory, trial).in_full())
+    } else if trials.is_empty() {
+        (Verdict::Unverified, "it was not tested.".into())
+    } else if moves_no_bytes(trials) {
+        (Verdict::Unverified, format!("{UNVERIFIED}."))
+    } else if !settings.is_empty() {
+        (Verdict::NeedsSettings, "the bytes are right only with the settings below.".into())
     } else {
-        JudgedPair::new(run.pair, Verdict::Pass, "the bytes are right.")
-    };
-    judged.caveats.extend(placement_is_unknown(&run).then(|| format!("{PLACEMENT_IS_UNKNOWN}.")));
-    for each in
-        run.trials.iter().filter(|each| !each.is_fault() && !each.measurement.result.is_success())
-    {
-        judged.caveats.push(format!(
-            "The test of {} fails: {}.",
-            each.trial,
-            each.measurement.detail.trim_end_matches('.')
-        ));
+        (Verdict::Pass, "the bytes are right.".into())
     }
-    (judged.settings, judged.trials) = (run.settings, run.trials);
-    judged.fail_if_blamed(findings);
-    judged
 }

@@ -1,47 +1,47 @@
 //! The plan, the schedule and the judge together, on built inventories and simulated workers.
 
-use super::{Expectations, Status, Subject, Verdict};
-use crate::node::{Access, Inventory};
-use crate::plan::{Plan, Selection, Trial};
+use super::{Status, Subject, Verdict};
+use crate::plan::Plan;
 use crate::record::fixtures::{CONNECTX_6, CONNECTX_7};
+use crate::record::{Access, Expectations, Inventory, NodeRecord, Record, Request, Scope, Trial};
+use crate::runner::Task;
 use crate::runner::one_node::Schedule;
-use crate::runner::{Placement, Task};
 use jobs::{CaseResult, Measurement};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 /// Whether a trial fails for a GPU and a NIC, given their names.
-type Fails<'a> = &'a (dyn Fn(Trial, &str, &str) -> bool + Sync);
+pub type Fails<'a> = &'a (dyn Fn(Trial, &str, &str) -> bool + Sync);
 
-/// The failures and the warnings, each as its GPU and NIC.
-fn subjects(node: &Inventory, expected: &Expectations, fails: Fails) -> [Vec<String>; 2] {
+/// Runs the real schedule, with workers that fail as told.
+pub fn simulate(node: &Inventory, request: Request, fails: Fails) -> NodeRecord {
     let measure = |task: &Task| {
         let failing =
             task.nics.iter().find(|nic| fails(task.trial, &task.pair.gpu.name(), &nic.name));
         let result = if failing.is_some() { CaseResult::Timeout } else { CaseResult::DataOk };
         let failed_on =
             failing.filter(|_| task.trial == Trial::EveryNic).map(|nic| nic.name.clone());
-        Ok((
-            Measurement { result, failed_on, registered: true, ..Measurement::default() },
-            Placement::Stayed,
-        ))
+        let measurement =
+            Measurement { result, failed_on, registered: true, ..Measurement::default() };
+        Ok(task.record(measurement, None))
     };
-    let plan = Plan::new(node, &Selection::default()).unwrap();
-    let trials = Trial::for_each_pair(Some(1 << 30));
     let schedule = Schedule {
-        trials: &trials,
+        trials: &Trial::for_each_pair(request.size),
         measures_bandwidth: false,
-        settings: &node.host.settings,
+        settings: &node.host.settings(),
         measure: &measure,
         on_pair_done: &|_| (),
     };
-    let judgement = super::node::judge(
-        node,
-        &plan,
-        schedule.run(&plan).unwrap(),
-        super::devices(node, &plan, expected),
-        None,
-    );
+    let (pairs, cross_checks) = schedule.run(&Plan::new(node, &request.selection)).unwrap();
+    NodeRecord { pairs, cross_checks, ..NodeRecord::without_trials(request, node.clone()) }
+}
+
+/// The failures and the warnings, each as its GPU and NIC.
+fn subjects(node: &Inventory, expected: &Expectations, fails: Fails) -> [Vec<String>; 2] {
+    let request = Request { expected: *expected, size: Some(1 << 30), ..Request::default() };
+    let record = Record::of_one_node(Scope::OneNode, simulate(node, request, fails));
+    let report = super::check(&record);
+    let judgement = &report.nodes[0];
 
     let name = |subject: &Subject| match subject {
         Subject::Node | Subject::EveryPair => format!("{subject:?}"),
@@ -77,18 +77,28 @@ fn a_failed_trial_has_one_culprit() {
 }
 
 #[test]
+fn a_pair_that_the_record_has_no_trial_of_never_passes() {
+    let mut node = simulate(&Inventory::with_rails(2, false), Request::default(), &|_, _, _| false);
+    node.pairs.pop();
+    assert_eq!(
+        super::check(&Record::of_one_node(Scope::OneNode, node)).verdict,
+        Verdict::Unverified
+    );
+}
+
+#[test]
 fn a_link_fails_only_below_both_its_ends_and_its_ports_need() {
     fn narrow(node: &mut Inventory) {
-        node.nic("r1").place.links[0].trained.width = 8;
+        node.nic_mut("r1").place.links[0].trained.width = 8;
     }
     type Change = fn(&mut Inventory);
     let table: [(&[Change], &[&str]); 8] = [
         (&[narrow], &["r1"]),
-        (&[|node| node.nic("r1").place.links[0].trained.speed = 16.0], &["r1"]),
-        (&[narrow, |node| node.nic("r1").place.links[0].capable.width = 8], &[]),
+        (&[|node| node.nic_mut("r1").place.links[0].trained.speed = 16.0], &["r1"]),
+        (&[narrow, |node| node.nic_mut("r1").place.links[0].capable.width = 8], &[]),
         (&[narrow, |node| node.nics.iter_mut().for_each(|nic| nic.rate = Some(200.0))], &[]),
         (&[narrow, |node| node.host.is_virtual_machine = true], &[]),
-        (&[narrow, |node| node.nic("r1").place.physical_function = Some("hidden".into())], &[]),
+        (&[narrow, |node| node.nic_mut("r1").place.physical_function = Some("hidden".into())], &[]),
         (&[|node| node.gpus[0].place.links[0].trained.speed = 2.5], &[]),
         (&[|node| node.gpus[0].place.links[0].trained.width = 8], &["cuda:0"]),
     ];

@@ -24,10 +24,16 @@ fn inspect(id: GpuId) -> GpuProbe {
         capacity: None,
         is_coherent: false,
         export_error: None,
+        is_busy: false,
         fabric_status: None,
     };
+    // A full GPU has no room for a context, and must still be found on the bus.
+    if id.vendor == Vendor::Cuda {
+        facts.pci_address = Cuda::pci_address_of(id.index as i32).ok();
+    }
     let trial = id.vendor.open(id.index).and_then(|gpu| {
-        (facts.pci_address, facts.capacity) = (gpu.pci_address().ok(), gpu.capacity());
+        facts.pci_address = gpu.pci_address().ok();
+        facts.capacity = gpu.capacity();
         if id.vendor == Vendor::Cuda {
             let cuda = Cuda::open(id.index)?;
             facts.fabric_status = try_fabric_handle(&cuda);
@@ -41,9 +47,11 @@ fn inspect(id: GpuId) -> GpuProbe {
                 Some(_) => {}
             }
         }
-        gpu.export(&Buffer::new(&*gpu, TRIAL_SIZE)?)
+        Ok(gpu.export(&Buffer::new(&*gpu, TRIAL_SIZE)?))
     });
-    GpuProbe { export_error: trial.err().map(|error| error.to_string()), ..facts }
+    let is_busy = trial.as_ref().is_err_and(gpu_memory::means_busy);
+    let export_error = trial.flatten().err().map(|error| error.to_string());
+    GpuProbe { export_error, is_busy, ..facts }
 }
 
 fn try_fabric_handle(gpu: &Cuda) -> Option<u32> {

@@ -1,44 +1,12 @@
 //! The GPUs that the runtimes list, and those that are only on the PCI bus.
 
-use super::{Place, inspection};
+use super::{identity, inspection, place};
+use crate::limits::Deadline;
+use crate::record::{BusGpu, Gpu};
 use crate::sysfs;
 use diagnosis::{amdgpu, pci::PciPath};
 use gpu_memory::Vendor;
 use jobs::GpuProbe;
-
-pub struct Gpu {
-    pub probe: GpuProbe,
-    pub place: Place,
-    pub largest_bar: Option<u64>,
-    /// Whether this is an APU, whose buffers are in system RAM from the start.
-    pub is_apu: bool,
-}
-
-impl Gpu {
-    fn read(probe: GpuProbe) -> Self {
-        let path = PciPath::of_gpu(probe.pci_address.as_deref());
-        let (largest_bar, is_apu) =
-            (path.largest_bar(), amdgpu::keeps_buffers_in_system_ram(&path));
-        Self { probe, place: Place::read(path), largest_bar, is_apu }
-    }
-
-    pub fn name(&self) -> String {
-        self.probe.id.to_string()
-    }
-
-    /// A name that the partitions of one physical GPU share.
-    pub fn device(&self) -> String {
-        self.place.address().map_or_else(|| self.name(), Into::into)
-    }
-}
-
-pub struct BusGpu {
-    pub address: String,
-    pub maker: &'static str,
-    /// `None` if the shim does not serve it.
-    pub vendor: Option<Vendor>,
-    pub place: Place,
-}
 
 const MAKERS: [(&str, &str, Option<Vendor>); 10] = [
     ("0x10de", "NVIDIA", Some(Vendor::Cuda)),
@@ -53,15 +21,26 @@ const MAKERS: [(&str, &str, Option<Vendor>); 10] = [
     ("0xcabc", "Cambricon", None),
 ];
 
+fn read(probe: GpuProbe) -> Gpu {
+    let path = PciPath::of_gpu(probe.pci_address.as_deref());
+    Gpu {
+        probe,
+        identity: identity::of_gpu(&path),
+        largest_bar: path.largest_bar(),
+        is_apu: amdgpu::keeps_buffers_in_system_ram(&path),
+        place: place::read(path),
+    }
+}
+
 /// The runtimes' GPUs, and the error of each installed runtime that gives none.
-pub fn listed() -> (Vec<Gpu>, Vec<(Vendor, String)>) {
+pub fn listed(deadline: Deadline) -> (Vec<Gpu>, Vec<(Vendor, String)>) {
     let (mut gpus, mut errors) = (Vec::new(), Vec::new());
     for vendor in Vendor::ALL {
-        match inspection::gpus(vendor) {
+        match inspection::gpus(vendor, deadline) {
             Some(Ok(found)) if found.is_empty() => {
                 errors.push((vendor, format!("the {vendor} runtime sees no GPU")))
             }
-            Some(Ok(found)) => gpus.extend(found.into_iter().map(Gpu::read)),
+            Some(Ok(found)) => gpus.extend(found.into_iter().map(read)),
             Some(Err(error)) => errors.push((vendor, format!("{error:#}"))),
             None => {}
         }
@@ -78,8 +57,8 @@ pub fn unlisted(listed: &[Gpu]) -> Vec<BusGpu> {
         let is_console = class.starts_with("0x0300") && vendor.is_none();
         let is_gpu = class.starts_with("0x03") || class.starts_with("0x12");
         let place =
-            (is_gpu && !is_console).then(|| Place::read(PciPath::of_gpu(Some(&address))))?;
-        Some(BusGpu { address, maker, vendor, place })
+            (is_gpu && !is_console).then(|| place::read(PciPath::of_gpu(Some(&address))))?;
+        Some(BusGpu { address, maker: maker.into(), vendor, place })
     };
     let mut addresses = sysfs::names_in("/sys/bus/pci/devices");
     addresses.retain(|address| listed.iter().all(|gpu| gpu.place.address() != Some(address)));

@@ -2,6 +2,7 @@
 
 use super::gpu_probe;
 use crate::child::Child;
+use crate::limits::{Deadline, Limits};
 use anyhow::{Context, Result, anyhow, bail};
 use diagnosis::Errno;
 use gpu_memory::Vendor;
@@ -12,26 +13,26 @@ use std::process::Command;
 use std::time::Duration;
 
 /// A cold driver can take most of this to start eight GPUs.
-pub const LIMIT: Duration = Duration::from_secs(90);
+const LIMIT: Duration = Duration::from_secs(90);
 const DESCRIPTOR_SHARING: &str = "descriptor-sharing";
 
 /// `None` if the runtime is not installed.
-pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuProbe>>> {
-    let answer: Result<Option<Result<_, String>>> = in_child(&vendor.to_string());
+pub fn gpus(vendor: Vendor, deadline: Deadline) -> Option<Result<Vec<GpuProbe>>> {
+    let answer: Result<Option<Result<_, String>>> = in_child(&vendor.to_string(), deadline);
     let gpus = answer.transpose()?.and_then(|gpus| gpus.map_err(|error| anyhow!(error)));
     Some(gpus.with_context(|| format!("the {vendor} runtime does not start")))
 }
 
-/// Whether a process may take a descriptor from one that is not its child, as ranks that share HIP
-/// memory do.
-pub fn descriptor_sharing() -> Result<Result<(), Errno>> {
-    in_child(DESCRIPTOR_SHARING).map(|errno: Option<i32>| errno.map(Errno).map_or(Ok(()), Err))
+/// Gives the errno, if any, of taking a descriptor from a process that is not one's child, as ranks
+/// that share HIP memory do.
+pub fn descriptor_sharing(deadline: Deadline) -> Result<Option<i32>> {
+    in_child(DESCRIPTOR_SHARING, deadline)
 }
 
-fn in_child<T: DeserializeOwned>(inspection: &str) -> Result<T> {
+fn in_child<T: DeserializeOwned>(inspection: &str, deadline: Deadline) -> Result<T> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["inspect", inspection]);
-    Child::new(command).run(LIMIT, |_| ())?.into_answer()
+    Child::new(command).run(Limits::of(LIMIT, deadline), |_| ())?.into_answer()
 }
 
 /// Does the work of the new process.

@@ -1,25 +1,15 @@
 //! libibverbs, and the NICs that it or the kernel has.
 
-use super::{Place, inspection};
+use super::{identity, place};
 use crate::child::Child;
+use crate::limits::{Deadline, Limits};
+use crate::record::{Access, Libibverbs, Nic, NicName};
 use crate::sysfs;
 use anyhow::{Context, Result};
 use diagnosis::{NicDriver, pci::PciPath};
-use fabric::{Abilities, Gid, Port, TransportKind};
-use jobs::{Job, NicProbe, OpenNic};
+use jobs::{Job, NicProbe};
 use libloading::Library;
-
-pub struct Libibverbs {
-    pub path: String,
-    pub has_dmabuf: bool,
-}
-
-impl Libibverbs {
-    /// The release of rdma-core, from a name such as `libibverbs.so.1.14.44.0`.
-    pub fn rdma_core(&self) -> Option<u32> {
-        self.path.rsplit_once(".so.")?.1.split('.').nth(2)?.parse().ok()
-    }
-}
+use std::collections::BTreeMap;
 
 pub fn libibverbs() -> Result<Libibverbs, String> {
     // SAFETY: libibverbs has no constructor that touches a device.
@@ -36,121 +26,82 @@ pub fn libibverbs() -> Result<Libibverbs, String> {
     Ok(Libibverbs { path: path.unwrap_or("libibverbs.so.1").into(), has_dmabuf })
 }
 
-pub struct Nic {
-    pub name: String,
-    pub place: Place,
-    pub access: Access,
-    pub is_active: bool,
-    /// The rate at which the port has trained, in Gb/s.
-    pub rate: Option<f64>,
-    pub has_default_route: bool,
-    pub driver: Option<&'static NicDriver>,
-    /// The name and version of the NIC's kernel module, if it has a version of its own.
-    pub driver_version: Option<String>,
-    pub may_use_large_blocks: bool,
-}
-
-pub enum Access {
-    Open(OpenNic),
-    CannotOpen(String),
-    /// Only the kernel has the NIC. This holds libibverbs's warning about it, if there was one.
-    Unlisted(Option<String>),
-    /// The NIC's node is not in `/dev/infiniband`, as in a container that was not given it.
-    NoDeviceNode,
-}
-
-impl Nic {
-    fn read(name: String, access: Access) -> Self {
-        let folder = format!("/sys/class/infiniband/{name}");
-        let (is_active, port) = match &access {
-            Access::Open(open) => {
-                (open.has_active_port, open.port.as_ref().map(|port| port.number))
-            }
-            _ => {
-                let state = sysfs::read(format!("{folder}/ports/1/state"));
-                let is_active = state.is_some_and(|state| state.ends_with("ACTIVE"));
-                (is_active, is_active.then_some(1))
-            }
-        };
-        let rate = port.and_then(|port| sysfs::read(format!("{folder}/ports/{port}/rate")));
-        Self {
-            place: Place::read(PciPath::of_nic(&name)),
-            is_active,
-            rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
-            has_default_route: has_default_route(&format!("{folder}/device/net")),
-            driver: NicDriver::of(&name),
-            driver_version: sysfs::module_version(format!("{folder}/device/driver/module")),
-            may_use_large_blocks: NicDriver::may_use_large_blocks(
-                &name,
-                &diagnosis::kernel::release().unwrap_or_default(),
-            ),
-            name,
-            access,
+fn read(name: String, access: Access, named_port: Option<u8>) -> Nic {
+    let folder = format!("/sys/class/infiniband/{name}");
+    let (is_active, port) = match &access {
+        Access::Open(open) => (open.has_active_port, open.port.as_ref().map(|port| port.number)),
+        // Reading a port's files asks the firmware, which would hang the command too.
+        Access::Unresponsive(_) => (true, None),
+        _ => {
+            let state = sysfs::read(format!("{folder}/ports/1/state"));
+            let is_active = state.is_some_and(|state| state.ends_with("ACTIVE"));
+            (is_active, is_active.then_some(1))
         }
-    }
-
-    pub fn can_be_tried(&self) -> bool {
-        self.is_active && matches!(self.access, Access::Open(_))
-    }
-
-    fn opened(&self) -> Option<&OpenNic> {
-        match &self.access {
-            Access::Open(open) => Some(open),
-            _ => None,
-        }
-    }
-
-    /// The port that trials use.
-    pub fn port(&self) -> Option<&Port> {
-        self.opened()?.port.as_ref()
-    }
-
-    /// The GID that trials use, if they use one.
-    pub fn gid(&self, settings: &fabric::Settings) -> Option<Gid> {
-        self.port()?.gid(settings).ok()?
-    }
-
-    pub fn abilities(&self) -> Option<Abilities> {
-        Some(self.opened()?.abilities)
-    }
-
-    pub fn transport(&self) -> Option<TransportKind> {
-        self.abilities()?.transport
-    }
-
-    /// The card's name, and this port's PCI function on it. A virtual function is a card of its own.
-    pub fn card_and_function(&self) -> (&str, &str) {
-        let address = self.place.address().filter(|_| self.place.physical_function.is_none());
-        address.and_then(|address| address.rsplit_once('.')).unwrap_or((&self.name, "0"))
-    }
-
-    pub fn card(&self) -> &str {
-        self.card_and_function().0
+    };
+    let rate = port.and_then(|port| sysfs::read(format!("{folder}/ports/{port}/rate")));
+    let path = PciPath::of_nic(&name);
+    Nic {
+        identity: identity::of_nic(&name, &path),
+        place: place::read(path),
+        named_port,
+        is_active,
+        rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
+        has_default_route: has_default_route(&format!("{folder}/device/net")),
+        driver: NicDriver::name_for(&name),
+        driver_version: sysfs::module_version(format!("{folder}/device/driver/module")),
+        may_use_large_blocks: NicDriver::may_use_large_blocks(
+            &name,
+            &diagnosis::kernel::release().unwrap_or_default(),
+        ),
+        name,
+        access,
     }
 }
 
-pub fn all(port: Option<u8>) -> Result<Vec<Nic>> {
-    let ended = Child::for_job(&Job::ListNics { port })?.run(inspection::LIMIT, |_| ())?;
-    let warnings = ended.complaints.clone();
-    let listed: Vec<NicProbe> = ended.into_answer().context("cannot list the NICs")?;
-    let mut nics = Vec::new();
-    for NicProbe { name, opened } in listed {
-        nics.push(Nic::read(name, opened.map_or_else(Access::CannotOpen, Access::Open)));
-    }
+/// `port` is for the NICs that `named` gives no port of their own.
+pub fn all(port: Option<u8>, named: &[NicName], deadline: Deadline) -> Result<Vec<Nic>> {
+    let ports = named.iter().filter_map(|nic| Some((nic.name.to_lowercase(), nic.port?)));
+    let ports = BTreeMap::from_iter(ports);
+    let (mut found, warnings) = ask_libibverbs(port, &ports, deadline)?;
     for name in sysfs::names_in("/sys/class/infiniband") {
-        if nics.iter().all(|nic| nic.name != name) {
-            let warning =
-                warnings.iter().find(|line| line.split([' ', '/']).any(|word| word == name));
-            let access = if lacks_device_node(&name) {
-                Access::NoDeviceNode
-            } else {
-                Access::Unlisted(warning.cloned())
-            };
-            nics.push(Nic::read(name, access));
-        }
+        let warning = warnings.iter().find(|line| line.split([' ', '/']).any(|word| word == name));
+        found.entry(name).or_insert_with_key(|name| match lacks_device_node(name) {
+            true => Access::NoDeviceNode,
+            false => Access::Unlisted(warning.cloned()),
+        });
     }
-    nics.sort_by_key(|nic| (nic.place.address().map(str::to_owned), nic.name.clone()));
+    let mut nics = Vec::new();
+    for (name, access) in found {
+        let named_port = ports.get(&name.to_lowercase()).copied();
+        nics.push(read(name, access, named_port));
+    }
+    nics.sort_by_key(|nic| nic.place.address().map(str::to_owned));
     Ok(nics)
+}
+
+/// Gives its NICs and its warnings. A worker that hangs or dies in a NIC is started again without it.
+fn ask_libibverbs(
+    port: Option<u8>,
+    ports: &BTreeMap<String, u8>,
+    deadline: Deadline,
+) -> Result<(BTreeMap<String, Access>, Vec<String>)> {
+    let mut found = BTreeMap::new();
+    loop {
+        let left_alone = found.keys().cloned().collect();
+        let worker = Child::for_job(&Job::ListNics { port, ports: ports.clone(), left_alone })?;
+        let ended = worker.run::<Vec<NicProbe>>(Limits::usual(deadline), |_| ())?;
+        let at_work = ended.answer.iter().flatten().find(|probe| probe.opened.is_none());
+        if let Some((probe, ending)) = at_work.zip(ended.ending.clone()) {
+            found.insert(probe.name.clone(), Access::Unresponsive(ending));
+            continue;
+        }
+        let warnings = ended.complaints.clone();
+        for NicProbe { name, opened } in ended.into_answer().context("cannot list the NICs")? {
+            let opened = opened.context("cannot list the NICs: the list is unfinished")?;
+            found.insert(name, opened.map_or_else(Access::CannotOpen, Access::Open));
+        }
+        return Ok((found, warnings));
+    }
 }
 
 fn lacks_device_node(nic: &str) -> bool {

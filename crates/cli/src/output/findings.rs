@@ -1,13 +1,18 @@
 //! Findings as text.
 
 use super::json::{status_name, verdict_name};
-use super::screen::harmless;
-use crate::judge::{Finding, Status, Subject, Verdict};
+use super::screen::{Stream, harmless, wrap};
+use crate::judge::{Device, Finding, Status, Verdict};
+use crate::record::Identity;
 use console::{Style, StyledObject};
+use itertools::Itertools;
 use std::io::{self, Write};
 
-const WIDTH: usize = 100;
+/// The width of text that goes to a file or a pipe.
+const USUAL_WIDTH: usize = 100;
 const INDENT: &str = "         ";
+/// The JSON has the rest.
+const MOST_DEVICES_SHOWN: usize = 16;
 
 pub fn colour_of(status: Status) -> Style {
     match status {
@@ -18,56 +23,63 @@ pub fn colour_of(status: Status) -> Style {
     }
 }
 
-/// Prints each finding once, with all the subjects for which it holds. `paint` gives a style its stream.
-pub fn print(
-    mut out: impl Write,
-    findings: &[Finding],
-    paint: fn(Style) -> Style,
-) -> io::Result<()> {
-    let are_alike = |one: &Finding, other: &Finding| {
-        (one.status, &one.reason, &one.cure) == (other.status, &other.reason, &other.cure)
-    };
-    for (index, finding) in findings.iter().enumerate() {
-        if findings[..index].iter().any(|earlier| are_alike(earlier, finding)) {
-            continue;
-        }
-        let alike = findings.iter().filter(|other| are_alike(other, finding));
-        let subjects: Vec<_> = alike.filter_map(|other| name(&other.subject)).collect();
-        print_one(&mut out, &subjects.join(", "), finding, paint)?;
+/// Prints each finding once, with all the subjects for which it holds.
+pub fn print(out: Stream, findings: &[Finding]) -> io::Result<()> {
+    for finding in findings.iter().unique_by(|finding| statement(finding)) {
+        let alike =
+            Vec::from_iter(findings.iter().filter(|other| statement(other) == statement(finding)));
+        let subjects = alike.iter().filter_map(|other| other.subject.name()).join(", ");
+        print_alike(out, &subjects, &alike)?;
     }
     Ok(())
 }
 
-/// `subjects` may be empty.
-pub fn print_one(
-    mut out: impl Write,
-    subjects: &str,
-    finding: &Finding,
-    paint: fn(Style) -> Style,
-) -> io::Result<()> {
-    let separator = if subjects.is_empty() { "" } else { ": " };
-    let text = harmless(&format!("{subjects}{separator}{}", finding.in_full()));
-    let options = textwrap::Options::new(WIDTH).initial_indent(INDENT).subsequent_indent(INDENT);
-    let wrapped =
-        textwrap::fill(&text, options.word_splitter(textwrap::WordSplitter::NoHyphenation));
-    let status = paint(colour_of(finding.status)).apply_to(status_name(finding.status));
-    writeln!(out, "{status}  {}", wrapped.trim_start())
+/// What a finding says, whatever its subject.
+pub fn statement(finding: &Finding) -> (Status, &str, Option<&str>) {
+    (finding.status, &finding.reason, finding.cure.as_deref())
 }
 
-pub fn verdict_in_words(verdict: Verdict, paint: fn(Style) -> Style) -> StyledObject<String> {
+/// Prints what these findings all say, and then how to find the devices that fail. `subjects` may be empty.
+pub fn print_alike(mut out: Stream, subjects: &str, alike: &[&Finding]) -> io::Result<()> {
+    let separator = if subjects.is_empty() { "" } else { ": " };
+    let mut paragraphs = vec![format!("{subjects}{separator}{}", alike[0].in_full())];
+    paragraphs.extend(
+        alike.iter().flat_map(|finding| failed_devices(finding)).unique().take(MOST_DEVICES_SHOWN),
+    );
+    let width = out.width().unwrap_or(USUAL_WIDTH).saturating_sub(INDENT.len());
+    let mut lines = paragraphs.iter().flat_map(|paragraph| wrap(&harmless(paragraph), width));
+    let status = out.paint(colour_of(alike[0].status)).apply_to(status_name(alike[0].status));
+    writeln!(out, "{status}  {}", lines.join(&format!("\n{INDENT}")))
+}
+
+/// A sentence for each device of a failure, unless its host shows nothing of it.
+pub fn failed_devices(finding: &Finding) -> impl Iterator<Item = String> {
+    let describe = |Device { host, name, identity }: &Device| {
+        let Identity { pci_address, slot, guid, mac, uuid, firmware, board } = identity;
+        let labels = ["PCI", "slot", "GUID", "MAC", "UUID", "firmware", "board"];
+        let facts = labels.iter().zip([pci_address, slot, guid, mac, uuid, firmware, board]);
+        let facts = facts
+            .filter_map(|(label, value)| Some(format!("{label} {}", value.as_ref()?)))
+            .join(", ");
+        (!facts.is_empty()).then(|| format!("{name} of {host} has {facts}."))
+    };
+    finding.devices.iter().filter(|_| finding.status == Status::Failure).filter_map(describe)
+}
+
+/// The reasons why no trial could start, as one message.
+pub fn as_error(findings: &[Finding]) -> String {
+    let failures = findings.iter().filter(|finding| finding.status == Status::Failure);
+    harmless(&format!(
+        "{} Run `dmabuf-shim doctor` for more.",
+        failures.map(Finding::in_full).join(" Also, ")
+    ))
+}
+
+pub fn verdict_in_words(out: Stream, verdict: Verdict) -> StyledObject<String> {
     let status = match verdict {
         Verdict::Pass => Status::Ok,
         Verdict::NeedsSettings | Verdict::Unverified => Status::Warning,
         Verdict::Fail => Status::Failure,
     };
-    paint(colour_of(status)).apply_to(verdict_name(verdict).replace('_', " "))
-}
-
-pub fn name(subject: &Subject) -> Option<String> {
-    match subject {
-        Subject::Node => None,
-        Subject::EveryPair => Some("every pair".into()),
-        Subject::Gpu(name) | Subject::Nic(name) => Some(name.clone()),
-        Subject::Pair { gpu, nic } => Some(format!("{gpu} with {nic}")),
-    }
+    out.paint(colour_of(status)).apply_to(verdict_name(verdict).replace('_', " "))
 }

@@ -1,9 +1,8 @@
 //! The parts of the released JSON that several commands share. No name here may change.
 
 use crate::judge::bandwidth::Speed;
-use crate::judge::{Finding, Status, Verdict};
-use crate::peers::Rail;
-use crate::runner::Placement;
+use crate::judge::{Device, Finding, Status, Verdict, explain};
+use crate::record::{Host, Identity, Nic, Placement};
 use fabric::GidKind;
 use jobs::{CaseResult, Measurement};
 use serde::Serialize;
@@ -11,7 +10,7 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct MeasurementJson<'a> {
     result: &'static str,
-    detail: &'a str,
+    detail: String,
     cause: Option<&'a str>,
     wc_status: Option<u32>,
     registered: bool,
@@ -30,11 +29,11 @@ struct Taken {
     system: Option<i64>,
 }
 
-impl<'a> From<&'a Measurement> for MeasurementJson<'a> {
-    fn from(measurement: &'a Measurement) -> Self {
+impl<'a> MeasurementJson<'a> {
+    pub fn new(host: &Host, measurement: &'a Measurement) -> Self {
         Self {
             result: result_name(measurement.result),
-            detail: &measurement.detail,
+            detail: explain::in_full(host, measurement),
             cause: measurement.cause.as_deref(),
             wc_status: measurement.wc_status,
             registered: measurement.registered,
@@ -49,21 +48,45 @@ impl<'a> From<&'a Measurement> for MeasurementJson<'a> {
 
 #[derive(Serialize)]
 pub struct FindingJson<'a> {
+    code: &'static str,
     status: &'static str,
     gpu: Option<&'a str>,
     nic: Option<&'a str>,
     reason: &'a str,
     cure: Option<&'a str>,
+    devices: Vec<DeviceJson<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct DeviceJson<'a> {
+    host: &'a str,
+    name: &'a str,
+    pci_address: &'a Option<String>,
+    slot: &'a Option<String>,
+    guid: &'a Option<String>,
+    mac: &'a Option<String>,
+    uuid: &'a Option<String>,
+    firmware: &'a Option<String>,
+    board: &'a Option<String>,
+}
+
+impl<'a> From<&'a Device> for DeviceJson<'a> {
+    fn from(Device { host, name, identity }: &'a Device) -> Self {
+        let Identity { pci_address, slot, guid, mac, uuid, firmware, board } = identity;
+        Self { host, name, pci_address, slot, guid, mac, uuid, firmware, board }
+    }
 }
 
 impl<'a> From<&'a Finding> for FindingJson<'a> {
-    fn from(Finding { status, subject, reason, cure, .. }: &'a Finding) -> Self {
+    fn from(Finding { code, status, subject, reason, cure, devices, .. }: &'a Finding) -> Self {
         Self {
+            code: code.name(),
             status: status_name(*status),
             gpu: subject.gpu(),
             nic: subject.nic(),
             reason,
             cure: cure.as_deref(),
+            devices: devices.iter().map(Into::into).collect(),
         }
     }
 }
@@ -82,9 +105,9 @@ struct GidJson {
     kind: &'static str,
 }
 
-impl From<&Rail> for PortJson {
-    fn from(rail: &Rail) -> Self {
-        let gid = rail.gid.map(|gid| GidJson {
+impl PortJson {
+    pub fn new(host: &Host, nic: &Nic) -> Self {
+        let gid = nic.gid(&host.fabric).map(|gid| GidJson {
             index: gid.index,
             address: gid.address().to_string(),
             kind: match gid.kind {
@@ -95,7 +118,7 @@ impl From<&Rail> for PortJson {
                 GidKind::Efa => "efa",
             },
         });
-        Self { rate_gbps: rail.rate, mtu: rail.mtu, gid }
+        Self { rate_gbps: nic.rate, mtu: nic.port().map(|port| port.mtu), gid }
     }
 }
 
@@ -109,7 +132,7 @@ pub struct BandwidthJson {
 }
 
 impl From<Speed> for BandwidthJson {
-    fn from(Speed { measured, ceiling }: Speed) -> Self {
+    fn from(Speed { measured, ceiling, .. }: Speed) -> Self {
         Self {
             write_gbps: measured.gpu_write,
             read_gbps: measured.gpu_read,

@@ -2,10 +2,11 @@
 
 use super::findings;
 use super::json::{FindingJson, MeasurementJson, placement_name, result_name};
-use super::screen::{self, harmless};
-use crate::judge::Finding;
+use super::screen::{self, Stream, harmless};
 use crate::judge::loopback::{JudgedRows, Verdict};
+use crate::judge::{Finding, explain};
 use crate::plan::loopback::Expected;
+use crate::record::Host;
 use crate::runner::loopback::{Row, Sweep, SweepEnd, Swept};
 use console::style;
 use diagnosis::{Refusal, Size};
@@ -58,12 +59,12 @@ fn sweep_detail(end: &SweepEnd) -> String {
         SweepEnd::ReachedTheCap => "reached the cap".into(),
         SweepEnd::OutOfMemory => "no more memory could be allocated".into(),
         SweepEnd::Refused(cause) => Refusal::from(*cause).to_string(),
-        SweepEnd::CutShort(mishap) => mishap.clone(),
+        SweepEnd::CutShort(ending) => ending.to_string(),
     }
 }
 
-fn row_json(row: &Row) -> Value {
-    let mut fields = json!(MeasurementJson::from(&row.measurement));
+fn row_json(host: &Host, row: &Row) -> Value {
+    let mut fields = json!(MeasurementJson::new(host, &row.measurement));
     fields["case"] = case_name(row.case).into();
     fields["title"] = row.title.into();
     fields["expected"] = json!(match row.expected {
@@ -88,7 +89,7 @@ pub fn json(pairs: &[JudgedRows], findings: &[Finding]) -> io::Result<()> {
             "verdict": verdict_name(judged.verdict),
             "reason": judged.reason,
             "placement": placement_name(judged.placement),
-            "cases": Vec::from_iter(judged.rows.iter().map(row_json)),
+            "cases": Vec::from_iter(judged.rows.iter().map(|row| row_json(judged.host, row))),
             "sweep": Vec::from_iter(judged.sweeps.iter().map(sweep_json)),
         })
     };
@@ -119,11 +120,13 @@ pub fn table(judged: &JudgedRows) -> io::Result<()> {
         )
     };
     screen::table(judged.sweeps.iter().map(sweep_text))?;
-    screen::line(format_args!("{}: {}\n", in_words(judged.verdict), judged.reason))
+    let verdict = harmless(&format!("{}: {}", in_words(judged.verdict), judged.reason));
+    let lines = screen::wrap(&verdict, Stream::Stdout.width().unwrap_or(usize::MAX));
+    screen::line(format_args!("{}\n", lines.join("\n")))
 }
 
 pub fn summary(pairs: &[JudgedRows], found: &[Finding]) -> io::Result<()> {
-    findings::print(io::stdout(), found, |style| style)?;
+    findings::print(Stream::Stdout, found)?;
     let count = pairs.iter().filter(|judged| judged.verdict == worst(pairs)).count();
     screen::line(format_args!(
         "Verdict: {}, on {count} of {} pairs.",
@@ -133,7 +136,7 @@ pub fn summary(pairs: &[JudgedRows], found: &[Finding]) -> io::Result<()> {
 }
 
 fn row_text(row: &Row) -> String {
-    let Measurement { result, taken, detail, cause, .. } = &row.measurement;
+    let Measurement { result, taken, .. } = &row.measurement;
     let (expected, is_as_expected) = match row.expected {
         Expected::DataOk => ("DATA_OK", result.is_success()),
         Expected::Either => ("either", result.is_success() || *result == CaseResult::RegFailed),
@@ -148,6 +151,6 @@ fn row_text(row: &Row) -> String {
         }
     });
     // The cure is left to the verdict, which gives it once.
-    let detail = if cause.is_some() { detail.split(". ").next().unwrap_or(detail) } else { detail };
+    let detail = harmless(&explain::observation(&row.measurement));
     format!("  {}\t{expected}\t{result}\t{vram}\t{system}\t{detail}", row.title)
 }

@@ -1,12 +1,13 @@
 //! Prometheus's text format, as node-exporter's textfile collector reads it.
 
+use super::json::status_name;
+use crate::judge::Finding;
 use crate::judge::bandwidth::Speed;
 use anyhow::Result;
+use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use prometheus::{Encoder, TextEncoder};
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::time::UNIX_EPOCH;
 
 /// One metric, with a series for each set of label values.
 ///
@@ -33,11 +34,11 @@ impl<const LABELS: usize> Family<LABELS> {
     }
 
     pub fn add(&mut self, labels: [&str; LABELS], value: f64) {
-        *self.series.entry(labels.map(Into::into)).or_default() += value;
+        *self.series.entry(labels.map(label_value)).or_default() += value;
     }
 
     pub fn set(&mut self, labels: [&str; LABELS], value: f64) {
-        self.series.insert(labels.map(Into::into), value);
+        self.series.insert(labels.map(label_value), value);
     }
 
     /// Prints nothing if there is no series.
@@ -48,8 +49,13 @@ impl<const LABELS: usize> Family<LABELS> {
         let series =
             self.series.into_iter().map(|(values, value)| sample(&self.labels, &values, value));
         self.header.set_metric(series.collect());
-        Ok(TextEncoder::new().encode(&[self.header], &mut out)?)
+        Ok(out.write_all(TextEncoder::new().encode_to_string(&[self.header])?.as_bytes())?)
     }
+}
+
+/// The encoder escapes a newline, and no other control character.
+fn label_value(text: &str) -> String {
+    text.replace(|each: char| each.is_control() && each != '\n', " ")
 }
 
 /// The encoder takes the counter or the gauge, as the family's type says.
@@ -77,15 +83,26 @@ pub fn value(out: impl Write, name: &str, help: &str, value: f64) -> Result<()> 
     family.print(out)
 }
 
-/// Prints whether the subject, `check` or `cluster`, has passed, and when.
-pub fn verdict(mut out: impl Write, subject: &str, help: &str, passes: bool) -> Result<()> {
-    value(&mut out, &format!("{subject}_pass"), help, u8::from(passes).into())?;
-    let now = UNIX_EPOCH.elapsed()?.as_secs() as f64;
-    value(out, &format!("{subject}_timestamp_seconds"), "When the check ended.", now)
+/// Prints whether the subject, `check`, `cluster` or `doctor`, has passed, and when.
+pub fn verdict(mut out: impl Write, subject: &str, passes: bool, ended_at: u64) -> Result<()> {
+    value(&mut out, &format!("{subject}_pass"), "1 for a pass.", u8::from(passes).into())?;
+    value(out, &format!("{subject}_timestamp_seconds"), "When the check ended.", ended_at as f64)
+}
+
+/// Prints how many findings of each code the devices of one node have.
+pub fn finding_codes(out: impl Write, subject: &str, findings: &[Finding]) -> Result<()> {
+    let name = format!("{subject}_finding_codes");
+    let mut codes =
+        Family::new(&name, "How many findings have each code.", ["code", "gpu", "nic", "status"]);
+    for Finding { code, subject, status, .. } in findings {
+        let [gpu, nic] = [subject.gpu(), subject.nic()].map(Option::unwrap_or_default);
+        codes.add([code.name(), gpu, nic, status_name(*status)], 1.0);
+    }
+    codes.print(out)
 }
 
 /// Each of a pair's rates with its label, in the unit that Prometheus asks for.
-pub fn bytes_per_second(&Speed { measured, ceiling }: &Speed) -> Vec<(&'static str, f64)> {
+pub fn bytes_per_second(&Speed { measured, ceiling, .. }: &Speed) -> Vec<(&'static str, f64)> {
     let mut rates = vec![
         ("write", measured.gpu_write),
         ("read", measured.gpu_read),

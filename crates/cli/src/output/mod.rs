@@ -3,10 +3,10 @@
 pub mod check;
 pub mod cluster;
 pub mod doctor;
-mod findings;
+pub mod findings;
 mod json;
 pub mod loopback;
-mod metrics;
+pub mod metrics;
 pub mod report;
 pub mod screen;
 pub mod status;

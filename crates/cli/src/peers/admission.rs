@@ -1,13 +1,14 @@
-//! The first node's listener. It admits the ranks, and collects each one's check of itself.
+//! The first node's listener. It admits the ranks, and collects each one's record. Any other
+//! connection, such as a port scan's, is refused and changes nothing.
 
 use super::heartbeats::Heartbeats;
-use super::messages::Answer;
-use super::{Membership, handshake};
-use crate::peers::Description;
-use crate::peers::wire::{RUBBISH, Wire};
-use anyhow::{Context, Result, bail};
-use serde::de::DeserializeOwned;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use super::messages::{Answer, LONGEST_NODE_RECORD};
+use super::wire::Wire;
+use super::{Membership, Waits, handshake};
+use crate::record::{Loss, NodeRecord};
+use anyhow::{Context, Result};
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -18,13 +19,11 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// How many connections may be open beyond one for each rank. Further ones wait in the kernel's queue.
 const MOST_STRAYS: usize = 64;
 const MOST_REFUSALS_SHOWN: usize = 20;
-const LONGEST_REPORT: usize = 1 << 20;
-const MOST_RAILS: usize = 256;
 
-/// A rank that has joined, and its check of itself unless it was lost before the end of that.
-pub struct Arrival<Report> {
-    pub host: String,
-    pub checked: Result<(Wire, Description, Report)>,
+/// What has come from one rank.
+pub struct Arrival {
+    pub host: Option<String>,
+    pub checked: Result<(Wire, NodeRecord), Loss>,
 }
 
 pub struct Admission {
@@ -34,7 +33,7 @@ pub struct Admission {
 
 struct Shared {
     membership: Membership,
-    is_seated: Vec<AtomicBool>,
+    has_joined: Vec<AtomicBool>,
     /// The connections that have a thread.
     open: AtomicUsize,
     refusals: AtomicUsize,
@@ -43,26 +42,36 @@ struct Shared {
 
 impl Admission {
     /// A name may resolve to a loopback address on its own host, so it stands for every address.
-    pub fn listen(membership: &Membership) -> Result<Self> {
+    pub fn for_cluster(membership: &Membership) -> Result<Self> {
         let addresses: Vec<IpAddr> = match membership.first_host.parse() {
             Ok(address) => vec![address],
             Err(_) => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
         };
         let addresses =
             Vec::from_iter(addresses.into_iter().map(|ip| SocketAddr::new(ip, membership.port)));
-        let listener = TcpListener::bind(&*addresses).with_context(|| {
+        Self::listen(&*addresses, membership).with_context(|| {
             format!(
                 "rank 0 cannot listen on {}; --first-node sets another address or port",
                 membership.first_node()
             )
-        })?;
+        })
+    }
+
+    /// Two nodes share no secret, so this listens at nothing but the address that the user gave.
+    pub fn for_two_nodes(membership: &Membership) -> Result<Self> {
+        let address = membership.first_node();
+        Self::listen(&address, membership).with_context(|| format!("cannot listen on {address}"))
+    }
+
+    fn listen(addresses: impl ToSocketAddrs, membership: &Membership) -> Result<Self> {
+        let listener = TcpListener::bind(addresses)?;
         listener.set_nonblocking(true)?;
         // The default backlog is too short for a cluster whose ranks all start at once.
         rustix::net::listen(&listener, (membership.nodes + MOST_STRAYS) as i32)?;
         allow_open_files(2 * (membership.nodes + MOST_STRAYS) as u64)?;
         let shared = Arc::new(Shared {
             membership: membership.clone(),
-            is_seated: (0..membership.nodes).map(|_| AtomicBool::new(false)).collect(),
+            has_joined: (0..membership.nodes).map(|_| AtomicBool::new(false)).collect(),
             open: AtomicUsize::new(0),
             refusals: AtomicUsize::new(0),
             heartbeats: Heartbeats::start(),
@@ -70,64 +79,64 @@ impl Admission {
         Ok(Self { listener, shared })
     }
 
-    /// The membership with which rank 0 joins itself.
-    pub fn own_membership(&self) -> Result<Membership> {
-        let address = self.listener.local_addr()?.ip();
-        let address = if address.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address };
-        Ok(Membership { first_host: address.to_string(), ..self.shared.membership.clone() })
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.listener.local_addr()?)
     }
 
-    /// Gives each rank's arrival. It waits `wait` for ranks to join, and `limit` for one that is silent.
-    pub(super) fn gather<Report: DeserializeOwned + Send + 'static>(
-        self,
-        wait: Duration,
-        limit: Duration,
-    ) -> Vec<Option<Arrival<Report>>> {
-        let (deadline, nodes) = (Instant::now() + wait, self.shared.membership.nodes);
+    /// The membership with which rank 0 joins itself.
+    pub fn own_membership(&self) -> Result<Membership> {
+        let address = self.address()?;
+        let ip = Some(address.ip()).filter(|ip| !ip.is_unspecified());
+        let first_host = ip.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
+        Ok(Membership { first_host, port: address.port(), ..self.shared.membership.clone() })
+    }
+
+    /// Gives each rank's arrival.
+    pub(super) fn gather(self, waits: Waits) -> Vec<Arrival> {
+        let Shared { membership: Membership { nodes, hosts, .. }, has_joined, open, .. } =
+            &*self.shared;
+        let start = Instant::now();
+        let may_still_join = || {
+            // Rank 0 joins only after it has read its inventory, which a short wait must not cut off.
+            let for_own_rank =
+                if has_joined[0].load(SeqCst) { Duration::ZERO } else { waits.for_a_message };
+            start.elapsed() < waits.to_join.max(for_own_rank) && !waits.deadline.has_passed()
+        };
+        let joined = || has_joined.iter().filter(|rank| rank.load(SeqCst)).count();
         let (sender, receiver) = mpsc::channel();
-        let (mut arrivals, mut arrived) = (Vec::from_iter((0..nodes).map(|_| None)), 0);
-        let seated = || self.shared.is_seated.iter().filter(|seat| seat.load(SeqCst)).count();
-        while arrived < nodes && (Instant::now() < deadline || arrived < seated()) {
-            while self.shared.open.load(SeqCst) < nodes + MOST_STRAYS
+        let mut arrivals = HashMap::new();
+        while arrivals.len() < *nodes && (may_still_join() || arrivals.len() < joined()) {
+            while open.load(SeqCst) < nodes + MOST_STRAYS
                 && let Ok((stream, from)) = self.listener.accept()
             {
                 let (shared, sender) = (self.shared.clone(), sender.clone());
-                shared.open.fetch_add(1, SeqCst);
+                open.fetch_add(1, SeqCst);
                 thread::spawn(move || {
-                    match shared.receive(stream, limit) {
+                    match shared.receive(stream, waits) {
                         Ok(arrival) => drop(sender.send(arrival)),
                         Err(error) => shared.show_refusal(from, &error),
                     }
                     shared.open.fetch_sub(1, SeqCst);
                 });
             }
-            if let Ok((rank, arrival)) = receiver.recv_timeout(POLL) {
-                (arrivals[rank], arrived) = (Some(arrival), arrived + 1);
-            }
+            arrivals.extend(receiver.recv_timeout(POLL));
         }
-        arrivals
+        let was_cut_off = waits.deadline.has_passed() && start.elapsed() < waits.to_join;
+        let loss = if was_cut_off { Loss::Deadline } else { Loss::Absent(waits.to_join) };
+        let absent = |rank| Arrival { host: hosts.get::<usize>(rank).cloned(), checked: Err(loss) };
+        (0..*nodes).map(|rank| arrivals.remove(&rank).unwrap_or_else(|| absent(rank))).collect()
     }
 }
 
 impl Shared {
-    fn receive<Report: DeserializeOwned>(
-        &self,
-        stream: TcpStream,
-        limit: Duration,
-    ) -> Result<(usize, Arrival<Report>)> {
-        let mut wire = Wire::new(stream, HANDSHAKE_LIMIT)?;
-        let take_seat = |rank: usize| !self.is_seated[rank].swap(true, SeqCst);
-        let claim = handshake::admit(&mut wire, &self.membership, take_seat)?;
+    fn receive(&self, stream: TcpStream, waits: Waits) -> Result<(usize, Arrival)> {
+        let mut wire = Wire::new(stream, HANDSHAKE_LIMIT, waits.deadline)?;
+        let take_rank = |rank: usize| !self.has_joined[rank].swap(true, SeqCst);
+        let claim = handshake::admit(&mut wire, &self.membership, take_rank)?;
         self.heartbeats.add(wire.sender());
-        wire.limit = limit;
-        let checked = match await_report(&mut wire) {
-            Ok((description, report)) => Ok((wire, description, report)),
-            Err(error) => {
-                wire.close();
-                Err(error)
-            }
-        };
-        Ok((claim.rank, Arrival { host: claim.host, checked }))
+        wire.limit = waits.for_a_message;
+        let node = await_record(&mut wire).inspect_err(|_| wire.close());
+        Ok((claim.rank, Arrival { host: Some(claim.host), checked: node.map(|node| (wire, node)) }))
     }
 
     fn show_refusal(&self, from: SocketAddr, error: &anyhow::Error) {
@@ -139,15 +148,12 @@ impl Shared {
     }
 }
 
-fn await_report<Report: DeserializeOwned>(wire: &mut Wire) -> Result<(Description, Report)> {
+fn await_record(wire: &mut Wire) -> Result<NodeRecord, Loss> {
     loop {
-        match wire.receive_up_to(LONGEST_REPORT)? {
+        match wire.receive_up_to(LONGEST_NODE_RECORD)? {
             Answer::Working => {}
-            Answer::Checked(description, _) if description.rails.len() > MOST_RAILS => {
-                bail!("it has more than {MOST_RAILS} rails")
-            }
-            Answer::Checked(description, report) => return Ok((*description, report)),
-            _ => bail!(RUBBISH),
+            Answer::Checked(node) if node.is_consistent() => return Ok(*node),
+            _ => return Err(Loss::MalformedMessage),
         }
     }
 }

@@ -1,70 +1,37 @@
-//! One trial between two nodes. They take turns in lockstep: each sends one `Turn` and then reads
-//! the other's, until either has sent its end.
+//! A member's side of one trial with another node.
 
-use super::wire::RUBBISH;
-use crate::explanation::Explanation;
-use crate::plan::{Pair, Trial};
-use crate::runner::{Exchange, Measured, Workers};
-use anyhow::Result;
-use jobs::{Role, Step};
-use serde::{Deserialize, Serialize};
-use std::mem::discriminant;
+use super::messages::{Answer, Assignment, Turn};
+use crate::plan::Pair;
+use crate::record::{NodeRecord, Trial};
+use crate::runner::{Exchange, Task, Workers};
+use anyhow::{Context, Result};
 
-const LONGEST_REASON: usize = 600;
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Turn {
-    Step(Step),
-    /// The sender's worker has ended, for this reason if it failed.
-    End(Option<String>),
-}
-
-pub enum Fault {
-    Ours(Explanation),
-    Peers(String),
-    Connection(String),
-}
-
-/// What this node brings to a trial with another.
-pub struct Participant<'p> {
-    pub workers: &'p Workers,
-    pub explain: &'p dyn Fn(&Measured) -> Explanation,
-}
-
-impl Participant<'_> {
-    /// `swap` sends this node's turn and gives the peer's.
-    pub fn run<'a>(
-        &self,
-        trial: Trial,
-        pair: Pair<'a>,
-        role: Role,
-        mut swap: impl FnMut(Turn) -> Result<Turn>,
-    ) -> Result<(Measured<'a>, Option<Fault>)> {
-        let mut exchange = Exchange::start(self.workers, trial, pair, role)?;
-        while let Some(ours) = exchange.next_step() {
-            let kind = discriminant(&ours);
-            let fault = match swap(Turn::Step(ours)) {
-                Ok(Turn::Step(theirs)) if discriminant(&theirs) == kind => {
-                    exchange.answer(theirs);
-                    continue;
-                }
-                Ok(Turn::End(Some(failure))) => Fault::Peers(failure),
-                Ok(_) => Fault::Connection(RUBBISH.into()),
-                Err(error) => Fault::Connection(error.to_string()),
-            };
-            return Ok((exchange.finish()?, Some(fault)));
-        }
-        let measured = exchange.finish()?;
-        let failure = measured.is_fault().then(|| (self.explain)(&measured));
-        let reason =
-            failure.as_ref().map(|ours| ours.reason.chars().take(LONGEST_REASON).collect());
-        let fault = match (swap(Turn::End(reason)), failure) {
-            (Err(error), _) => Some(Fault::Connection(error.to_string())),
-            (Ok(_), Some(ours)) => Some(Fault::Ours(ours)),
-            (Ok(Turn::End(theirs)), None) => theirs.map(Fault::Peers),
-            (Ok(Turn::Step(_)), None) => Some(Fault::Connection(RUBBISH.into())),
-        };
-        Ok((measured, fault))
+/// `swap` sends this node's turn and gives the partner's.
+pub fn run(
+    node: &NodeRecord,
+    workers: &Workers,
+    assignment: Assignment,
+    mut swap: impl FnMut(Turn) -> Result<Turn>,
+) -> Result<Answer> {
+    let task = task_for(node, &assignment);
+    let task = task.context("the first node asked for a trial that this node did not offer")?;
+    let mut exchange = Exchange::start(workers, task, assignment.role)?;
+    let was_interrupted = loop {
+        let Some(ours) = exchange.next_step() else { break false };
+        let Turn::Step(theirs) = swap(Turn::Step(ours))? else { break true };
+        exchange.answer(theirs);
+    };
+    let record = exchange.finish()?.into();
+    if !was_interrupted {
+        swap(Turn::End)?;
     }
+    Ok(Answer::Tested { record, was_interrupted })
+}
+
+fn task_for<'a>(node: &'a NodeRecord, assignment: &Assignment) -> Option<Task<'a>> {
+    let Assignment { gpu, nic, trial, .. } = assignment;
+    let own = node.pairs.iter().find(|pair| (&pair.gpu, &pair.nic) == (gpu, nic))?;
+    let pair = Pair { gpu: node.inventory.gpu(*gpu)?, nic: node.inventory.nic(nic)? };
+    matches!(trial, Trial::Exchange | Trial::Bandwidth)
+        .then(|| Task::new(*trial, pair, &own.settings))
 }

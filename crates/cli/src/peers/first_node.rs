@@ -1,107 +1,115 @@
 //! The first node's connections to all ranks, over which it runs the trials of each round.
 
+use super::Waits;
 use super::admission::{Admission, Arrival};
-use super::messages::{Answer, Order};
-use super::{Assignment, End, Outcome, RouteResult, Tester};
-use crate::explanation::Explanation;
-use crate::peers::Description;
-use crate::peers::exchange::Turn;
-use crate::peers::wire::{RUBBISH, Wire};
+use super::messages::{Answer, Assignment, Conclusion, Order, Turn};
+use super::schedule::Tester;
+use super::wire::Wire;
+use crate::limits::Deadline;
+use crate::plan::Pair;
+use crate::plan::cluster::End;
+use crate::record::{
+    EndRecord, Loss, Purpose, RankRecord, Record, RouteOutcome, RouteRecord, Trial, TrialRecord,
+    joint_request,
+};
 use jobs::Role;
-use serde::de::DeserializeOwned;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
 
 /// No trial has this many turns.
 const MOST_TURNS: usize = 64;
 
-/// What is known of one rank.
-pub struct Seat<Report> {
-    /// This is `None` if the rank never came.
-    pub host: Option<String>,
-    /// This is `None` if the rank never came, or was lost during its check of itself.
-    pub checked: Option<(Description, Report)>,
-}
-
 pub struct FirstNode {
     measures_bandwidth: bool,
-    /// The connection to each rank, or why there is none.
+    deadline: Deadline,
+    is_cut_off: AtomicBool,
     connections: Vec<Mutex<Connection>>,
 }
 
-struct Connection(Result<Wire, String>);
+/// The connection to a rank, or why there is none.
+struct Connection(Result<Wire, Loss>);
 
 impl FirstNode {
-    /// Waits `wait` for the ranks to join, and then for each to check itself. From then on, a rank
-    /// that is silent for `limit` is lost.
-    pub fn gather<Report: DeserializeOwned + Send + 'static>(
-        admission: Admission,
-        wait: Duration,
-        limit: Duration,
-        measures_bandwidth: bool,
-    ) -> (Self, Vec<Seat<Report>>) {
-        let (mut seats, mut connections) = (Vec::new(), Vec::new());
-        for arrival in admission.gather(wait, limit) {
-            let (host, checked, connection) = match arrival {
-                None => (None, None, Err(format!("the node did not join within {wait:?}"))),
-                Some(Arrival { host, checked: Err(error) }) => (
-                    Some(host),
-                    None,
-                    Err(format!("the node was lost while it checked itself: {error}")),
-                ),
-                Some(Arrival { host, checked: Ok((wire, description, report)) }) => {
-                    (Some(host), Some((description, report)), Ok(wire))
-                }
+    /// Waits for the ranks to join, and then for the record of each.
+    pub fn gather(admission: Admission, waits: Waits) -> (Self, Vec<RankRecord>) {
+        let (mut ranks, mut connections) = (Vec::new(), Vec::new());
+        for Arrival { host, checked } in admission.gather(waits) {
+            let (node, connection) = match checked {
+                Ok((wire, node)) => (Some(node), Ok(wire)),
+                Err(loss) => (None, Err(loss)),
             };
-            seats.push(Seat { host, checked });
+            ranks.push(RankRecord { host, node, loss: None });
             connections.push(Mutex::new(Connection(connection)));
         }
-        (Self { measures_bandwidth, connections }, seats)
+        let measures_bandwidth = joint_request(&ranks).measures_bandwidth;
+        let is_cut_off = AtomicBool::new(false);
+        (Self { measures_bandwidth, deadline: waits.deadline, is_cut_off, connections }, ranks)
     }
 
-    /// Why a rank has no connection.
-    pub fn loss(&self, rank: usize) -> Option<String> {
-        self.connection(rank).0.as_ref().err().cloned()
+    /// Notes what has become of each rank, and whether the deadline kept a round from starting.
+    pub fn complete(&self, record: &mut Record) {
+        record.is_cut_off = self.is_cut_off.load(SeqCst);
+        for (rank, each) in record.ranks.iter_mut().enumerate() {
+            each.loss = self.connection(rank).0.as_ref().err().copied();
+        }
     }
 
-    /// Lets every rank exit.
-    pub fn dismiss(self, passes: bool) {
-        (0..self.connections.len())
-            .for_each(|rank| self.connection(rank).send(Order::Done { passes }));
+    /// Lets a rank of a cluster exit.
+    pub fn dismiss(&self, rank: usize, conclusion: Conclusion) {
+        self.connection(rank).send(Order::Done(conclusion));
+    }
+
+    /// Lets the second of two nodes report and exit.
+    pub fn share(&self, record: Record) {
+        self.connection(1).send(Order::Record(record.into()));
     }
 
     fn connection(&self, rank: usize) -> MutexGuard<'_, Connection> {
         self.connections[rank].lock().expect("no holder panics")
     }
 
-    /// The end with fewer GPUs on this rail goes round again.
-    fn test_route(&self, ends: [End; 2]) -> RouteResult {
+    fn test_route(&self, ends: [&End; 2], purpose: Purpose) -> RouteRecord {
         let mut connections = ends.map(|end| self.connection(end.rank));
-        let mut speeds = [Vec::new(), Vec::new()];
-        let trials: &[bool] = if self.measures_bandwidth { &[false, true] } else { &[false] };
-        for round in 0..ends[0].pairs.max(ends[1].pairs) {
-            for &measures_bandwidth in trials {
-                let assignments =
-                    [(ends[0], Role::First), (ends[1], Role::Second)].map(|(end, role)| {
-                        Assignment {
-                            rail: end.rail,
-                            pair: round % end.pairs,
-                            measures_bandwidth,
-                            role,
-                        }
-                    });
-                match run_trial(&mut connections, assignments) {
-                    None => return RouteResult::NodeLost,
-                    Some([Outcome::Passed(first), Outcome::Passed(second)]) => {
-                        speeds[0].extend(first);
-                        speeds[1].extend(second);
-                    }
-                    Some(outcomes) => return RouteResult::Failed(outcomes.map(failure_in)),
+        let untested = |end: &End| EndRecord {
+            rank: end.rank,
+            nic: end.nic.name.clone(),
+            trials: Vec::new(),
+            was_interrupted: false,
+        };
+        let mut route = RouteRecord { purpose, ends: ends.map(untested), is_complete: true };
+        for (trial, pairs) in self.trials_for(ends, purpose) {
+            let answers = run_trial(&mut connections, trial, pairs);
+            for (end, answer) in route.ends.iter_mut().zip(answers) {
+                route.is_complete &= answer.is_some();
+                if let Some((record, was_interrupted)) = answer {
+                    end.trials.push(record);
+                    end.was_interrupted = was_interrupted;
                 }
             }
+            if route.outcome() != RouteOutcome::Works {
+                break;
+            }
         }
-        RouteResult::Passed(speeds)
+        route
+    }
+
+    fn trials_for<'a>(&self, ends: [&End<'a>; 2], purpose: Purpose) -> Vec<(Trial, [Pair<'a>; 2])> {
+        if matches!(purpose, Purpose::Crossing | Purpose::Probe) {
+            let nearest = |end: &End<'a>| end.pairs.iter().copied().max_by_key(Pair::nearness);
+            return vec![(
+                Trial::Exchange,
+                ends.map(|end| nearest(end).expect("the end is usable")),
+            )];
+        }
+        let mut trials = Vec::new();
+        for turn in 0..ends[0].pairs.len().max(ends[1].pairs.len()) {
+            // The end with fewer GPUs on this rail goes round again.
+            let pairs = ends.map(|end| end.pairs[turn % end.pairs.len()]);
+            trials.push((Trial::Exchange, pairs));
+            trials.extend(self.measures_bandwidth.then_some((Trial::Bandwidth, pairs)));
+        }
+        trials
     }
 }
 
@@ -110,34 +118,34 @@ impl Tester for FirstNode {
         self.connection(rank).0.is_err()
     }
 
-    fn test_round(&self, routes: &[[End; 2]]) -> Vec<RouteResult> {
+    fn test_round(&self, routes: &[[&End; 2]], purpose: Purpose) -> Vec<RouteRecord> {
+        if self.deadline.has_passed() {
+            self.is_cut_off.store(true, SeqCst);
+            return Vec::new();
+        }
         thread::scope(|scope| {
-            let threads = Vec::from_iter(
-                routes.iter().map(|&ends| scope.spawn(move || self.test_route(ends))),
-            );
+            let start = |&ends| scope.spawn(move || self.test_route(ends, purpose));
+            let threads = Vec::from_iter(routes.iter().map(start));
             threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
         })
     }
 }
 
-fn failure_in(outcome: Outcome) -> Option<Explanation> {
-    if let Outcome::Failed(failure) = outcome { Some(failure) } else { None }
-}
-
-/// Gives `None` if either node is lost.
+/// Gives each end's record and whether it was interrupted, unless that node is lost.
 fn run_trial(
     connections: &mut [MutexGuard<Connection>; 2],
-    assignments: [Assignment; 2],
-) -> Option<[Outcome; 2]> {
+    trial: Trial,
+    pairs: [Pair; 2],
+) -> [Option<(TrialRecord, bool)>; 2] {
     if connections.iter().any(|connection| connection.0.is_err()) {
-        return None;
+        return [None, None];
     }
     let [first, second] = connections;
-    first.send(Order::Test(assignments[0]));
-    second.send(Order::Test(assignments[1]));
+    first.assign(trial, pairs[0], Role::First);
+    second.assign(trial, pairs[1], Role::Second);
     for _ in 0..MOST_TURNS {
         let turns = [first.receive_turn(), second.receive_turn()];
-        let has_ended = turns.iter().any(|turn| matches!(turn, Turn::End(_)));
+        let has_ended = turns.iter().any(|turn| matches!(turn, Turn::End));
         let [of_first, of_second] = turns;
         first.send(Order::Turn(of_second));
         second.send(Order::Turn(of_first));
@@ -145,7 +153,7 @@ fn run_trial(
             break;
         }
     }
-    first.receive_outcome().zip(second.receive_outcome()).map(Into::into)
+    [first.receive_record(trial, pairs[0]), second.receive_record(trial, pairs[1])]
 }
 
 impl Connection {
@@ -155,29 +163,40 @@ impl Connection {
         }
     }
 
+    fn assign(&mut self, trial: Trial, pair: Pair, role: Role) {
+        let nic = pair.nic.name.clone();
+        self.send(Order::Test(Assignment { gpu: pair.gpu.probe.id, nic, trial, role }));
+    }
+
     /// A node that is lost ends the trial for its partner.
     fn receive_turn(&mut self) -> Turn {
         let turn =
             self.receive(|answer| if let Answer::Turn(turn) = answer { Some(turn) } else { None });
-        turn.unwrap_or_else(|| Turn::End(Some("it was lost".into())))
+        turn.unwrap_or(Turn::End)
     }
 
-    fn receive_outcome(&mut self) -> Option<Outcome> {
-        self.receive(
-            |answer| if let Answer::Outcome(outcome) = answer { Some(outcome) } else { None },
-        )
+    fn receive_record(&mut self, trial: Trial, pair: Pair) -> Option<(TrialRecord, bool)> {
+        self.receive(|answer| {
+            let Answer::Tested { record, was_interrupted } = answer else { return None };
+            let is_as_assigned = (record.trial, record.gpu) == (trial, pair.gpu.probe.id)
+                && record.nics.iter().chain([&record.nic]).all(|nic| *nic == pair.nic.name);
+            is_as_assigned.then_some((*record, was_interrupted))
+        })
     }
 
     /// Closes the connection unless `expected` accepts the next answer.
     fn receive<T>(&mut self, expected: impl FnOnce(Answer) -> Option<T>) -> Option<T> {
         let wire = self.0.as_mut().ok()?;
-        let error = match wire.receive().map(expected) {
-            Ok(Some(answer)) => return Some(answer),
-            Ok(None) => RUBBISH.into(),
-            Err(error) => error.to_string(),
+        let loss = match wire.receive() {
+            Ok(Answer::OutOfTime) => Loss::Deadline,
+            Ok(answer) => match expected(answer) {
+                Some(accepted) => return Some(accepted),
+                None => Loss::MalformedMessage,
+            },
+            Err(loss) => loss,
         };
         wire.close();
-        self.0 = Err(format!("the node was lost during the tests between nodes: {error}"));
+        self.0 = Err(loss);
         None
     }
 }

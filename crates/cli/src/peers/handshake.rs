@@ -1,12 +1,15 @@
 //! Proves to both sides that they hold the same key, which never crosses the network. It protects
 //! nothing that is said afterwards.
 
+use super::wire::Wire;
 use super::{Membership, host_name};
-use crate::peers::wire::{RUBBISH, VERSION, Wire};
+use crate::record::Loss;
 use anyhow::{Result, anyhow, bail, ensure};
 use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 type Nonce = [u8; 16];
 type Proof = [u8; 32];
@@ -48,18 +51,18 @@ pub fn join(wire: &mut Wire, membership: &Membership) -> Result<()> {
             expected.verify_slice(&proof).map_err(|_| anyhow!("it belongs to another run"))
         }
         Message::Refused(reason) => bail!("it refused this node: {reason:.200?}"),
-        _ => bail!(RUBBISH),
+        _ => bail!(Loss::MalformedMessage),
     }
 }
 
-/// The first node's side. `take_seat` refuses a rank that has joined already.
+/// The first node's side. `take_rank` refuses a rank that has joined already.
 pub fn admit(
     wire: &mut Wire,
     membership: &Membership,
-    take_seat: impl FnOnce(usize) -> bool,
+    take_rank: impl FnOnce(usize) -> bool,
 ) -> Result<Claim> {
     let (ours, theirs) = swap_nonces(wire)?;
-    let Message::Join { claim, proof } = wire.receive()? else { bail!(RUBBISH) };
+    let Message::Join { claim, proof } = wire.receive()? else { bail!(Loss::MalformedMessage) };
     let mac = |side| mac(&membership.key, side, [theirs, ours], &claim);
     let refusal = if mac("member").verify_slice(&proof).is_err() {
         "its job id or secret is not this run's".into()
@@ -70,7 +73,7 @@ pub fn admit(
         )
     } else if host_name(&claim.host).as_ref() != Ok(&claim.host) {
         "its name is no host name".into()
-    } else if !take_seat(claim.rank) {
+    } else if !take_rank(claim.rank) {
         format!("rank {} has joined already", claim.rank)
     } else {
         wire.send(&Message::Welcome { proof: mac("first").finalize().into_bytes().into() });
@@ -85,7 +88,9 @@ fn swap_nonces(wire: &mut Wire) -> Result<(Nonce, Nonce)> {
     let mut ours = Nonce::default();
     rustix::rand::getrandom(&mut ours, rustix::rand::GetRandomFlags::empty())?;
     let hello = Message::Cluster { version: VERSION.into(), nonce: ours };
-    let Message::Cluster { version, nonce } = wire.swap(&hello)? else { bail!(RUBBISH) };
+    let Message::Cluster { version, nonce } = wire.swap(&hello)? else {
+        bail!(Loss::MalformedMessage)
+    };
     ensure!(
         version == VERSION,
         "it runs version {version:.40?}, and this is {VERSION}. Install the same on every node"

@@ -2,7 +2,7 @@
 //! nodes' rounds for any length of time, and still notice a first node that hangs.
 
 use super::messages::Order;
-use crate::peers::wire::Sender;
+use super::wire::Sender;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;

@@ -16,7 +16,7 @@ pub struct Address {
 }
 
 /// What the flags say, or what one launcher says.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Given {
     pub rank: Option<usize>,
     pub nodes: Option<usize>,
@@ -88,6 +88,19 @@ impl Membership {
         let port = flags.first_node.port.or(given.first_node.port).unwrap_or(DEFAULT_PORT);
         let hosts = if hosts.len() == nodes { hosts } else { Vec::new() };
         Ok(Self { rank, nodes, first_host, port, key, node_name, hosts })
+    }
+
+    /// Two nodes need no launcher: the one that listens is rank 0. They share no secret.
+    pub fn of_two(rank: usize, first_host: &str, port: u16, own_name: &str) -> Self {
+        Self {
+            rank,
+            nodes: 2,
+            first_host: first_host.into(),
+            port,
+            key: b"two nodes".into(),
+            node_name: host_name(own_name).unwrap_or_else(|_| format!("node{rank}")),
+            hosts: Vec::new(),
+        }
     }
 
     /// The first node's address, in the form that a socket takes.

@@ -1,10 +1,12 @@
 //! What the first node and a member say to each other once the member has joined.
 
-use crate::explanation::Explanation;
-use crate::peers::Description;
-use crate::peers::exchange::Turn;
-use jobs::{Bandwidth, Role};
+use crate::record::{NodeRecord, Record, Trial, TrialRecord, Variables};
+use jobs::{GpuId, Role, Step};
 use serde::{Deserialize, Serialize};
+
+/// A node with 64 GPUs and 32 NICs has a record of 3 MiB under `--all-pairs`.
+pub const LONGEST_NODE_RECORD: usize = 8 << 20;
+pub const LONGEST_ORDER: usize = 3 * LONGEST_NODE_RECORD;
 
 /// From the first node.
 #[derive(Serialize, Deserialize)]
@@ -15,45 +17,49 @@ pub enum Order {
     Test(Assignment),
     /// The partner's turn.
     Turn(Turn),
-    Done {
-        passes: bool,
-    },
+    /// The end, for a rank of a cluster.
+    Done(Conclusion),
+    /// The end, for the second of two nodes, which prints a report of its own.
+    Record(Box<Record>),
 }
 
-/// One trial. The indices point into what the member has said of itself.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// What the check means for one rank.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub passes: bool,
+    /// The variables with which a program may start on this node, if it may.
+    pub needs: Option<Variables>,
+}
+
+/// One trial, on a pair that is in the member's own record.
+#[derive(Serialize, Deserialize)]
 pub struct Assignment {
-    pub rail: usize,
-    /// Which of the rail's pairs is tested.
-    pub pair: usize,
-    pub measures_bandwidth: bool,
+    pub gpu: GpuId,
+    pub nic: String,
+    pub trial: Trial,
     pub role: Role,
 }
 
-/// From a member. `Report` is its check of itself, which only the judge and the output read.
+/// From a member.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer<Report = ()> {
-    /// The member's check of itself has made progress.
+pub enum Answer {
+    /// The member's own trials have made progress.
     Working,
-    Checked(Box<Description>, Report),
+    Checked(Box<NodeRecord>),
     Turn(Turn),
-    Outcome(Outcome),
+    Tested {
+        record: Box<TrialRecord>,
+        was_interrupted: bool,
+    },
+    /// The member's own deadline has passed, and it leaves.
+    OutOfTime,
 }
 
-/// How a trial has ended on one node.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Passed(Option<PairSpeed>),
-    Failed(Explanation),
-    /// The partner failed first.
-    Interrupted,
-}
-
+/// The two ends of a trial each send one of these and then read the other's, until either has ended.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct PairSpeed {
-    pub gpu: String,
-    pub measured: Bandwidth,
-    pub ceiling: Option<f64>,
+#[serde(rename_all = "snake_case")]
+pub enum Turn {
+    Step(Step),
+    End,
 }

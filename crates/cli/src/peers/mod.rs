@@ -1,31 +1,35 @@
-//! Tests this node's rails with other nodes'. Only this module owns a network socket.
+//! Tests rails between nodes, whether two or thousands. Only this module owns a network socket.
+//!
+//! Every rank keeps one connection to the first node, which collects the records, decides who is tested
+//! with whom, and passes the turns of each trial between the two. Rank 0 connects to itself.
 
 mod admission;
-mod description;
 mod exchange;
 mod first_node;
 mod handshake;
 mod heartbeats;
 mod hostlist;
 mod launcher;
-mod matching;
 mod member;
 mod messages;
-mod rails;
-mod schedule;
+pub mod schedule;
 mod socket;
-mod two_nodes;
 mod wire;
 
 pub use admission::Admission;
-pub use description::{Description, Extras, Rail};
-pub use exchange::{Fault, Participant, Turn};
-pub use first_node::{FirstNode, Seat};
+pub use first_node::FirstNode;
 pub use launcher::{Address, Given, Membership, host_name};
-pub use matching::RouteKind;
 pub use member::Member;
-pub use messages::{Assignment, Outcome, PairSpeed};
-pub use rails::{ClusterRail, End, commonest, group_rails};
-pub use schedule::{Evidence, Health, RouteResult, TestedRoute, Tester, test_rail};
-pub use socket::Rendezvous;
-pub use two_nodes::{Meeting, Round, TwoNodeRun};
+pub use messages::Conclusion;
+
+use crate::limits::Deadline;
+use std::time::Duration;
+
+/// How long a node waits for another.
+#[derive(Clone, Copy)]
+pub struct Waits {
+    pub to_join: Duration,
+    /// A node that is silent for this long is lost.
+    pub for_a_message: Duration,
+    pub deadline: Deadline,
+}

@@ -1,48 +1,17 @@
-//! Makes the one TCP connection between two nodes. Either may start first.
+//! Connects to the first node, which may start later than this one.
 
 use anyhow::{Context, Result, anyhow, bail};
-use std::io::ErrorKind;
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{TcpStream, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
 const RETRY: Duration = Duration::from_millis(200);
 const ONE_ATTEMPT: Duration = Duration::from_secs(5);
 
-pub enum Rendezvous {
-    Listen(SocketAddr),
-    Connect(String),
-}
-
-impl Rendezvous {
-    pub fn meet(&self, wait: Duration) -> Result<TcpStream> {
-        match self {
-            Self::Listen(address) => accept(*address, wait),
-            Self::Connect(peer) => connect(peer, wait),
-        }
-    }
-}
-
-/// Stops listening once one peer has come.
-fn accept(address: SocketAddr, wait: Duration) -> Result<TcpStream> {
-    let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    eprintln!("listening on {} for {wait:?}", listener.local_addr()?);
-    listener.set_nonblocking(true)?;
-    let deadline = Instant::now() + wait;
-    while Instant::now() < deadline {
-        match listener.accept() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(RETRY),
-            accepted => return Ok(accepted?.0),
-        }
-    }
-    bail!("no peer connected in {wait:?}; --wait sets that limit")
-}
-
-fn connect(peer: &str, wait: Duration) -> Result<TcpStream> {
+pub fn connect(peer: &str, wait: Duration) -> Result<TcpStream> {
     let deadline = Instant::now() + wait;
     loop {
-        match connect_once(peer, wait.min(ONE_ATTEMPT)) {
+        match connect_once(peer, wait.clamp(RETRY, ONE_ATTEMPT)) {
             Ok(stream) => return Ok(stream),
             Err(_) if Instant::now() < deadline => thread::sleep(RETRY),
             Err(error) => bail!("cannot connect to {peer} in {wait:?}: {error:#}"),

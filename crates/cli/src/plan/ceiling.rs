@@ -1,7 +1,7 @@
 //! The payload, in Gb/s, that a pair's links can carry, going by sysfs.
 
 use super::Pair;
-use crate::node::{Host, Lanes, Nic, PcieLink};
+use crate::record::{Host, Lanes, Nic, PcieLink};
 
 /// The bytes that RoCE v2 adds to each packet on the wire, with the preamble and the gap.
 const ROCE_OVERHEAD: f64 = 82.0;

@@ -1,25 +1,17 @@
 //! From the inventory and the options to the pairs that are tested, and the NICs that are left out.
 
 pub mod ceiling;
+pub mod cluster;
+pub mod evidence;
 pub mod loopback;
 mod rails;
 #[cfg(test)]
 mod tests;
 
-pub use crate::record::trials::Trial;
 pub use rails::{Basis, LeftOut};
 
-use crate::node::{Gpu, Inventory, Nic};
-use crate::wrong_call::WrongCall;
+use crate::record::{Gpu, Inventory, Nic, Selection, TrialRecord};
 use std::cmp::Reverse;
-
-/// The devices that the user has named. An empty list stands for the default.
-#[derive(Default)]
-pub struct Selection {
-    pub gpus: Vec<String>,
-    pub nics: Vec<String>,
-    pub all_pairs: bool,
-}
 
 #[derive(Clone, Copy)]
 pub struct Pair<'a> {
@@ -33,7 +25,13 @@ impl PartialEq for Pair<'_> {
     }
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    pub fn of_trial(inventory: &'a Inventory, trial: &TrialRecord) -> Self {
+        let devices = inventory.gpu(trial.gpu).zip(inventory.nic(&trial.nic));
+        let (gpu, nic) = devices.expect("a consistent record has the devices that it names");
+        Self { gpu, nic }
+    }
+
     /// A key that sorts a nearer GPU and NIC higher.
     pub fn nearness(&self) -> impl Ord + use<> {
         self.gpu.place.nearness(&self.nic.place)
@@ -62,10 +60,11 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(inventory: &'a Inventory, selection: &Selection) -> Result<Self, WrongCall> {
-        let gpus = select("GPU", &inventory.gpus, &selection.gpus, |gpu| {
-            vec![gpu.name(), gpu.probe.id.index.to_string()]
-        })?;
+    pub fn new(inventory: &'a Inventory, selection: &Selection) -> Self {
+        let is_wanted = |gpu: &&Gpu| {
+            selection.gpus.is_empty() || selection.gpus.iter().any(|name| name.names(gpu))
+        };
+        let gpus = Vec::from_iter(inventory.gpus.iter().filter(is_wanted));
         let mut sorted = rails::sort(inventory);
         let siblings = sorted.rails.clone();
         sorted.leave_out_what_is_not_here(inventory);
@@ -73,7 +72,8 @@ impl<'a> Plan<'a> {
 
         let mut nics = sorted.rails.clone();
         if !selection.nics.is_empty() {
-            nics = select("NIC", &inventory.nics, &selection.nics, |nic| vec![nic.name.clone()])?;
+            let is_named = |nic: &&Nic| selection.nics.iter().any(|name| name.names(nic));
+            nics = inventory.nics.iter().filter(is_named).collect();
             (sorted.basis, sorted.left_out) = (Basis::Named, Vec::new());
         } else if selection.all_pairs {
             nics = inventory
@@ -98,7 +98,11 @@ impl<'a> Plan<'a> {
         let left_out = others
             .map(|nic| (nic, sorted.reason_for(nic).unwrap_or(LeftOut::NotSelected)))
             .collect();
-        Ok(Self { gpus, rails: nics, pairs, left_out, siblings, basis: sorted.basis })
+        Self { gpus, rails: nics, pairs, left_out, siblings, basis: sorted.basis }
+    }
+
+    pub fn rail_count(&self) -> usize {
+        self.rails.iter().filter(|nic| self.is_rail(nic)).count()
     }
 
     /// With --all-pairs the plan holds front-end NICs too, and this tells the rails from those.
@@ -130,27 +134,4 @@ fn nearest<'a>(gpus: &[&'a Gpu], nics: &[&'a Nic]) -> Vec<Pair<'a>> {
     }
     pairs.sort_by_key(|pair| gpus.iter().position(|gpu| pair.has_gpu(gpu)));
     pairs
-}
-
-/// The devices that were asked for by any of their names, or all if none was.
-fn select<'a, T>(
-    kind: &str,
-    devices: &'a [T],
-    wanted: &[String],
-    names: fn(&T) -> Vec<String>,
-) -> Result<Vec<&'a T>, WrongCall> {
-    let answers_to = |device: &T, wanted: &String| {
-        names(device).iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))
-    };
-    let is_unknown = |wanted: &&String| !devices.iter().any(|device| answers_to(device, wanted));
-    if let Some(unknown) = wanted.iter().find(is_unknown) {
-        let present: Vec<_> = devices.iter().map(|device| names(device).remove(0)).collect();
-        return Err(WrongCall(format!(
-            "there is no {kind} {unknown:?}. This node has: {}",
-            present.join(", ")
-        )));
-    }
-    let is_wanted =
-        |device: &&T| wanted.is_empty() || wanted.iter().any(|wanted| answers_to(device, wanted));
-    Ok(devices.iter().filter(is_wanted).collect())
 }

@@ -1,7 +1,7 @@
 //! Tells the rails from the front-end and storage NICs, by where they sit and what model they are.
 //! A NIC's rate never counts, and its state counts only for telling a card's spare port.
 
-use crate::node::{Access, Inventory, Nic, Place};
+use crate::record::{Access, Inventory, Nic, Place};
 use std::collections::BTreeSet;
 
 /// What the choice of rails rests on.

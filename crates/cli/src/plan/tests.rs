@@ -1,10 +1,10 @@
-use super::{Plan, Selection};
-use crate::node::{Access, Inventory};
+use super::Plan;
 use crate::record::fixtures::{CONNECTX_6, CONNECTX_7};
+use crate::record::{Access, GpuName, Inventory, NicName, Selection};
 
 /// The pairs as `GPU-NIC`, and then each NIC that is left out, with the reason.
 fn outline(node: &Inventory, selection: &Selection) -> String {
-    let plan = Plan::new(node, selection).unwrap();
+    let plan = Plan::new(node, selection);
     let pairs =
         plan.pairs.iter().map(|pair| format!("{}-{}", pair.gpu.probe.id.index, pair.nic.name));
     let left_out = plan.left_out.iter().map(|(nic, why)| format!("{}:{why:?}", nic.name));
@@ -33,11 +33,11 @@ fn a_rail_stays_one_whatever_its_state() {
         assert_plans(
             is_flat,
             &[
-                (|node| node.nic("r0").go_down(), "0-r0 1-r1"),
+                (|node| node.nic_mut("r0").go_down(), "0-r0 1-r1"),
                 (|node| node.nics.iter_mut().for_each(|nic| nic.go_down()), "0-r0 1-r1"),
-                (|node| node.nic("r1").rate = Some(100.0), "0-r0 1-r1"),
-                (|node| node.nic("r1").access = Access::Unlisted(None), "0-r0 1-r1"),
-                (|node| node.nic("r1").has_default_route = true, "0-r0 1-r1"),
+                (|node| node.nic_mut("r1").rate = Some(100.0), "0-r0 1-r1"),
+                (|node| node.nic_mut("r1").access = Access::Unlisted(None), "0-r0 1-r1"),
+                (|node| node.nic_mut("r1").has_default_route = true, "0-r0 1-r1"),
             ],
         );
     }
@@ -109,14 +109,14 @@ fn a_down_port_is_a_spare_only_if_the_sibling_cards_are_alike() {
             (
                 |node| {
                     add_second_ports(node);
-                    node.nic("r1.1").is_active = true;
+                    node.nic_mut("r1.1").is_active = true;
                 },
                 "0-r0 0-r0.1 1-r1 1-r1.1",
             ),
             (
                 |node| {
                     add_second_ports(node);
-                    node.nic("r1").go_down();
+                    node.nic_mut("r1").go_down();
                 },
                 "0-r0 1-r1 r0.1:Spare r1.1:Spare",
             ),
@@ -130,11 +130,11 @@ fn a_container_tests_only_what_it_was_given() {
         false,
         &[
             (|node| node.hide_gpu(0), "1-r1 r0:GpuIsNotHere"),
-            (|node| node.nic("r0").access = Access::NoDeviceNode, "0-r1 1-r1 r0:NoDeviceNode"),
+            (|node| node.nic_mut("r0").access = Access::NoDeviceNode, "0-r1 1-r1 r0:NoDeviceNode"),
             (
                 |node| {
                     node.hide_gpu(0);
-                    node.nic("r1").access = Access::NoDeviceNode;
+                    node.nic_mut("r1").access = Access::NoDeviceNode;
                 },
                 "1-r0 r1:NoDeviceNode",
             ),
@@ -146,16 +146,14 @@ fn a_container_tests_only_what_it_was_given() {
 fn the_options_limit_or_widen_the_plan() {
     let mut node = Inventory::with_rails(2, false);
     node.add_nic("s", Some(9), CONNECTX_6);
-    let names = |text: &str| text.split_terminator(',').map(String::from).collect();
     for (gpus, nics, all_pairs, expected) in [
-        ("1", "", false, "1-r1 r0:NotSelected s:FarFromGpus"),
-        ("", " S", false, "0-s 1-s r0:NotSelected r1:NotSelected"),
-        ("CUDA:0", "r0,r1", false, "0-r0 0-r1 s:NotSelected"),
-        ("1", "", true, "1-r0 1-r1 1-s"),
+        (&[1][..], &[][..], false, "1-r1 r0:NotSelected s:FarFromGpus"),
+        (&[], &["S"], false, "0-s 1-s r0:NotSelected r1:NotSelected"),
+        (&[0], &["r0", "r1"], false, "0-r0 0-r1 s:NotSelected"),
+        (&[1], &[], true, "1-r0 1-r1 1-s"),
     ] {
-        assert_eq!(
-            outline(&node, &Selection { gpus: names(gpus), nics: names(nics), all_pairs }),
-            expected
-        );
+        let gpus = gpus.iter().copied().map(GpuName::Index).collect();
+        let nics = nics.iter().map(|&name| NicName { name: name.into(), port: None }).collect();
+        assert_eq!(outline(&node, &Selection { gpus, nics, all_pairs }), expected);
     }
 }

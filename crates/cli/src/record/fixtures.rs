@@ -1,7 +1,8 @@
 //! Inventories that are built by hand, for the tests of planning and judging.
 
-use super::place::Lanes;
-use crate::node::{Access, BusGpu, Gpu, Host, Inventory, Libibverbs, Nic, PcieLink, Place};
+use super::{
+    Access, BusGpu, Gpu, Host, Identity, Inventory, Lanes, Libibverbs, Nic, PcieLink, Place,
+};
 use diagnosis::pci::PciPath;
 use fabric::{Abilities, Port};
 use gpu_memory::Vendor;
@@ -37,6 +38,7 @@ impl Inventory {
             gpus: Vec::new(),
             unlisted_gpus: Vec::new(),
             runtime_errors: Vec::new(),
+            is_cut_off: false,
         }
     }
 
@@ -58,10 +60,17 @@ impl Inventory {
             capacity: None,
             is_coherent: false,
             export_error: None,
+            is_busy: false,
             fabric_status: None,
         };
         let place = place(switch, format!("gpu{index}.0"), 0);
-        self.gpus.push(Gpu { probe, place, largest_bar: None, is_apu: false });
+        self.gpus.push(Gpu {
+            probe,
+            place,
+            identity: Identity::default(),
+            largest_bar: None,
+            is_apu: false,
+        });
     }
 
     /// A name such as `r0.1` is the second port of the card `r0`.
@@ -78,7 +87,9 @@ impl Inventory {
         self.nics.push(Nic {
             name: name.into(),
             place: place(switch, address, model),
+            identity: Identity::default(),
             access: Access::Open(open),
+            named_port: None,
             is_active: true,
             rate: Some(400.0),
             has_default_route: false,
@@ -86,10 +97,10 @@ impl Inventory {
             driver_version: None,
             may_use_large_blocks: true,
         });
-        self.nic(name)
+        self.nic_mut(name)
     }
 
-    pub fn nic(&mut self, name: &str) -> &mut Nic {
+    pub fn nic_mut(&mut self, name: &str) -> &mut Nic {
         self.nics.iter_mut().find(|nic| nic.name == name).unwrap()
     }
 
@@ -97,7 +108,12 @@ impl Inventory {
     pub fn hide_gpu(&mut self, index: usize) {
         let gpu = self.gpus.remove(index);
         let (address, vendor) = (gpu.device(), Some(Vendor::Cuda));
-        self.unlisted_gpus.push(BusGpu { address, maker: "NVIDIA", vendor, place: gpu.place });
+        self.unlisted_gpus.push(BusGpu {
+            address,
+            maker: "NVIDIA".into(),
+            vendor,
+            place: gpu.place,
+        });
     }
 }
 

@@ -1,10 +1,10 @@
 //! Where a device sits on the PCI bus, and how the links on its way have trained.
 
-use crate::sysfs;
 use diagnosis::pci::PciPath;
-use std::{fmt, fs};
+use serde::{Deserialize, Serialize};
+use std::fmt;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Place {
     pub path: PciPath,
     /// The vendor and device ids.
@@ -18,7 +18,7 @@ pub struct Place {
     pub links: Vec<PcieLink>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PcieLink {
     /// The address of the link's lower end.
     pub device: String,
@@ -27,7 +27,7 @@ pub struct PcieLink {
     pub capable: Lanes,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Lanes {
     pub width: u32,
     /// In GT/s.
@@ -35,23 +35,6 @@ pub struct Lanes {
 }
 
 impl Place {
-    pub fn read(path: PciPath) -> Self {
-        let physical_function = path.chain.last().and_then(|address| {
-            let link = fs::read_link(format!("/sys/bus/pci/devices/{address}/physfn")).ok()?;
-            Some(link.file_name()?.to_string_lossy().into())
-        });
-        // Below the root complex, a port and the device at the other end of its link take turns.
-        let ends = path.chain.get(1..).unwrap_or_default().rchunks_exact(2);
-        Self {
-            model: path.id(),
-            numa_node: path.read("numa_node"),
-            iommu_domain: path.read("iommu_group/type"),
-            physical_function,
-            links: ends.filter_map(|ends| PcieLink::read(&ends[0], &ends[1])).collect(),
-            path,
-        }
-    }
-
     pub fn address(&self) -> Option<&str> {
         self.path.chain.last().map(String::as_str)
     }
@@ -81,22 +64,9 @@ impl PcieLink {
     pub fn under_load(&self) -> Lanes {
         Lanes { width: self.trained.width, ..self.capable }
     }
-
-    fn read(port: &str, device: &str) -> Option<Self> {
-        let (ours, ports) = (Lanes::read(device, "max")?, Lanes::read(port, "max")?);
-        let capable =
-            Lanes { width: ours.width.min(ports.width), speed: ours.speed.min(ports.speed) };
-        Some(Self { device: device.into(), trained: Lanes::read(device, "current")?, capable })
-    }
 }
 
 impl Lanes {
-    fn read(address: &str, kind: &str) -> Option<Self> {
-        let read = |what| sysfs::read(format!("/sys/bus/pci/devices/{address}/{kind}_link_{what}"));
-        let speed = read("speed")?.split_whitespace().next()?.parse().ok()?;
-        Some(Self { width: read("width")?.parse().ok()?, speed })
-    }
-
     /// What the link carries in Gb/s, net of its encoding and of packet headers.
     pub fn payload(self) -> f64 {
         const SHARE_OF_PAYLOAD: f64 = 0.9;

@@ -2,9 +2,10 @@
 //! command passes each step on.
 
 use super::measured::conclude;
-use super::{Measured, Placement, Workers};
-use crate::child::{Child, Running};
-use crate::plan::{Pair, Trial};
+use super::{Task, Workers};
+use crate::child::Running;
+use crate::limits::Limits;
+use crate::record::{Trial, TrialRecord};
 use anyhow::Result;
 use jobs::{Job, Role, Step};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
@@ -12,40 +13,41 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 pub struct Exchange<'a> {
-    trial: Trial,
-    pair: Pair<'a>,
+    task: Task<'a>,
     worker: Running,
     steps: BufReader<UnixStream>,
     /// How much longer the worker may go without progress.
-    limit: Duration,
+    limits: Limits,
 }
 
 impl<'a> Exchange<'a> {
-    pub fn start(workers: &Workers, trial: Trial, pair: Pair<'a>, role: Role) -> Result<Self> {
+    pub fn start(workers: &Workers, task: Task<'a>, role: Role) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        let limit = workers.options.limit;
-        ours.set_read_timeout(Some(limit))?;
-        let (gpu, link) = (pair.gpu.probe.id, workers.options.link(pair.nic));
-        let job = match trial {
+        let gpu = task.pair.gpu.probe.id;
+        let link = workers.options.link(task.pair.nic);
+        let job = match task.trial {
             Trial::Bandwidth => Job::Bandwidth { gpu, link, role },
             _ => Job::Exchange { gpu, link },
         };
-        let child = Child::for_job(&job)?.under_shim(workers.variables.clone())?;
         Ok(Self {
-            trial,
-            pair,
-            worker: child.with_input(theirs).start()?,
+            worker: workers.worker(&job, &task)?.with_input(theirs).start()?,
+            task,
             steps: BufReader::new(ours),
-            limit,
+            limits: workers.options.limits.for_long_steps(),
         })
     }
 
     /// The step at which the worker waits for the other node, or `None` if it has ended or hangs.
     pub fn next_step(&mut self) -> Option<Step> {
+        // A socket refuses a limit of zero, which is what a deadline that has passed leaves.
+        self.steps
+            .get_ref()
+            .set_read_timeout(Some(self.limits.deadline.cap(self.limits.step)))
+            .ok()?;
         let mut line = String::new();
         if self.steps.read_line(&mut line).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
         {
-            self.limit = Duration::ZERO;
+            self.limits = Limits::of(Duration::ZERO, self.limits.deadline);
         }
         serde_json::from_str(&line).ok()
     }
@@ -55,11 +57,10 @@ impl<'a> Exchange<'a> {
             writeln!(self.steps.get_mut(), "{}", serde_json::json!(theirs));
     }
 
-    pub fn finish(self) -> Result<Measured<'a>> {
+    pub fn finish(self) -> Result<TrialRecord> {
         // A worker that still waits gives up when its socket closes.
         drop(self.steps);
-        let measurement = conclude(self.worker.finish(self.limit, |_| ())?);
-        let (pair, placement) = (self.pair, Placement::Unknown);
-        Ok(Measured { trial: self.trial, pair, nics: vec![pair.nic], measurement, placement })
+        let ended = self.worker.finish(self.limits, |_| ())?;
+        Ok(self.task.record(conclude(ended, &self.task.pair.nic.name), None))
     }
 }

@@ -7,7 +7,7 @@ use crate::plan::Pair;
 use crate::plan::loopback::{Expected, cases_for, runs_under_the_shim};
 use anyhow::Result;
 use diagnosis::Cause;
-use jobs::{Case, Goal, Job, Measurement, SweepProgress};
+use jobs::{Case, Ending, Goal, Job, Measurement, SweepProgress};
 
 const SWEEP_STEP: u64 = 2 << 20;
 
@@ -27,7 +27,8 @@ pub fn run_cases(pair: Pair, options: &LinkOptions, size: usize) -> Result<Vec<R
             // In `auto`, a peer-memory driver would hide whether the rewrite works.
             child = child.under_permissive_shim("always")?;
         }
-        Ok(Row { case, title, expected, measurement: conclude(child.run(options.limit, |_| ())?) })
+        let ended = child.run(options.limits.for_long_steps(), |_| ())?;
+        Ok(Row { case, title, expected, measurement: conclude(ended, &pair.nic.name) })
     };
     cases_for(gpu.vendor).into_iter().map(run).collect()
 }
@@ -42,8 +43,7 @@ pub enum SweepEnd {
     ReachedTheCap,
     OutOfMemory,
     Refused(Cause),
-    /// The worker crashed or hung.
-    CutShort(String),
+    CutShort(Ending),
 }
 
 pub struct Swept {
@@ -70,11 +70,11 @@ impl Sweep {
         let gpu = self.on_gpu.then_some(pair.gpu.probe.id);
         let job = Job::Sweep { goal: self.goal, gpu, nic: pair.nic.name.clone(), cap };
         let child = Child::for_job(&job)?.under_permissive_shim("auto")?;
-        let ended = child
-            .run(options.limit_for(cap), |progress: &SweepProgress| on_progress(progress.bytes))?;
+        let limits = options.limits.for_long_steps().for_pinning(cap);
+        let ended = child.run(limits, |progress: &SweepProgress| on_progress(progress.bytes))?;
         let SweepProgress { bytes, out_of_memory } = ended.answer.unwrap_or_default();
-        let end = match (ended.mishap(), ended.last_cause) {
-            (Some(mishap), _) => SweepEnd::CutShort(mishap),
+        let end = match (ended.ending.clone(), ended.cause_on(&pair.nic.name)) {
+            (Some(ending), _) => SweepEnd::CutShort(ending),
             _ if bytes + SWEEP_STEP > cap as u64 => SweepEnd::ReachedTheCap,
             (None, Some(cause)) if !out_of_memory => SweepEnd::Refused(cause),
             _ => SweepEnd::OutOfMemory,

@@ -8,6 +8,5 @@ mod remedy;
 mod workers;
 
 pub use exchange::Exchange;
-pub use measured::{Measured, Placement};
-pub use remedy::{MAPPING, MODE, Variables};
+pub use remedy::{MAPPING, MODE};
 pub use workers::{LinkOptions, Task, Workers};

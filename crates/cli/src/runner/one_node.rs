@@ -5,89 +5,82 @@
 //! 3. Each GPU registers one buffer on all the NICs that work, less any that then fails.
 //! 4. If that was asked for, each pair that works has its bandwidth measured, one at a time.
 
+use super::Task;
 use super::remedy::{ALLOW_MIGRATION, MAPPING, Search};
-use super::{Measured, Placement, Task, Variables};
-use crate::node::Nic;
 use crate::parallel;
-use crate::plan::{Pair, Plan, Trial};
+use crate::plan::{Pair, Plan};
+use crate::record::{Nic, Outcome, PairRecord, Placement, Trial, TrialRecord, Variables};
 use anyhow::Result;
 use diagnosis::settings::Settings;
-use jobs::Measurement;
 
-pub struct PairRun<'a> {
-    pub pair: Pair<'a>,
-    /// This is empty if the NIC cannot be tried.
-    pub trials: Vec<Measured<'a>>,
-    /// What was added to the environment, to make the first trial work.
-    pub settings: Variables,
+struct PairRun<'a> {
+    pair: Pair<'a>,
+    record: PairRecord,
 }
 
-impl PairRun<'_> {
+impl<'a> PairRun<'a> {
     fn works(&self) -> bool {
-        !self.trials.is_empty() && !self.trials.iter().any(Measured::is_fault)
+        self.record.works()
     }
-}
 
-pub struct NodeRun<'a> {
-    pub pairs: Vec<PairRun<'a>>,
-    /// The trials that were run outside the plan's pairs, to find a fault's culprit.
-    pub cross_checks: Vec<Measured<'a>>,
+    /// A task with the settings that this pair works with.
+    fn task(&self, trial: Trial, pair: Pair<'a>) -> Task<'a> {
+        Task::new(trial, pair, &self.record.settings)
+    }
 }
 
 pub struct Schedule<'s> {
     pub trials: &'s [Trial],
     pub measures_bandwidth: bool,
     pub settings: &'s Settings,
-    pub measure: &'s (dyn Fn(&Task) -> Result<(Measurement, Placement)> + Sync),
+    pub measure: &'s (dyn Fn(&Task) -> Result<TrialRecord> + Sync),
     pub on_pair_done: &'s (dyn Fn(Pair) + Sync),
 }
 
 impl Schedule<'_> {
-    pub fn run<'a>(&self, plan: &Plan<'a>) -> Result<NodeRun<'a>> {
-        let mut pairs = for_each_device(
+    /// Gives the record of each pair, and the trials that were run outside those.
+    pub fn run(&self, plan: &Plan) -> Result<(Vec<PairRecord>, Vec<TrialRecord>)> {
+        let mut runs = for_each_device(
             plan.pairs.clone(),
             |pair| *pair,
             |pair| self.run_pair(pair, Variables::new()).inspect(|_| (self.on_pair_done)(pair)),
         )?;
-        self.agree_on_one_mapping(&mut pairs)?;
+        self.agree_on_one_mapping(&mut runs)?;
         let mut cross_checks =
-            for_each_device(cross_checks(&pairs), |task| task.pair, |task| self.run_task(task))?;
+            for_each_device(cross_checks(&runs), |task| task.pair, |task| (self.measure)(&task))?;
 
-        let shared = shared_buffers(&pairs, &cross_checks);
+        let shared = shared_buffers(plan, &runs, &cross_checks);
         let shared = for_each_device(shared, |task| task.pair, |task| self.run_shared(task))?;
-        for measured in shared.into_iter().flatten() {
-            match pairs.iter_mut().find(|run| run.pair == measured.pair) {
-                Some(run) => run.trials.push(measured),
-                None => cross_checks.push(measured),
+        for trial in shared.into_iter().flatten() {
+            let mut records = runs.iter_mut().map(|run| &mut run.record);
+            match records.find(|pair| (pair.gpu, &pair.nic) == (trial.gpu, &trial.nic)) {
+                Some(pair) => pair.trials.push(trial),
+                None => cross_checks.push(trial),
             }
         }
-        for run in pairs.iter_mut().filter(|run| self.measures_bandwidth && run.works()) {
-            if run.pair.nic.transport().is_some() {
-                run.trials.push(self.run_task(task(Trial::Bandwidth, run.pair, &run.settings))?);
+        for run in &mut runs {
+            if self.measures_bandwidth && run.record.moves_bytes() {
+                let task = run.task(Trial::Bandwidth, run.pair);
+                run.record.trials.push((self.measure)(&task)?);
             }
+            run.record.trials.sort_by_key(|record| record.trial);
         }
-        pairs.iter_mut().for_each(|run| run.trials.sort_by_key(|measured| measured.trial));
-        Ok(NodeRun { pairs, cross_checks })
-    }
-
-    fn run_task<'a>(&self, task: Task<'a>) -> Result<Measured<'a>> {
-        let (measurement, placement) = (self.measure)(&task)?;
-        let Task { trial, mut pair, nics, .. } = task;
-        let at_work = nics.iter().find(|nic| Some(&nic.name) == measurement.failed_on.as_ref());
-        pair.nic = at_work.unwrap_or(&pair.nic);
-        Ok(Measured { trial, pair, nics, measurement, placement })
+        Ok((runs.into_iter().map(|run| run.record).collect(), cross_checks))
     }
 
     /// One variable sets the mapping for every pair, so each must work with the one that any needs.
-    fn agree_on_one_mapping(&self, pairs: &mut [PairRun]) -> Result<()> {
-        let forced =
-            |run: &PairRun| run.settings.get(MAPPING).copied().filter(|value| *value != "auto");
-        let Some(mapping) = pairs.iter().filter(|run| run.works()).find_map(forced) else {
+    fn agree_on_one_mapping(&self, runs: &mut [PairRun]) -> Result<()> {
+        let forced = |run: &PairRun| {
+            run.record.settings.get(MAPPING).cloned().filter(|value| value != "auto")
+        };
+        let Some(mapping) = runs.iter().filter(|run| run.works()).find_map(forced) else {
             return Ok(());
         };
-        for run in pairs.iter_mut().filter(|run| run.works() && forced(run) != Some(mapping)) {
-            let mut settings = run.settings.clone();
-            settings.insert(MAPPING, mapping);
+        for run in
+            runs.iter_mut().filter(|run| run.works() && forced(run).as_ref() != Some(&mapping))
+        {
+            let mut settings = run.record.settings.clone();
+            settings.insert(MAPPING.into(), mapping.clone());
             *run = self.run_pair(run.pair, settings)?;
         }
         Ok(())
@@ -95,71 +88,66 @@ impl Schedule<'_> {
 
     /// With no `settings` given, this searches for some if the first trial fails.
     fn run_pair<'a>(&self, pair: Pair<'a>, settings: Variables) -> Result<PairRun<'a>> {
-        let mut run = PairRun { pair, trials: Vec::new(), settings };
+        let nic = pair.nic.name.clone();
+        let mut record = PairRecord { gpu: pair.gpu.probe.id, nic, settings, trials: Vec::new() };
         for &trial in self.trials.iter().filter(|_| pair.nic.can_be_tried()) {
-            let mut measured = self.run_task(task(trial, pair, &run.settings))?;
-            if trial == Trial::Ordinary && run.settings.is_empty() {
-                measured = self.search_for_settings(measured, &mut run.settings)?;
+            let mut tried = (self.measure)(&Task::new(trial, pair, &record.settings))?;
+            if trial == Trial::Ordinary && record.settings.is_empty() {
+                tried = self.search_for_settings(pair, tried, &mut record.settings)?;
             }
-            run.trials.push(measured);
-            if !run.works() {
+            record.trials.push(tried);
+            if !record.works() {
                 break;
             }
         }
-        Ok(run)
+        Ok(PairRun { pair, record })
     }
 
-    fn search_for_settings<'a>(
+    fn search_for_settings(
         &self,
-        mut measured: Measured<'a>,
+        pair: Pair,
+        mut tried: TrialRecord,
         found: &mut Variables,
-    ) -> Result<Measured<'a>> {
+    ) -> Result<TrialRecord> {
         let mut search = Search::from(self.settings);
-        while measured.is_fault()
-            && !measured.placement.is_fault()
-            && let Some((name, value)) = search.next(&measured.measurement)
+        // No setting explains a trial that worked once and failed in its repeat.
+        while tried.outcome() == Outcome::Fails
+            && !tried.first.result.is_success()
+            && !tried.placement().is_fault()
+            && let Some((name, value)) = search.next(tried.measurement())
         {
-            found.insert(name, value);
-            let again = self.run_task(task(measured.trial, measured.pair, found))?;
+            found.insert(name.into(), value.into());
+            let again = (self.measure)(&Task::new(tried.trial, pair, found))?;
             // Right bytes in one test do not show that a buffer which moves is safe, so the refusal stands.
-            if name == ALLOW_MIGRATION && !again.is_fault() && again.placement == Placement::Unknown
-            {
+            let is_unproven = name == ALLOW_MIGRATION
+                && again.outcome() == Outcome::Works
+                && again.placement() == Placement::Unknown;
+            if is_unproven || again.outcome() == Outcome::Untested {
                 found.remove(name);
                 break;
             }
-            measured = again;
+            tried = again;
         }
-        Ok(measured)
+        Ok(tried)
     }
 
     /// Repeats the trial without each NIC that fails, so that one NIC neither hides nor fails another.
-    fn run_shared<'a>(
-        &self,
-        Task { trial, mut pair, mut nics, variables }: Task<'a>,
-    ) -> Result<Vec<Measured<'a>>> {
-        let mut runs = Vec::new();
+    fn run_shared(&self, mut task: Task) -> Result<Vec<TrialRecord>> {
+        let mut records = Vec::new();
         loop {
-            let measured = self.run_task(Task {
-                trial,
-                pair,
-                nics: nics.clone(),
-                variables: variables.clone(),
-            })?;
-            let blames_a_nic =
-                measured.measurement.failed_on.is_some() && !measured.placement.is_fault();
-            nics.retain(|nic| !measured.pair.has_nic(nic));
-            runs.push(measured);
-            let still_there = nics.iter().find(|nic| pair.has_nic(nic));
-            match still_there.or(nics.first()) {
-                Some(nic) if blames_a_nic => pair.nic = nic,
-                _ => return Ok(runs),
+            let record = (self.measure)(&task)?;
+            let stopped_at_a_nic = record.outcome() == Outcome::Fails
+                && record.measurement().failed_on.is_some()
+                && !record.placement().is_fault();
+            task.nics.retain(|nic| nic.name != record.nic);
+            records.push(record);
+            let still_there = task.nics.iter().find(|nic| task.pair.has_nic(nic));
+            match still_there.or(task.nics.first()) {
+                Some(nic) if stopped_at_a_nic => task.pair.nic = nic,
+                _ => return Ok(records),
             }
         }
     }
-}
-
-fn task<'a>(trial: Trial, pair: Pair<'a>, variables: &Variables) -> Task<'a> {
-    Task { trial, pair, nics: vec![pair.nic], variables: variables.clone() }
 }
 
 /// Works on the items in parallel. The partitions of one GPU share its memory counters, so they take turns.
@@ -187,7 +175,7 @@ fn cross_checks<'a>(runs: &[PairRun<'a>]) -> Vec<Task<'a>> {
     let mut tasks: Vec<Task> = Vec::new();
     for run in failed {
         let Pair { gpu, nic } = run.pair;
-        let trial = run.trials.last().map_or(Trial::Ordinary, |measured| measured.trial);
+        let trial = run.record.trials.last().map_or(Trial::Ordinary, |record| record.trial);
         let is_planned = |tasks: &[Task], has: &dyn Fn(&Pair) -> bool| {
             working.iter().any(|run| has(&run.pair))
                 || tasks.iter().any(|task| task.trial == trial && has(&task.pair))
@@ -196,29 +184,33 @@ fn cross_checks<'a>(runs: &[PairRun<'a>]) -> Vec<Task<'a>> {
             && let Some(good) =
                 working.iter().max_by_key(|good| gpu.place.nearness(&good.pair.nic.place))
         {
-            tasks.push(task(trial, Pair { gpu, ..good.pair }, &good.settings));
+            tasks.push(good.task(trial, Pair { gpu, ..good.pair }));
         }
         if nic.can_be_tried()
             && !is_planned(&tasks, &|pair| pair.has_nic(nic))
             && let Some(good) =
                 working.iter().max_by_key(|good| nic.place.nearness(&good.pair.gpu.place))
         {
-            tasks.push(task(trial, Pair { nic, ..good.pair }, &good.settings));
+            tasks.push(good.task(trial, Pair { nic, ..good.pair }));
         }
     }
     tasks
 }
 
-fn shared_buffers<'a>(runs: &[PairRun<'a>], cross_checks: &[Measured<'a>]) -> Vec<Task<'a>> {
+fn shared_buffers<'a>(
+    plan: &Plan<'a>,
+    runs: &[PairRun<'a>],
+    cross_checks: &[TrialRecord],
+) -> Vec<Task<'a>> {
     let mut working: Vec<_> = runs.iter().filter(|run| run.works()).collect();
-    let mut nics: Vec<&Nic> = working.iter().map(|run| run.pair.nic).collect();
-    nics.extend(cross_checks.iter().filter(|each| !each.is_fault()).map(|each| each.pair.nic));
-    nics.sort_by_key(|nic| &nic.name);
-    nics.dedup_by_key(|nic| &nic.name);
-    working.dedup_by_key(|run| run.pair.gpu.probe.id);
-    let on_every_nic = |run: &PairRun<'a>| Task {
-        nics: nics.clone(),
-        ..task(Trial::EveryNic, run.pair, &run.settings)
+    let works = |nic: &&Nic| {
+        let shows_it =
+            |each: &TrialRecord| each.nic == nic.name && each.outcome() <= Outcome::Declined;
+        working.iter().any(|run| run.pair.has_nic(nic)) || cross_checks.iter().any(shows_it)
     };
+    let nics = Vec::from_iter(plan.rails.iter().copied().filter(works));
+    working.dedup_by_key(|run| run.pair.gpu.probe.id);
+    let on_every_nic =
+        |run: &PairRun<'a>| Task { nics: nics.clone(), ..run.task(Trial::EveryNic, run.pair) };
     working.into_iter().map(on_every_nic).collect()
 }

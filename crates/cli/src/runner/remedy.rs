@@ -3,10 +3,6 @@
 use diagnosis::Cause;
 use diagnosis::settings::{Mode, Settings};
 use jobs::Measurement;
-use std::collections::BTreeMap;
-
-/// What is set on top of the command's environment.
-pub type Variables = BTreeMap<&'static str, &'static str>;
 
 pub const MODE: &str = "DMABUF_SHIM_MODE";
 pub const MAPPING: &str = "DMABUF_SHIM_CUDA_MAPPING";

@@ -1,9 +1,10 @@
 //! `check --bandwidth`, on mock NICs that take as long as a link of a given rate would. Their rates
 //! are low, so that a busy machine does not change them.
 
+use crate::children::with_worker_for;
 use crate::layouts::Layout;
 use crate::metrics::metrics;
-use crate::{WithNics, assert_says, json, node, shim, two_nodes};
+use crate::{WithNics, assert_says, codes, free_port, json, node, shim, two_nodes};
 use serde_json::Value;
 use shim_tests::*;
 
@@ -37,12 +38,12 @@ fn the_figures_are_the_links_and_the_ceiling_is_net_of_headers() {
 #[test]
 fn slow_gpu_memory_beside_fast_host_memory_points_at_pcie() {
     let launch = two_rails(":pcie_mbps=25");
-    let report = json(&launch, &["check", "--bandwidth"], 0);
+    let report = json(&launch, &["check", "--bandwidth"], 1);
     assert_reaches(&report["pairs"][1]["bandwidth"], "write_gbps", 0.025);
     assert_reaches(&report["pairs"][1]["bandwidth"], "host_gbps", 0.1);
-    let warning = findings_of(&report, "warning").into_iter().find(|each| each["nic"] == "b");
-    assert_says(warning.unwrap(), "that comparable rails reach");
-    assert_says(warning.unwrap(), "points at the PCIe path to the GPU");
+    assert_eq!(codes(&report, "failure"), ["slow_gpu_path"]);
+    assert_says(&report["pairs"][1]["reason"], "that comparable rails reach");
+    assert_says(&report["pairs"][1]["reason"], "points at the PCIe path to the GPU");
 
     for minimum in ["0.05", "50%"] {
         let report = json(&launch, &["check", "--min-bandwidth", minimum], 1);
@@ -70,17 +71,31 @@ fn a_slow_wire_shows_only_between_two_nodes_and_points_at_the_fabric() {
 #[test]
 fn a_slow_gpu_is_blamed_on_its_own_node() {
     let (healthy, slow) = (two_rails(""), two_rails(":pcie_mbps=25"));
-    let [ours, theirs] = two_nodes([&healthy, &slow], &["--nic", "b", "--bandwidth"], 0);
+    let [ours, theirs] = two_nodes([&healthy, &slow], &["--nic", "b", "--bandwidth"], 1);
     assert_reaches(&ours["pairs"][0]["bandwidth"], "write_gbps", 0.1);
-    assert_says(findings_of(&theirs, "warning")[0], "of the ceiling of 0.0926");
-    assert_says(findings_of(&theirs, "warning")[0], "points at the PCIe path");
+    assert_eq!(
+        [codes(&ours, "failure"), codes(&theirs, "failure")],
+        [["peer_failed"], ["slow_gpu_path"]]
+    );
+    assert_eq!([&ours["pairs"][0]["verdict"], &theirs["pairs"][0]["verdict"]], ["pass", "fail"]);
 }
 
-/// This NIC is right for the short transfers of the first trial.
+#[test]
+fn a_rail_with_none_to_be_compared_with_is_only_warned_about() {
+    let report = json(&two_rails(":pcie_mbps=25"), &["check", "--nic", "b", "--bandwidth"], 0);
+    assert_says(findings_of(&report, "warning")[0], "of the ceiling of 0.0926");
+}
+
+/// This NIC is right in every trial before that of the bandwidth.
 #[test]
 fn wrong_bytes_fail_however_fast_they_arrive() {
-    let wraps = node(Vendor::Cuda).nics("mock0:wraps_at=1048576");
-    let [report, _] = two_nodes([&wraps, &node(Vendor::Cuda)], &["--bandwidth"], 1);
+    let (wraps, address) = (node(Vendor::Cuda), format!("127.0.0.1:{}", free_port()));
+    let command = with_worker_for(&wraps, "Bandwidth", "export MOCK_NICS=mock0:wraps_at=1048576");
+    let finished = std::thread::scope(|scope| {
+        scope.spawn(|| json(&node(Vendor::Cuda), &["check", "--connect", &address], 1));
+        wraps.run(command, &["check", "--listen", &address, "--bandwidth", "--json"])
+    });
+    let report: Value = serde_json::from_str(&finished.stdout).unwrap();
     let (pair, trials) = (&report["pairs"][0], &report["pairs"][0]["trials"]);
     assert_eq!([&trials[0]["result"], &trials[1]["result"]], ["DATA_OK", "DATA_MISMATCH"]);
     assert!(pair.get("bandwidth").is_none());
@@ -99,6 +114,7 @@ fn a_share_of_an_unknown_ceiling_never_passes() {
 #[test]
 fn the_ceiling_is_the_pcie_path_where_that_is_less_than_the_port() {
     let mut layout = Layout::eight_rails();
+    layout.nics.iter_mut().for_each(|nic| *nic += ":mbps=100");
     let card = layout.card_of(0);
     for kind in ["current", "max"] {
         layout.set(format!("{card}/{kind}_link_speed"), "16.0 GT/s PCIe");

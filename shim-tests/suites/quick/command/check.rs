@@ -1,9 +1,11 @@
 //! `dmabuf-shim check` on one node, and `run --check`.
 
-use crate::{BRIDGE_CONFIG, GPU, NO_P2PDMA, WithNics, assert_says, json, node, shim, with_acs};
+use crate::children::with_worker_for;
+use crate::{
+    BRIDGE_CONFIG, GPU, NO_P2PDMA, WithNics, assert_says, codes, json, node, shim, with_acs,
+};
 use serde_json::{Value, json};
 use shim_tests::*;
-use std::time::Instant;
 
 #[track_caller]
 fn check(launch: &Launch, options: &[&str], verdict: &str) -> Value {
@@ -31,22 +33,73 @@ fn a_healthy_node_passes_every_trial() {
     }
 }
 
+/// Each worker waits until eight have started, so a check that ran fewer at once would time out.
 #[test]
-fn eight_gpus_get_a_line_each_and_take_about_as_long_as_two() {
-    let time = |count: usize| {
-        let nics: Vec<_> = (0..count).map(|index| format!("nic{index}:mapping_ms=1000")).collect();
-        let launch = node(Vendor::Cuda).env("MOCK_GPUS", count.to_string()).nics(&nics.join(","));
-        let start = Instant::now();
-        let finished = shim(&launch, &["check"]).ok();
-        let rows = finished.stdout.lines().filter(|line| line.starts_with("cuda:"));
-        assert_eq!((rows.count(), finished.stderr.lines().count()), (count, count));
-        assert!(
-            finished.stdout.ends_with(&format!("Verdict: pass, on {count} of {count} pairs.\n"))
-        );
-        start.elapsed()
-    };
-    let (two, eight) = (time(2), time(8));
-    assert!(eight < 2 * two, "two took {two:?}, and eight {eight:?}");
+fn eight_gpus_get_a_line_each_and_are_tested_at_the_same_time() {
+    let launch = node(Vendor::Cuda).env("MOCK_GPUS", "8").nics("a,b,c,d,e,f,g,h");
+    let meet = "echo >>started; until [ $(wc -l <started) -ge 8 ]; do sleep 0.1; done";
+    let finished = launch.run(with_worker_for(&launch, "shim_linked", meet), &["check"]).ok();
+    let rows = finished.stdout.lines().filter(|line| line.starts_with("cuda:"));
+    assert_eq!((rows.count(), finished.stderr.lines().count()), (8, 8));
+    assert!(finished.stdout.ends_with("Verdict: pass, on 8 of 8 pairs.\n"));
+}
+
+/// The report of a check whose workers first run `script`, for each job that has this word.
+fn check_with_worker(launch: &Launch, word: &str, script: &str, options: &[&str]) -> Value {
+    let arguments = [&["check", "--json"], options].concat();
+    serde_json::from_str(&launch.run(with_worker_for(launch, word, script), &arguments).stdout)
+        .unwrap()
+}
+
+#[test]
+fn the_repeat_of_a_trial_fails_the_node_if_it_goes_wrong() {
+    for (in_the_repeat, failures) in [
+        ("true", &[][..]),
+        ("export MOCK_NICS=mock0:wraps_at=4096", &["wrong_bytes"]),
+        ("export MOCK_NICS=mock0:crash_after=1", &["worker_crashed"]),
+    ] {
+        // The counters move during the first attempt alone, as they do when another job starts.
+        let script =
+            format!("if mkdir first; then export MOCK_AMDGPU=doubles; else {in_the_repeat}; fi");
+        let report = check_with_worker(&node(Vendor::Rocm), "shim_linked", &script, &[]);
+        assert_eq!(codes(&report, "failure"), failures, "{report:#}");
+    }
+}
+
+#[test]
+fn only_a_clean_refusal_of_vmm_memory_or_atomics_is_a_warning() {
+    for job in ["shim_vmm", "shim_atomics"] {
+        for (script, failures, warnings) in [
+            ("export MOCK_NICS=mock0:attach_errno=524", &[][..], &["registration_refused"][..]),
+            ("export MOCK_NICS=mock0:freezes=1", &["worker_hung"], &[]),
+            ("export MOCK_NICS=mock0:crash_after=0", &["worker_crashed"], &[]),
+            ("export MOCK_NICS=mock0:acs_status=4", &["gpu_unreachable"], &[]),
+            (
+                "MOCK_NICS=mock0:attach_errno=524 $real \"$1\"; kill -9 $$",
+                &["registration_refused"],
+                &[],
+            ),
+        ] {
+            let report = check_with_worker(&node(Vendor::Cuda), job, script, &["--timeout", "4"]);
+            assert_eq!(
+                [codes(&report, "failure"), codes(&report, "warning")],
+                [failures, warnings],
+                "{report:#}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_nic_that_refuses_the_shared_buffer_gets_its_own_cause() {
+    let quirks = "export MOCK_NICS=a:attach_errno=524,b,c:attach_errno=12:mapping_ms=200";
+    let report = check_with_worker(&node(Vendor::Cuda).nics("a,b,c"), "Cache", quirks, &[]);
+    let cause = |pair: usize| report["pairs"][pair]["trials"][3]["cause"].as_str();
+    assert_eq!(
+        [0, 1, 2].map(cause),
+        [Some("topology"), None, Some("mapping_exhausted")],
+        "{report:#}"
+    );
 }
 
 #[test]
@@ -84,7 +137,7 @@ fn it_never_advises_migration_where_the_buffer_moves_or_cannot_be_watched() {
 }
 
 /// A coherent GPU whose place sysfs does not show, on a host with no IOMMU.
-fn grace_in_a_vm(nics: &str) -> Launch {
+pub fn grace_in_a_vm(nics: &str) -> Launch {
     node(Vendor::Cuda).nics(nics).host([(GPU, "-> nowhere")]).env("MOCK_GRACE", "580")
 }
 

@@ -26,12 +26,17 @@ fn assert_ends(pid: &str) {
 
 /// A copy of the command whose worker runs `for_a_case`, with `$real` the true worker.
 pub fn with_worker(launch: &Launch, for_a_case: &str) -> std::path::PathBuf {
+    with_worker_for(launch, "Case", for_a_case)
+}
+
+/// The same for each job that has this word.
+pub fn with_worker_for(launch: &Launch, word: &str, for_that_job: &str) -> std::path::PathBuf {
     for name in ["dmabuf-shim", SHIM] {
         fs::copy(product(name), launch.path(name)).unwrap();
     }
     let (real, worker) = (product("dmabuf-shim-loopback"), launch.path("dmabuf-shim-loopback"));
     let script = format!(
-        "#!/bin/sh\nreal={real:?}\ncase $1 in *Case*) {for_a_case};; esac\nexec \"$real\" \"$1\"\n"
+        "#!/bin/sh\nreal={real:?}\ncase $1 in *{word}*) {for_that_job};; esac\nexec \"$real\" \"$1\"\n"
     );
     fs::write(&worker, script).unwrap();
     fs::set_permissions(worker, fs::Permissions::from_mode(0o755)).unwrap();

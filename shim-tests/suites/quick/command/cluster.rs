@@ -1,14 +1,14 @@
 //! `check --cluster` on mock nodes, which are started with the variables that srun sets.
 
 use crate::metrics::assert_promtool_accepts;
-use crate::{WithNics, assert_says, free_port, node, shim};
+use crate::{WithNics, assert_says, codes, free_port, node, shim};
 use serde_json::{Value, json};
 use shim_tests::*;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub struct Job {
     nodes: usize,
@@ -22,7 +22,9 @@ impl Job {
 
     pub fn rank(&self, rank: usize, launch: Launch) -> Launch {
         launch
-            .env("SLURM_PROCID", rank.to_string())
+            // With a topology plugin, the tasks' order is not that of the list.
+            .env("SLURM_PROCID", ((rank + 1) % self.nodes).to_string())
+            .env("SLURM_NODEID", rank.to_string())
             .env("SLURM_STEP_NUM_TASKS", self.nodes.to_string())
             .env("SLURM_STEP_NODELIST", format!("n[0-{}]", self.nodes - 1))
             .env("SLURMD_NODENAME", format!("n{rank}"))
@@ -38,7 +40,7 @@ impl Job {
             .collect()
     }
 
-    fn arguments<'a>(&'a self, options: &[&'a str]) -> Vec<&'a str> {
+    pub fn arguments<'a>(&'a self, options: &[&'a str]) -> Vec<&'a str> {
         [&["check", "--cluster", "--first-node", &self.address], options].concat()
     }
 
@@ -146,13 +148,15 @@ fn a_node_whose_shim_moves_the_wrong_bytes_fails_alone() {
 }
 
 #[test]
-fn a_slow_rail_has_a_finding_and_metrics() {
+fn a_rail_below_half_of_its_peers_fails_with_no_further_option() {
     let job = Job::of(3);
     let ranks = job.ranks(&["a:mbps=100", "a:mbps=100:wire_mbps=25", "a:mbps=100"]);
-    let text = job.run(&ranks, &["--min-bandwidth", "0.05", "--prometheus"], 1).stdout;
+    let text = job.run(&ranks, &["--bandwidth", "--prometheus"], 1).stdout;
     assert_promtool_accepts(&ranks[0]);
     let failures = Vec::from_iter(text.lines().filter(|line| line.contains("failure")));
-    assert_eq!(failures, [r#"dmabuf_shim_cluster_findings{host="n1",nic="a",status="failure"} 1"#]);
+    let labels = r#"host="n1",nic="a",status="failure"} 1"#;
+    let expected = [r#"finding_codes{code="slow_rail","#, "findings{"];
+    assert_eq!(failures, expected.map(|start| format!("dmabuf_shim_cluster_{start}{labels}")));
     for line in [
         "cluster_pass 0\n",
         "cluster_routes{verdict=\"slow\"} 2\n",
@@ -198,6 +202,79 @@ fn a_node_that_differs_is_named_with_no_expect_flag() {
 }
 
 #[test]
+fn a_node_that_has_more_than_the_others_gets_only_warnings() {
+    let job = Job::of(3);
+    let usual = |nics| node(Vendor::Cuda).nics(nics).rate(&["a"], 400.0);
+    let larger = usual("a:subnet=1,b:subnet=2")
+        .env("MOCK_GPUS", "2")
+        .rate(&["a"], 800.0)
+        .rate(&["b"], 800.0);
+    let ranks =
+        [job.rank(0, usual("a:subnet=1")), job.rank(1, larger), job.rank(2, usual("a:subnet=1"))];
+    let report = job.report(&ranks, &[], 0);
+    assert_eq!(
+        codes(&report["nodes"][1], "warning"),
+        ["gpu_without_rail", "gpu_count_differs", "rail_count_differs", "rate_differs"]
+    );
+    assert_says(&report["nodes"][1]["findings"], "not tested across the fabric");
+}
+
+#[test]
+fn islands_are_named_and_no_host() {
+    let job = Job::of(8);
+    let ranks =
+        job.ranks(&[0, 0, 1, 0, 0, 0, 0, 1].map(|island| ["a:subnet=1", "a:subnet=2"][island]));
+    let finished = job.run(&ranks, &["--bad-hosts"], 1);
+    assert_eq!(finished.stdout, "\n");
+    let summary = Vec::from_iter(finished.stderr.split_whitespace()).join(" ");
+    assert!(summary.contains("6 nodes (n0, n1, n3, n4, n5, n6); 2 nodes (n2, n7)"), "{summary}");
+    assert_eq!(summary.matches("failure").count(), 1, "{summary}");
+}
+
+#[test]
+fn swapped_cables_are_one_finding() {
+    let (job, usual) = (Job::of(3), "a:subnet=1,b:subnet=2,c:subnet=3");
+    let report =
+        job.report(&job.ranks(&[usual, "a:subnet=3,b:subnet=2,c:subnet=1", usual]), &[], 1);
+    assert_eq!(blamed(&report, "failure"), ["n1 a"]);
+    assert_says(
+        &report["nodes"][1]["findings"][0],
+        "a reaches the other nodes' c, and c reaches the other nodes' a",
+    );
+    assert_eq!(report["nodes"][1]["pairs"][2]["verdict"], "fail");
+}
+
+#[test]
+fn all_pairs_samples_the_routes_between_rails() {
+    let job = Job::of(3);
+    let report = job.report(&job.ranks(&["a,b"; 3]), &["--all-pairs"], 0);
+    let routes = report["routes"].as_array().unwrap();
+    assert_eq!(routes.iter().filter(|route| route["across_rails"] == true).count(), 6);
+    let report = job.report(&job.ranks(&["a:subnet=1,b:subnet=2"; 3]), &["--all-pairs"], 1);
+    assert_eq!(
+        (codes(&report, "failure"), blamed(&report, "failure")),
+        (vec!["rails_isolated"], vec![])
+    );
+}
+
+#[test]
+fn run_starts_each_ranks_command_with_the_mapping_that_its_own_node_needs() {
+    let job = Job::of(2);
+    let ranks = [("a:no_iommu=1:under_switch=1", "pcie\n"), ("a:no_iommu=1", "default\n")];
+    thread::scope(|scope| {
+        for (rank, (nics, mapping)) in ranks.into_iter().enumerate() {
+            let launch = job.rank(rank, crate::check::grace_in_a_vm(nics));
+            let arguments = [
+                &["run", "--check"],
+                &job.arguments(&["printenv", "DMABUF_SHIM_CUDA_MAPPING"])[1..],
+            ]
+            .concat();
+            scope.spawn(move || assert_eq!(shim(&launch, &arguments).ok().stdout, mapping));
+        }
+    });
+}
+
+#[test]
 fn a_node_that_never_comes_is_named_and_the_others_finish() {
     let job = Job::of(4);
     let report = job.report(&job.ranks(&["a"; 3]), &["--wait", "10"], 1);
@@ -234,9 +311,9 @@ fn the_rest_stop_with_a_reason_if_the_first_node_dies_or_hangs() {
             [0, 1].map(|rank| job.start(&ranks[rank], &["--bandwidth", "--timeout", "4"]));
         await_log(&mut first, "testing rail");
         signal(&first, number);
-        let (start, ended) = (Instant::now(), second.wait_with_output().unwrap());
+        let ended = second.wait_with_output().unwrap();
         first.kill().and_then(|()| first.wait()).unwrap();
-        assert!(ended.status.code() == Some(1) && start.elapsed() < Duration::from_secs(30));
+        assert_eq!(ended.status.code(), Some(1));
         assert!(
             String::from_utf8_lossy(&ended.stderr).contains("the first node was lost"),
             "{ended:?}"

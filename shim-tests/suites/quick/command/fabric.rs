@@ -1,6 +1,7 @@
 //! `check` and `doctor` on fabrics that have rules of their own.
 
-use crate::{BRIDGE_CONFIG, WithNics, assert_says, json, node, shim, two_nodes, with_acs};
+use crate::cluster::Job;
+use crate::{BRIDGE_CONFIG, WithNics, assert_says, codes, json, node, shim, two_nodes, with_acs};
 use serde_json::{Value, json};
 use shim_tests::*;
 
@@ -38,6 +39,7 @@ fn several_routable_addresses_are_a_warning_until_one_is_chosen() {
     let warning = "several routable addresses";
     assert_says(&json(&launch, &["check"], 0)["findings"][0], warning);
     assert_says(&doctor(&launch), "198.51.100.1 (RoCE, index 2)");
+    assert!(!shim(&launch, &["doctor", "--gid-index", "1"]).stdout.contains(warning));
     assert!(!json(&launch, &["check", "--gid-index", "1"], 0).to_string().contains(warning));
     assert_says(&json(&launch, &["check", "--gid-index", "2"], 1), "Try --gid-index 1 (192.0.2.1)");
 }
@@ -91,13 +93,21 @@ fn a_clients_traffic_class_is_suggested_but_never_taken_as_the_default() {
 
 /// Mooncake 3868
 #[test]
-fn both_nodes_name_a_difference_in_mtu() {
+fn a_difference_in_mtu_fails_two_nodes_as_it_does_a_cluster() {
     let in_a_pod = node(Vendor::Cuda).env("KUBERNETES_SERVICE_HOST", "192.0.2.1");
-    let [large, small] = two_nodes([&node(Vendor::Cuda).nics("mock0:mtu=4096"), &in_a_pod], &[], 0);
-    assert_says(&large["findings"][0], "the MTU is 4096 here and 1024 on");
-    assert_says(&large["findings"][0], "ip link set");
-    assert_says(&small["findings"][0], "NetworkAttachmentDefinition");
-    assert_eq!(small["findings"][0]["status"], "warning");
+    let larger = node(Vendor::Cuda).nics("mock0:mtu=4096");
+    let reports = two_nodes([&larger, &in_a_pod], &[], 1);
+    assert_eq!(
+        reports.each_ref().map(|report| codes(report, "failure")),
+        [["peer_failed"], ["mtu_differs"]]
+    );
+    for report in reports {
+        assert_says(&report["findings"][0], "the MTU is 1024, and on other nodes 4096");
+        assert_says(&report["findings"][0], "NetworkAttachmentDefinition");
+    }
+    let job = Job::of(2);
+    let report = job.report(&[job.rank(0, larger), job.rank(1, in_a_pod)], &[], 1);
+    assert_eq!(codes(&report["nodes"][1], "failure"), ["mtu_differs"]);
 }
 
 /// MORI 370

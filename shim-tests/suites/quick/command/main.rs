@@ -118,6 +118,44 @@ fn assert_says(value: &Value, phrase: &str) {
     assert!(value.to_string().contains(phrase), "{phrase:?} is not in {value:#}");
 }
 
+/// The code of each finding with this status.
+fn codes<'a>(holder: &'a Value, status: &str) -> Vec<&'a str> {
+    let findings = holder["findings"].as_array().unwrap().iter();
+    findings
+        .filter(|each| each["status"] == status)
+        .map(|each| each["code"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn values_are_read_as_people_type_them() {
+    let launch = node(Vendor::Cuda).env("MOCK_GPUS", "4").nics("a,b").rate(&["a", "b"], 400.0);
+    let gpus = |option| {
+        let options =
+            ["--expect-rate", "400Gb/s", "--timeout", "2m", "--nic", "A:1", "--gpu", option];
+        let report = json(&launch, &[&["check"], &options[..]].concat(), 0);
+        Vec::from_iter(report["pairs"].as_array().unwrap().iter().map(|pair| pair["gpu"].clone()))
+    };
+    assert_eq!(gpus("1-2"), ["cuda:1", "cuda:2"]);
+    assert_eq!(gpus("00000000:00:10.0, CUDA:3"), ["cuda:0", "cuda:3"]);
+    assert_says(&json(&launch, &["check", "--nic", "a:2,b"], 1)["pairs"][0]["reason"], "port 2");
+}
+
+#[test]
+fn a_named_device_that_has_vanished_fails_the_node() {
+    let launch = node(Vendor::Cuda);
+    for (option, names, phrase) in
+        [("--gpu", "7", "has: cuda:0"), ("--nic", "mlx5_9", "has: mock0")]
+    {
+        for command in ["check", "loopback", "doctor"] {
+            assert_says(&json(&launch, &[command, option, names], 1), phrase);
+        }
+    }
+    let report = json(&launch, &["check", "--nic", "mock0,gone", "--gpu", "0-1"], 1);
+    assert_eq!(codes(&report, "failure"), ["device_missing"; 2]);
+    assert_eq!(report["pairs"][0]["verdict"], "pass");
+}
+
 #[test]
 fn every_command_has_help_with_examples_and_a_version() {
     for command in [
@@ -146,7 +184,7 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 26] = [
+    let calls: [(&[&str], &str); 28] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--expect-gpus", "8", "true"], "--check"),
@@ -169,13 +207,15 @@ fn a_wrong_call_exits_2_and_names_the_mistake() {
         (&["report", "absent"], "cannot read \"absent\""),
         (&["loopback", "--size", "99999999999T"], "from 64 B to 1 GiB"),
         (&["loopback", "--size", "5G"], "to 1 GiB, such as 512M\n"),
-        (&["check", "--listen", "7471"], "invalid socket address"),
+        (&["check", "--listen", "7471"], "a host and a port"),
         (&["check", "--connect", "node2"], "a host and a port"),
         (&["check", "--listen", "127.0.0.1:1", "--connect", "127.0.0.1:1"], "cannot be used with"),
         (&["loopback", "--size", "big"], "such as 512M"),
         (&["loopback", "--cap", "1G"], "--sweep"),
-        (&["loopback", "--gpu", "7"], "This node has: cuda:0"),
-        (&["loopback", "--nic", "mlx5_9"], "This node has: mock0"),
+        (&["check", "--gpu", "first"], "such as 0, 0-3"),
+        (&["doctor", "--nic", "a:1,a:2"], "several ports of a"),
+        (&["check", "--expect-rate", "50GB/s"], "means bytes"),
+        (&["check", "--deadline", "0"], "such as 30s"),
     ];
     for (arguments, phrase) in calls {
         let finished = shim(&node(Vendor::Cuda), arguments);

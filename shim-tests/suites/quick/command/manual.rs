@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const SUBCOMMANDS: [&str; 9] =
-    ["check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "report"];
+const SUBCOMMANDS: [&str; 9] = [
+    "check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "report",
+];
 /// The options of other programs that the manual names.
 const FOREIGN_OPTIONS: &str = "--address --cap-add --disaggregation-ib-device --disaggregation-mode \
     --disaggregation-transfer-backend --enable-memory-saver --enable-module-deepbind --exclude --exclusive \
@@ -49,7 +50,7 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 fn example_node() -> Launch {
     let mut layout = Layout::with_rails(2);
     for rail in 0..2 {
-        layout.nics[rail] += &format!(":mtu=4096:subnet={}", 2 + rail);
+        layout.nics[rail] += &format!(":mtu=4096:mbps=100:subnet={}", 2 + rail);
         let card = layout.card_of(rail);
         layout.set(format!("{card}/infiniband/mlx5_{rail}/ports/1/gid_attrs/types/1"), "RoCE v2");
     }

@@ -85,10 +85,19 @@ fn a_faulty_rail_fails_alone_wherever_it_is() {
     }
 }
 
+/// Each trial that hangs costs one limit of 15 s, so their number bounds the time.
 #[test]
-fn a_rail_that_hangs_fails_alone() {
-    let report = check(&with_fault("freezes=1", 3), &["--timeout", "8"], &["mlx5_3"]);
+fn a_rail_that_hangs_fails_alone_after_two_trials() {
+    let report = check(&with_fault("freezes=1", 3), &[], &["mlx5_3"]);
     assert_eq!(failed_pairs(&report), ["mlx5_3"]);
+    assert_eq!(report.to_string().matches(r#""result":"TIMEOUT""#).count(), 2);
+}
+
+#[test]
+fn a_rail_that_hangs_when_it_is_opened_fails_alone() {
+    let report = check(&with_fault("freezes_on_open=1", 3), &[], &["mlx5_3"]);
+    assert_eq!(failed_pairs(&report), ["mlx5_3"]);
+    assert_eq!(report["findings"][0]["code"], "nic_unresponsive");
 }
 
 #[test]
@@ -122,6 +131,7 @@ fn a_missing_device_is_named_and_fails_if_it_is_expected() {
     node.listed_gpus = 7;
     assert!(subjects(&check(&node, &[], &[]), "skipped").contains(&"0000:00:17.0".into()));
     check(&node, &["--expect-gpus", "8"], &[""]);
+    assert_says(&json(&node.launch(), &["doctor", "--expect-gpus", "8"], 1), "too_few_gpus");
 }
 
 #[test]
@@ -152,7 +162,9 @@ fn the_text_the_metrics_doctor_and_loopback_name_the_same_culprit() {
     }
     let metrics = shim(&launch, &["check", "--prometheus"]).stdout;
     let failures: Vec<_> = metrics.lines().filter(|line| line.contains("\"failure\"")).collect();
-    assert_eq!(failures, [r#"dmabuf_shim_check_findings{gpu="",nic="mlx5_3",status="failure"} 1"#]);
+    let labels = r#"gpu="",nic="mlx5_3",status="failure"} 1"#;
+    let expected = [r#"finding_codes{code="pcie_degraded","#, "findings{"];
+    assert_eq!(failures, expected.map(|start| format!("dmabuf_shim_check_{start}{labels}")));
 }
 
 #[test]
@@ -170,6 +182,22 @@ fn the_text_fits_100_columns_and_has_colour_only_on_a_terminal() {
     assert!(on_a_terminal("-u NO_COLOR").contains("\x1b[31mfail"));
     let plain = on_a_terminal("NO_COLOR=1");
     assert!(plain.contains("Verdict: fail") && !plain.contains("\x1b[31m"), "{plain}");
+}
+
+#[test]
+fn the_findings_are_wrapped_to_the_terminals_width() {
+    let launch = with_fault("narrow", 3).launch().env("NO_COLOR", "1");
+    for command in ["check --gpu 3", "doctor"] {
+        let command = format!(
+            "stty rows 24 cols 60; {:?} {command} 2>/dev/null",
+            shim_tests::product("dmabuf-shim")
+        );
+        let text = launch.run("script", &["--quiet", "--command", &command, "/dev/null"]).stdout;
+        assert!(
+            text.contains("Reseat") && text.lines().all(|line| line.trim_end().len() <= 60),
+            "{text}"
+        );
+    }
 }
 
 #[test]

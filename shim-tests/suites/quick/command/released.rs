@@ -97,7 +97,9 @@ fn check() {
         assert_as_released(&format!("check-{name}"), &launch, &["check", "--size", "8M", "--json"]);
         assert_as_released(&format!("check-{name}-metrics"), &launch, &["check", "--prometheus"]);
     }
-    assert_as_released("check-wrong-call", &node(Vendor::Cuda), &["check", "--nic", "x", "--json"]);
+    // The exit status has been corrected from 2, since a NIC that has vanished is the node's fault.
+    let vanished = crate::json(&node(Vendor::Cuda), &["check", "--nic", "x"], 1);
+    assert_holds("check-wrong-call", Some(2), vanished);
 }
 
 #[test]

@@ -1,151 +1,129 @@
-//! `check --listen` and `--connect` with a peer that misbehaves. The guest tests two that work.
+//! `check --listen` and `--connect`, which are a cluster of two. `cluster` tests nodes that are lost.
 
-use crate::{WithNics, assert_says, json, node};
+use crate::children::with_worker_for;
+use crate::{WithNics, assert_says, codes, free_port, json, node, two_nodes};
 use serde_json::{Value, json};
 use shim_tests::*;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
-fn hello() -> String {
-    format!("{}\n", json!({"hello": {"version": env!("CARGO_PKG_VERSION"), "pairs": 1}}))
-}
-
-/// All that a peer with one rail says before the first round.
-fn greeting() -> String {
-    let rails = json!([{"name": "theirs", "pci_address": null, "pairs": 1}]);
-    format!("{}{}\n", hello(), json!({"node": {"host": "far", "nonce": 1, "rails": rails}}))
-}
-
-/// The listener's report, after `peer` has had its way with the address. It must fail, and soon.
-fn listen<T>(launch: Launch, peer: impl FnOnce(&str) -> T) -> Value {
+/// The listener's report, after `peer` has had its way with the address.
+fn listen<T>(launch: Launch, address: &str, peer: impl FnOnce(&str) -> T) -> Value {
     let mut command = launch.command(product("dmabuf-shim"));
-    command.args(["check", "--listen", " 127.0.0.1:0", "--timeout", "2", "--json"]);
+    command.args(["check", "--listen", address, "--json"]);
     let mut listener = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(listener.stderr.take().unwrap()).lines();
     let announcement = log.next().unwrap().unwrap();
-    let (start, _kept_open) = (Instant::now(), peer(announcement.split(' ').nth(2).unwrap()));
-    let output = listener.wait_with_output().unwrap();
-    assert!(
-        output.status.code() == Some(1) && start.elapsed() < Duration::from_secs(20),
-        "{output:?}"
-    );
-    serde_json::from_slice(&output.stdout).unwrap()
+    let _kept_open = peer(announcement.split(' ').nth(2).unwrap());
+    serde_json::from_slice(&listener.wait_with_output().unwrap().stdout).unwrap()
 }
 
-fn send(address: &str, bytes: impl AsRef<[u8]>) -> TcpStream {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.write_all(bytes.as_ref()).unwrap();
-    stream
+fn connect(address: &str, status: i32) -> Value {
+    json(&node(Vendor::Cuda), &["check", "--connect", address], status)
 }
 
 #[test]
-fn each_way_to_misbehave_gets_a_clear_error() {
-    let other_version = json!({"hello": {"version": "9.0.0", "pairs": 1, "new": true}});
-    let cases = [
-        (String::new(), "the peer stalled"),
-        (hello(), "the peer stalled"),
-        ("GET / HTTP/1.1\r\n\r\n".into(), "not from `dmabuf-shim check`"),
-        ("x".repeat(40_000), "not from `dmabuf-shim check`"),
-        (hello().replace("\"pairs\":1", "\"pairs\":4000000000"), "not from `dmabuf-shim check`"),
-        (hello() + &hello(), "not from `dmabuf-shim check`"),
-        (format!("{other_version}\n"), "the peer runs version"),
-        (greeting(), "the peer stalled"),
-        (greeting() + "{\"step\":\"ready\"}\n", "not from `dmabuf-shim check`"),
-        (greeting() + "{\"end\":\"no GPU\"}\n", "with theirs of far, the peer failed: no GPU"),
-    ];
-    for (bytes, phrase) in cases {
-        assert_says(&listen(node(Vendor::Cuda), |address| send(address, bytes)), phrase);
-    }
-    let dies = |address: &str| drop(send(address, hello()));
-    assert_says(&listen(node(Vendor::Cuda), dies), "the peer closed the connection");
-}
-
-#[test]
-fn a_peer_that_only_claims_to_have_written_is_not_believed() {
-    let report = listen(node(Vendor::Cuda), |address| {
-        let stream = send(address, greeting());
-        // It offers the listener's own memory back, so that the mock NIC completes each transfer.
-        let mut lines = BufReader::new(stream.try_clone().unwrap()).lines();
-        let mut offer: Value = serde_json::from_str(&lines.nth(2).unwrap().unwrap()).unwrap();
-        offer["step"]["offer"]["gpu"]["seed"] = json!(1);
-        writeln!(
-            &stream,
-            "{offer}\n{0}\n{0}\n{0}\n{0}\n{1}",
-            json!({"step": "ready"}),
-            json!({"end": null})
-        )
-        .unwrap();
-        stream
+fn the_listener_goes_on_waiting_after_any_stray() {
+    let newer = format!("{}\n", json!({"cluster": {"version": "9.0.0", "nonce": vec![0; 16]}}));
+    let report = listen(node(Vendor::Cuda), " localhost:0", |address| {
+        drop(TcpStream::connect(address).unwrap());
+        let strays = ["", "GET / HTTP/1.1\r\n\r\n", &"x".repeat(40_000), &newer].map(|bytes| {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(bytes.as_bytes()).map(|()| stream).unwrap()
+        });
+        let echo = TcpStream::connect(address).unwrap();
+        std::thread::spawn(move || std::io::copy(&mut &echo, &mut &echo));
+        connect(address, 0);
+        strays
     });
-    assert_eq!(report["pairs"][0]["trials"][0]["result"], "DATA_MISMATCH", "{report:#}");
+    assert_eq!(report["verdict"], "pass");
 }
 
 #[test]
-fn one_peer_is_served_and_only_at_the_given_address() {
-    listen(node(Vendor::Cuda), |address| {
+fn it_listens_only_at_the_given_address() {
+    listen(node(Vendor::Cuda), "127.0.0.1:0", |address| {
         assert!(TcpStream::connect(address.replace("127.0.0.1", "127.0.0.2")).is_err());
-        let mut first = send(address, "");
-        first.read_exact(&mut [0]).unwrap();
-        assert!(TcpStream::connect(address).is_err());
+        connect(address, 0);
     });
 }
 
 #[test]
-fn both_nodes_print_the_reason_when_one_fails() {
-    let report = listen(node(Vendor::Cuda), |address| {
-        let launch = node(Vendor::Cuda).env("MOCK_NICS", "mock0:attach_errno=524");
-        assert_says(
-            &json(&launch, &["check", "--connect", address], 1),
-            "refuses the PCIe topology",
-        );
-    });
-    assert_says(&report, "the peer failed: the NVIDIA driver refuses the PCIe topology");
+fn a_listener_that_is_no_check_gets_a_clear_error() {
+    let newer = format!("{}\n", json!({"cluster": {"version": "9.0.0", "nonce": vec![0; 16]}}));
+    for (bytes, phrase) in [
+        ("", "the peer closed the connection"),
+        ("HTTP/1.1 400 Bad Request\r\n", "not from `dmabuf-shim check`"),
+        (&newer, "it runs version"),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).read_line(&mut String::new()).unwrap();
+                stream.write_all(bytes.as_bytes()).unwrap();
+            });
+            assert_says(&connect(&address, 1), phrase);
+        });
+    }
 }
 
 #[test]
-fn a_connection_that_leads_back_to_the_same_process_fails() {
-    let report = listen(node(Vendor::Cuda), |address| {
-        let echo = send(address, "");
-        std::thread::spawn(move || std::io::copy(&mut &echo, &mut &echo))
-    });
-    assert_says(&report, "leads back to this same process");
-}
-
-#[test]
-fn every_rail_is_tried_with_its_counterpart_also_after_a_failure() {
-    let report = listen(node(Vendor::Cuda).nics("a,b,c"), |address| {
-        // The peer lacks the second card, so its kernel has given that card's name to the third.
-        let peer = node(Vendor::Cuda)
-            .nics("a,gone,b")
-            .env("MOCK_NICS", "a:attach_errno=524,b:attach_errno=524");
-        std::fs::remove_file(peer.path("host/sys/class/infiniband/gone")).unwrap();
-        json(&peer, &["check", "--connect", address], 1);
-    });
-    let route =
-        |pair: &Value| json!([pair["nic"], pair["peer"]["nic"], pair["trials"][0]["trial"]]);
-    let routes: Vec<_> = report["pairs"].as_array().unwrap().iter().map(route).collect();
+fn a_node_that_fails_alone_fails_both_and_both_say_why() {
+    let faulty = node(Vendor::Cuda).env("MOCK_NICS", "mock0:largest_mapping=8388608");
+    let reports = two_nodes([&node(Vendor::Cuda), &faulty], &[], 1);
     assert_eq!(
-        routes,
-        [["a", "a"], ["c", "b"], ["b", "a"]].map(|[ours, theirs]| json!([
-            ours,
-            theirs,
-            "two_nodes"
-        ]))
+        reports.each_ref().map(|report| codes(report, "failure")),
+        [["peer_failed"], ["registration_refused"]]
     );
-    assert_eq!(report["pairs"][0]["peer"]["host"], report["host"]);
-    assert_says(&report["findings"], "working rails differ");
+    reports
+        .iter()
+        .for_each(|report| assert_says(&report["findings"][0], "one buffer on every NIC"));
+    assert_eq!(reports[0]["pairs"][0]["verdict"], "unverified");
+}
+
+#[test]
+fn a_worker_that_dies_or_gets_wrong_bytes_only_in_the_exchange_fails_both() {
+    for (script, code) in
+        [("kill -9 $$", "worker_crashed"), ("export MOCK_NICS=mock0:wraps_at=4096", "wrong_bytes")]
+    {
+        let (faulty, address) = (node(Vendor::Cuda), format!("127.0.0.1:{}", free_port()));
+        let command = with_worker_for(&faulty, "Exchange", script);
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(codes(&connect(&address, 1), "failure"), [code]));
+            assert_eq!(
+                faulty.run(command, &["check", "--listen", &address]).status.code(),
+                Some(1)
+            );
+        });
+    }
+}
+
+#[test]
+fn every_rail_is_tried_with_its_counterpart_or_else_with_a_stand_in() {
+    // The peer lacks the second card, so its kernel has given that card's name to the third.
+    let peer = node(Vendor::Cuda).nics("a,gone,b").env("MOCK_NICS", "a,b");
+    std::fs::remove_file(peer.path("host/sys/class/infiniband/gone")).unwrap();
+    let ours = node(Vendor::Cuda).nics("a,b,c");
+    let [report, theirs] = two_nodes([&ours, &peer], &[], 1);
+    let route =
+        |pair: &Value| format!("{} {} {}", pair["nic"], pair["peer"]["nic"], pair["verdict"]);
+    let routes =
+        report["pairs"].as_array().unwrap().iter().map(|pair| route(pair).replace('"', ""));
+    assert_eq!(Vec::from_iter(routes), ["a a pass", "b a pass", "c b pass"]);
+    assert_eq!(report["pairs"][0]["peer"]["host"], theirs["host"]);
+    assert!(codes(&report, "warning").contains(&"stand_in"));
+    assert_eq!(codes(&theirs, "failure"), ["rail_count_differs"]);
+    two_nodes([&ours, &peer], &["--expect-rails", "2"], 0);
 }
 
 #[test]
 fn a_peer_that_never_comes_is_not_waited_for_for_ever() {
     let launch = node(Vendor::Cuda);
-    assert_says(
-        &json(&launch, &["check", "--listen", "127.0.0.1:0", "--wait", "1"], 1),
-        "no peer connected in 1s",
-    );
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let report = json(&launch, &["check", "--listen", "127.0.0.1:0", "--wait", "1"], 1);
+    assert_says(&report["findings"][0], "did not join within 1s");
+    let closed = format!("127.0.0.1:{}", free_port());
     assert_says(
         &json(&launch, &["check", "--connect", &closed, "--wait", "1"], 1),
         "cannot connect",

@@ -1,151 +1,78 @@
 //! `dmabuf-shim check`: will a program that `run` starts here move the right bytes?
 
-mod member;
+mod collector;
 mod options;
 mod peers;
 
 pub use options::{ABOUT, EXAMPLES, Options};
 
 use super::exit_code;
-use crate::judge::{self, Expectations, Finding, Judgement, Status, Verdict};
-use crate::node::Inventory;
-use crate::output::check as output;
-use crate::peers::{Description, Extras, Meeting, Participant, Rendezvous};
-use crate::plan::{Pair, Plan, Trial};
-use crate::runner::one_node::{NodeRun, Schedule};
-use crate::runner::{Measured, Variables, Workers};
+use super::view::{self, Form};
+use crate::judge::{self, Report, Verdict};
+use crate::output::metrics;
+use crate::output::screen::Stream;
+use crate::peers::Conclusion;
+use crate::record::{Record, Scope, Variables};
+use crate::runner::MAPPING;
 use anyhow::Result;
-use console::Style;
-use diagnosis::settings::Settings;
-use indicatif::{ProgressBar, ProgressStyle};
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
+use collector::Collector;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::UNIX_EPOCH;
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let needs = check(&options, Variables::new(), io::stdout(), |style| style)?;
-    Ok(exit_code(needs.is_some_and(|needs| needs.is_empty())))
+    Ok(exit_code(check(&options, Variables::new(), Stream::Stdout)?.passes))
 }
 
 /// Checks for `run`, whose standard output is its command's. `variables` are those that `run` will add.
-/// Gives the further variables with which the node passes, or `None` if it fails with any.
+/// Gives the CUDA mapping, if any, with which the node passes, or `None` if it needs more than that.
 pub fn needs(options: &Options, variables: Variables) -> Result<Option<Variables>> {
-    check(options, variables, io::stderr(), Style::for_stderr)
+    Ok(check(options, variables, Stream::Stderr)?.needs)
 }
 
-fn check(
-    options: &Options,
-    variables: Variables,
-    out: impl Write,
-    paint: fn(Style) -> Style,
-) -> Result<Option<Variables>> {
+fn check(options: &Options, variables: Variables, out: Stream) -> Result<Conclusion> {
+    let collector = Collector::new(options, variables)?;
+    let mut membership = None;
     if options.cluster {
-        return Ok(peers::check(options, variables, out, paint)?.then(Variables::new));
-    }
-    let inventory = read_inventory(options);
-    let judgement = examine(options, &inventory, &Workers::new(options.devices.link(), variables));
-    match &judgement {
-        Ok(judgement) if options.prometheus => output::metrics(out, judgement)?,
-        Ok(judgement) if options.json => output::json(out, &inventory.host, judgement)?,
-        Ok(judgement) => output::table(out, &inventory.host, judgement, paint)?,
-        // A node that has lost its GPUs or NICs must show as failing, and not as silent.
-        Err(_) if options.prometheus => {
-            output::metrics(out, &Judgement::new(Vec::new(), Vec::new(), Vec::new()))?
+        let found = membership.insert(peers::membership(options)?);
+        if found.rank > 0 {
+            return Ok(peers::serve(&collector, found));
         }
-        Err(_) => {}
     }
-    let Judgement { verdict, settings, .. } = judgement?;
-    Ok((verdict <= Verdict::NeedsSettings).then_some(settings))
-}
-
-fn read_inventory(options: &Options) -> Inventory {
-    let inventory = Inventory::read(options.devices.fabric());
-    for complaint in &inventory.host.ignored_settings {
-        eprintln!("dmabuf-shim: {complaint}");
-    }
-    inventory
-}
-
-/// Gives the plan, and the findings about its devices.
-fn plan<'a>(options: &Options, inventory: &'a Inventory) -> Result<(Plan<'a>, Vec<Finding>)> {
-    judge::ensure_testable(inventory)?;
-    let plan = Plan::new(inventory, &options.devices.selection())?;
-    let expected = Expectations {
-        gpus: options.expect_gpus,
-        rails: options.expect_rails,
-        rate: options.expect_rate,
-    };
-    let findings = judge::devices(inventory, &plan, &expected);
-    Ok((plan, findings))
-}
-
-fn examine<'a>(
-    options: &Options,
-    inventory: &'a Inventory,
-    workers: &Workers,
-) -> Result<Judgement<'a>> {
-    let (plan, mut findings) = plan(options, inventory)?;
-    let rendezvous =
-        options.listen.map(Rendezvous::Listen).or(options.connect.clone().map(Rendezvous::Connect));
-    let Some(rendezvous) = rendezvous else {
-        let run = with_progress(&plan, |on_pair_done| {
-            run_trials(options, &plan, workers, options.measures_bandwidth(), on_pair_done)
-        })?;
-        findings.push(judge::node::fabric_is_untested());
-        return Ok(judge::node::judge(inventory, &plan, run, findings, options.min_bandwidth));
-    };
-    let mut ours = Description::new(&inventory.host, &plan, &plan.pairs)?;
-    let failure = findings.iter().find(|finding| finding.status == Status::Failure);
-    ours.failure = failure.map(|found| found.clone().with_topic_in_reason().reason);
-    ours.extras = Extras {
-        crosses_rails: options.devices.selection().all_pairs,
-        bandwidth: options.measures_bandwidth(),
-    };
-    let explain = |measured: &Measured| judge::node::explain_fault(&inventory.host, measured);
-    let participant = Participant { workers, explain: &explain };
-    let run =
-        Meeting { rendezvous: &rendezvous, wait: options.wait(), participant }.run(&plan, &ours)?;
-    Ok(judge::two_nodes::judge(inventory, &plan, run, findings, options.min_bandwidth))
-}
-
-/// Shows a bar on a terminal, and elsewhere a line for each pair that is done.
-fn with_progress<T>(
-    plan: &Plan,
-    run: impl FnOnce(&(dyn Fn(Pair) + Sync)) -> Result<T>,
-) -> Result<T> {
-    let style =
-        ProgressStyle::with_template("checking {wide_bar} {pos} of {len} pairs, {elapsed}")?;
-    let bar = ProgressBar::new(plan.pairs.len() as u64).with_style(style);
-    bar.enable_steady_tick(Duration::from_secs(1));
-    let result = run(&|pair| {
-        bar.inc(1);
-        if bar.is_hidden() {
-            eprintln!("checked {} with {}", pair.gpu.name(), pair.nic.name);
+    let collected = match (&membership, &options.listen, &options.connect) {
+        (Some(membership), ..) => {
+            peers::lead_cluster(collector, membership).map(|(record, first)| (record, Some(first)))
         }
-    });
-    bar.finish_and_clear();
-    result
+        (_, Some(address), _) => peers::listen(collector, address).map(|record| (record, None)),
+        (.., Some(address)) => peers::connect(&collector, address).map(|record| (record, None)),
+        _ => Ok((Record::of_one_node(Scope::OneNode, collector.alone()), None)),
+    };
+    let (record, first_node) = collected.inspect_err(|_| show_as_failing(options, out))?;
+
+    let report = judge::check(&record);
+    // mpirun ends every rank as soon as one exits with a failure, so the report has to be out first.
+    let shown = view::of_check(&record, &report, options.form(), out);
+    let mut conclusions = conclusions(&report);
+    let own = conclusions.remove(if options.connect.is_some() { 1 } else { 0 });
+    if let Some(first_node) = first_node {
+        (1..).zip(conclusions).for_each(|(rank, conclusion)| first_node.dismiss(rank, conclusion));
+    }
+    shown.map(|()| own)
 }
 
-/// Runs the trials that need no other node.
-fn run_trials<'a>(
-    options: &Options,
-    plan: &Plan<'a>,
-    workers: &Workers,
-    measures_bandwidth: bool,
-    on_pair_done: &(dyn Fn(Pair) + Sync),
-) -> Result<NodeRun<'a>> {
-    let (settings, _) = Settings::read(&|name| match workers.variables.get(name) {
-        Some(&value) => value.into(),
-        None => std::env::var_os(name).unwrap_or_default().into_vec(),
-    });
-    let schedule = Schedule {
-        trials: &Trial::for_each_pair(options.size),
-        measures_bandwidth,
-        settings: &settings,
-        measure: &|task| workers.measure(task),
-        on_pair_done,
-    };
-    schedule.run(plan)
+/// A check that could not run must show in the metrics as failing, and not as silent.
+fn show_as_failing(options: &Options, out: Stream) {
+    if options.form() == Form::Metrics {
+        let subject = if options.cluster { "cluster" } else { "check" };
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let _already_failing = metrics::verdict(out, subject, false, now);
+    }
+}
+
+/// Either the programs of all ranks may start, or none.
+fn conclusions(report: &Report) -> Vec<Conclusion> {
+    let mut settings = report.nodes.iter().flat_map(|node| node.settings.keys());
+    let may_start =
+        report.verdict <= Verdict::NeedsSettings && settings.all(|name| name == MAPPING);
+    let needs = report.nodes.iter().map(|node| may_start.then(|| node.settings.clone()));
+    needs.map(|needs| Conclusion { passes: report.passes(), needs }).collect()
 }

@@ -1,20 +1,21 @@
 //! `check`'s flags.
 
-use crate::commands::options::{DeviceOptions, size};
-use crate::judge::bandwidth::Minimum;
+use crate::commands::options::{DeviceOptions, ExpectOptions, TimeoutOption};
+use crate::commands::values::{count, duration, host_and_port, minimum, size};
+use crate::commands::view::{Form, FormOptions};
 use crate::peers::{Address, Given, host_name};
+use crate::record::{Minimum, Request};
+use crate::wrong_call::WrongCall;
 use std::fs::File;
 use std::io::Read;
-use std::net::SocketAddr;
-use std::num::ParseIntError;
 use std::time::Duration;
 
 pub const ABOUT: &str =
     "Test whether GPU memory registers and moves the right bytes, on this node or on a cluster";
 pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check
-  dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400
-  dmabuf-shim check --size 60G --json
+  dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400G --deadline 55s
+  dmabuf-shim check --size 60G
   dmabuf-shim check --min-bandwidth 80%
   dmabuf-shim check --listen 10.0.0.1:7471      on one node
   dmabuf-shim check --connect 10.0.0.1:7471     on the other
@@ -28,44 +29,38 @@ moves the right bytes with the environment as it is.";
 pub struct Options {
     #[command(flatten)]
     pub(super) devices: DeviceOptions,
-    /// Fail if there are fewer GPUs than this
-    #[arg(long, value_name = "N", value_parser = count)]
-    pub(super) expect_gpus: Option<usize>,
-    /// Fail if there are fewer rails than this
-    #[arg(long, value_name = "N", value_parser = count)]
-    pub(super) expect_rails: Option<usize>,
-    /// Fail each rail whose port is slower than this many Gb/s
-    #[arg(long, value_name = "GBPS", value_parser = rate)]
-    pub(super) expect_rate: Option<f64>,
+    #[command(flatten)]
+    pub(super) timeout: TimeoutOption,
+    /// End the whole check after this long. What it cuts off is unverified
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(super) deadline: Option<Duration>,
+    #[command(flatten)]
+    expected: ExpectOptions,
     /// Also register a region this large, such as your KV cache's size. It takes that much VRAM on each GPU
-    #[arg(long, conflicts_with_all = ["listen", "connect"], value_parser = |text: &str| size(text, 1 << 20, 1 << 44))]
-    pub(super) size: Option<usize>,
+    #[arg(long, value_parser = |text: &str| size(text, 1 << 20, 1 << 44))]
+    size: Option<usize>,
     /// Also measure each rail's bandwidth, which takes a few seconds for each
     #[arg(long)]
     bandwidth: bool,
-    /// Fail a rail whose bandwidth is below this many Gb/s, or this share of its ceiling, such as 80%. Implies --bandwidth
-    #[arg(long, value_name = "GBPS|N%", value_parser = minimum)]
-    pub(super) min_bandwidth: Option<Minimum>,
+    /// Fail a rail whose bandwidth is below this rate, such as 350G, or this share of its ceiling, such as 80%. Implies --bandwidth
+    #[arg(long, value_name = "RATE|N%", value_parser = minimum)]
+    min_bandwidth: Option<Minimum>,
     /// Wait here for one other node, and exchange GPU memory with it
-    #[arg(long, group = "peer", value_name = "ADDRESS:PORT", value_parser = |text: &str| text.trim().parse::<SocketAddr>())]
-    pub(super) listen: Option<SocketAddr>,
+    #[arg(long, group = "peer", value_name = "HOST:PORT", value_parser = host_and_port)]
+    pub(super) listen: Option<(String, u16)>,
     /// Exchange GPU memory with the node that listens there
     #[arg(long, group = "peer", value_name = "HOST:PORT", value_parser = host_and_port)]
-    pub(super) connect: Option<String>,
+    pub(super) connect: Option<(String, u16)>,
     /// Test a whole cluster. Start it once on each node, with srun, mpirun, torchrun or an Indexed Job
-    #[arg(long, group = "peer", conflicts_with = "all_pairs")]
+    #[arg(long, group = "peer")]
     pub(super) cluster: bool,
     #[command(flatten)]
     pub(super) cluster_options: ClusterOptions,
     /// How long to wait for the other nodes to start
-    #[arg(long, value_name = "SECONDS", requires = "peer", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
-    wait: u32,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    /// Print metrics for node-exporter's textfile collector
-    #[arg(long, conflicts_with = "json")]
-    pub(super) prometheus: bool,
+    #[arg(long, value_name = "TIME", requires = "peer", default_value = "2m", value_parser = duration)]
+    pub(super) wait: Duration,
+    #[command(flatten)]
+    pub form: FormOptions,
 }
 
 #[derive(Clone, clap::Args)]
@@ -90,7 +85,7 @@ pub struct ClusterOptions {
     node_name: Option<String>,
     /// With --cluster: print only the hosts that failed, for `sbatch --exclude`. The summary goes to standard error
     #[arg(long, requires = "cluster", conflicts_with_all = ["json", "prometheus"])]
-    pub bad_hosts: bool,
+    bad_hosts: bool,
 }
 
 /// Clap would take a plain `Vec` for a list of values.
@@ -110,17 +105,19 @@ impl ClusterOptions {
 }
 
 impl Options {
-    pub(super) fn wait(&self) -> Duration {
-        Duration::from_secs(self.wait.into())
+    pub(super) fn request(&self) -> Result<Request, WrongCall> {
+        Ok(Request {
+            selection: self.devices.selection()?,
+            expected: self.expected.expectations(),
+            size: self.size,
+            measures_bandwidth: self.bandwidth || self.min_bandwidth.is_some(),
+            minimum: self.min_bandwidth.unwrap_or_default(),
+        })
     }
 
-    pub(super) fn measures_bandwidth(&self) -> bool {
-        self.bandwidth || self.min_bandwidth.is_some()
+    pub(super) fn form(&self) -> Form {
+        if self.cluster_options.bad_hosts { Form::BadHosts } else { self.form.form() }
     }
-}
-
-fn count(text: &str) -> Result<usize, ParseIntError> {
-    text.trim().parse()
 }
 
 const LONGEST_KEY: usize = 4096;
@@ -139,28 +136,4 @@ fn secret(path: &str) -> Result<Key, String> {
         File::open(path).and_then(|file| file.take(LONGEST_KEY as u64 + 1).read_to_end(&mut bytes));
     read.map_err(|error| error.to_string())?;
     key(bytes)
-}
-
-fn rate(text: &str) -> Result<f64, &'static str> {
-    let rate = text.trim().parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
-    rate.ok_or("give a number of Gb/s, such as 400")
-}
-
-fn minimum(text: &str) -> Result<Minimum, &'static str> {
-    let minimum = match text.trim().strip_suffix('%').map(rate) {
-        Some(percent) => {
-            percent.ok().filter(|percent| *percent <= 100.0).map(Minimum::PercentOfCeiling)
-        }
-        None => rate(text).ok().map(Minimum::Gbps),
-    };
-    minimum.ok_or("give a number of Gb/s, such as 350, or a share of the ceiling, such as 80%")
-}
-
-fn host_and_port(text: &str) -> Result<String, &'static str> {
-    match text.trim().rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
-            Ok(text.trim().into())
-        }
-        _ => Err("give a host and a port, such as 10.0.0.1:7471"),
-    }
 }

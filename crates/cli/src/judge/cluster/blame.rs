@@ -1,169 +1,207 @@
 //! Lays each bad route of a rail at one of its ends, or at the route itself.
 
-use super::routes::{Culprit, JudgedRoute, Trouble, health, trouble};
-use super::speeds::Standard;
-use super::{Cluster, TestedRail};
+use super::TestedRail;
+use super::across_rails::Swapped;
+use super::islands::Islands;
+use super::routes::{Culprit, JudgedRoute, cure_or, verb};
+use crate::judge::Status::Warning;
 use crate::judge::finding::{About, about};
-use crate::judge::{Finding, Subject, Verdict};
-use crate::peers::{Evidence, RouteResult, TestedRoute};
+use crate::judge::{Code, Finding, NodeReport, Report, Subject};
+use crate::plan::cluster::End;
+use crate::plan::evidence::{Evidence, RailRoute};
 use itertools::Itertools;
 
 pub const CANNOT_TELL: &str =
     "With no third node that works on this rail, the check cannot tell the ends apart";
 const CHECK_THE_END: &str = "Check this NIC's cable, switch port and slot, and compare its address, VLAN and partition with another node's";
-const CHECK_THE_ROUTE: &str =
-    "Check the switches, the links between them and the routing between these two ports";
 
-pub fn judge(cluster: &mut Cluster, tested: &TestedRail, standard: &Standard) {
-    let health = Vec::from_iter(tested.routes.iter().map(|route| health(route, standard)));
-    let evidence = Evidence::new(tested.rail.ends.len(), &tested.routes, &health);
-    let mut has_right_bytes = vec![false; tested.rail.ends.len()];
-    for route in tested.routes.iter().filter(|route| matches!(route.result, RouteResult::Passed(_)))
-    {
-        route.ends.into_iter().for_each(|end| has_right_bytes[end] = true);
+pub struct Blame<'b, 'a> {
+    tested: &'b TestedRail<'b, 'a>,
+    evidence: &'b Evidence,
+    islands: &'b Islands,
+    swapped: &'b Swapped<'a>,
+    /// Whether the deadline may have kept away the retries that tell the ends of a route apart.
+    is_cut_off: bool,
+    /// The worst problem of each end that has never been good.
+    problems: Vec<Option<Problem>>,
+}
+
+#[derive(Clone)]
+struct Problem {
+    finding: Finding,
+    /// The index of the route that showed it, and this end's side of that.
+    route: usize,
+    side: usize,
+}
+
+impl<'b, 'a> Blame<'b, 'a> {
+    pub fn new(
+        tested: &'b TestedRail<'b, 'a>,
+        islands: &'b Islands,
+        swapped: &'b Swapped<'a>,
+        is_cut_off: bool,
+    ) -> Self {
+        let problems = vec![None; tested.rail.ends.len()];
+        Self { tested, evidence: &tested.evidence, islands, swapped, is_cut_off, problems }
     }
-    let troubles = vec![None; tested.rail.ends.len()];
-    let mut rail = Rail { tested, standard, evidence, troubles, has_right_bytes };
-    rail.find_each_ends_trouble();
-    rail.judge_ends(cluster);
-    tested.routes.iter().for_each(|route| rail.judge_route(cluster, route));
-}
 
-struct Rail<'a> {
-    tested: &'a TestedRail,
-    standard: &'a Standard,
-    evidence: Evidence,
-    /// The worst trouble of each end that has never worked.
-    troubles: Vec<Option<Trouble>>,
-    /// Whether each end has moved the right bytes with some partner, at whatever speed.
-    has_right_bytes: Vec<bool>,
-}
+    pub fn judge(mut self, report: &mut Report) {
+        let TestedRail { rail, routes, norm, .. } = self.tested;
+        for route in routes {
+            let judged = &mut report.routes[route.index];
+            judged.problem = judged.problem.take().or_else(|| norm.slowness(rail, route));
+            self.note_problems(route, judged);
+        }
+        self.judge_ends(report);
+        routes.iter().for_each(|route| self.judge_route(report, route));
+    }
 
-impl Rail<'_> {
     fn is_at_fault(&self, end: usize) -> bool {
         !self.evidence.is_good(end) && self.evidence.witnesses(end).next().is_some()
     }
 
     /// An end that is at fault answers for its routes to good ends. Where neither end is, both answer.
-    fn find_each_ends_trouble(&mut self) {
-        for (route, side) in self.tested.routes.iter().cartesian_product(0..2) {
-            let (end, partner) = (route.ends[side], route.ends[1 - side]);
+    fn note_problems(&mut self, route: &RailRoute, judged: &JudgedRoute) {
+        for side in 0..2 {
+            let [end, partner] = [side, 1 - side].map(|side| route.ends[side]);
             let is_undecided = !self.is_at_fault(end) && !self.is_at_fault(partner);
             if !self.evidence.is_good(end) && (self.evidence.is_good(partner) || is_undecided) {
-                let both = [trouble(route, self.standard, side), self.troubles[end].take()];
-                self.troubles[end] = both.into_iter().flatten().max_by_key(|each| each.status);
+                let finding = judged.failure(side).or_else(|| judged.problem.clone());
+                let new = finding.map(|finding| Problem { finding, route: route.index, side });
+                let both = [new, self.problems[end].take()].into_iter().flatten();
+                self.problems[end] = both.max_by_key(|problem| problem.finding.status);
             }
         }
     }
 
     /// The finding for a rail on which no route is good, so that no one node can be blamed.
     fn whole_rail_finding(&self) -> Option<Finding> {
-        let troubles = Vec::from_iter(self.troubles.iter().flatten());
-        if troubles.len() <= 2 || (0..self.troubles.len()).any(|end| self.evidence.is_good(end)) {
+        let problems = Vec::from_iter(self.problems.iter().flatten().map(|each| &each.finding));
+        if problems.len() <= 2 || (0..self.problems.len()).any(|end| self.evidence.is_good(end)) {
             return None;
         }
-        let worst = troubles.iter().max_by_key(|each| each.status)?;
-        let (nodes, subject) =
-            (troubles.len(), Subject::Nic(self.tested.rail.example.name.clone()));
-        let reason =
-            format!("this rail {} between all {nodes} nodes: {}", worst.verb(), worst.reason);
-        Some(about("rail").on(subject).is(worst.status, reason, &worst.cure))
+        let worst = *problems.iter().max_by_key(|each| each.status)?;
+        let reason = format!(
+            "this rail {} between all {} nodes: {}",
+            verb(worst),
+            problems.len(),
+            worst.reason
+        );
+        Some(Finding {
+            subject: Subject::Nic(self.tested.rail.name.into()),
+            reason,
+            ..worst.clone()
+        })
     }
 
-    fn judge_ends(&self, cluster: &mut Cluster) {
+    fn judge_ends(&self, report: &mut Report) {
+        let rail = self.tested.rail;
         let of_whole_rail = self.whole_rail_finding();
-        for (index, end) in self.tested.rail.ends.iter().enumerate() {
-            if end.pairs == 0 {
-                continue;
+        for (index, end) in rail.own_ends().iter().enumerate().filter(|(_, end)| end.is_usable()) {
+            let has_right_bytes = self.evidence.has_right_bytes(index);
+            // Nothing is known to need a rail that most nodes lack, so it may stay untested.
+            if !has_right_bytes && !rail.is_extra {
+                report.nodes[end.rank].leave_unverified();
             }
-            let finding = match &self.troubles[index] {
-                Some(_) if of_whole_rail.is_some() => None,
-                Some(trouble) => Some(self.end_finding(cluster, index, trouble)),
-                None => self.what_is_untested(cluster, index),
-            };
-            let is_alone = cluster.nodes.len() == 1;
-            let node = &mut cluster.nodes[end.rank];
-            node.findings.extend(finding);
-            if !self.has_right_bytes[index] && !is_alone {
-                node.verdict = node.verdict.max(Verdict::Unverified);
+            // A stand-in is of another rail, which a healthy fabric need not route to.
+            let is_expected =
+                |problem: &&Problem| rail.has_stand_in() && problem.finding.code == Code::NoTraffic;
+            match self.problems[index].as_ref().filter(|problem| !is_expected(problem)) {
+                Some(_) if of_whole_rail.is_some() || self.swapped.contains(end) => {}
+                Some(problem) => {
+                    let finding = self.end_finding(report, index, problem);
+                    match self.is_cut_off && !self.is_at_fault(index) {
+                        true => report.findings.push(finding),
+                        false => report.nodes[end.rank].findings.push(finding),
+                    }
+                }
+                None => {
+                    let finding = self.what_is_untested(&report.nodes, index);
+                    report.nodes[end.rank].findings.extend(finding);
+                }
             }
         }
-        cluster.findings.extend(of_whole_rail);
+        report.findings.extend(of_whole_rail);
     }
 
-    fn about_end(&self, cluster: &Cluster, end: usize) -> About {
-        about("rail").on(Subject::Nic(cluster.rail_at(self.tested.rail.ends[end]).name.clone()))
+    fn end(&self, end: usize) -> &End<'a> {
+        &self.tested.rail.ends[end]
     }
 
-    fn end_finding(&self, cluster: &Cluster, end: usize, trouble: &Trouble) -> Finding {
-        let (subject, verb, detail) =
-            (self.about_end(cluster, end), trouble.verb(), &trouble.reason);
+    fn about_end(&self, code: Code, end: usize) -> About {
+        about(code, "rail").on(Subject::of_nic(self.end(end).nic))
+    }
+
+    fn end_finding(&self, report: &Report, end: usize, problem: &Problem) -> Finding {
+        let Problem { finding, route, side } = problem;
+        let Finding { code, status, reason: detail, cure, .. } = finding;
         if !self.is_at_fault(end) {
-            let reason = format!("this rail {verb}: {detail}. {CANNOT_TELL}");
-            return subject.is(trouble.status, reason, &trouble.cure);
+            let [from, to] = report.routes[*route].addresses(&report.nodes, *side);
+            let reason =
+                format!("this rail {} from {from} to {to}: {detail}. {CANNOT_TELL}", verb(finding));
+            return self.about_end(*code, end).is(
+                *status,
+                reason,
+                cure.as_deref().unwrap_or(CHECK_THE_END),
+            );
         }
-        let name = |partner: usize| cluster.nodes[self.tested.rail.ends[partner].rank].name();
+        let name = |partner: usize| report.nodes[self.end(partner).rank].name();
         let witnesses = self.evidence.witnesses(end).map(name).join(", ");
         let reason = format!(
-            "this rail {verb} with {witnesses}, and each of those is good with other nodes: {detail}"
+            "this rail {} with {witnesses}, and each of those is good with other nodes: {detail}",
+            verb(finding)
         );
-        subject.is(trouble.status, reason, trouble.cure_or(CHECK_THE_END))
+        self.about_end(*code, end).is(*status, reason, cure_or(finding, CHECK_THE_END))
     }
 
-    fn what_is_untested(&self, cluster: &Cluster, end: usize) -> Option<Finding> {
-        let is_lost = cluster.nodes[self.tested.rail.ends[end].rank].loss.is_some();
-        let reason = match self.evidence.is_good(end) {
-            _ if is_lost => return None,
-            true if self.evidence.partners(end).count() >= 2 => return None,
-            true => "tested with only one other node, for lack of more",
-            false if self.has_right_bytes[end] => {
-                "its bandwidth is unknown, because each of its partners was slow"
-            }
-            false => {
-                "not tested across the fabric, for lack of another node on which this rail works"
-            }
-        };
-        Some(self.about_end(cluster, end).skipped(reason))
-    }
-
-    fn judge_route(&self, cluster: &mut Cluster, route: &TestedRoute) {
-        let ends = route.ends.map(|end| self.tested.rail.ends[end]);
-        let trouble = trouble(route, self.standard, 0).map(|trouble| {
-            let answers_for_it = |end: usize| {
-                self.troubles[end].as_ref().is_some_and(|own| own.status >= trouble.status)
-            };
-            let at_fault = route.ends.map(|end| answers_for_it(end) && self.is_at_fault(end));
-            let culprit = match at_fault.contains(&true) {
-                true => Culprit::Ends(at_fault),
-                false if route.ends.into_iter().any(answers_for_it) => Culprit::Undecided,
-                false => Culprit::Route,
-            };
-            (trouble, culprit)
-        });
-        if let Some((trouble, Culprit::Route)) = &trouble {
-            let [from, to] =
-                ends.map(|end| cluster.rail_at(end).with_address(&cluster.nodes[end.rank].name()));
+    fn what_is_untested(&self, nodes: &[NodeReport], end: usize) -> Option<Finding> {
+        let skipped = |code, reason| Some(self.about_end(code, end).skipped(reason));
+        let has_right_bytes = self.evidence.has_right_bytes(end);
+        let stand_in =
+            self.tested.rail.ends.last().filter(|last| last.is_stand_in && has_right_bytes);
+        if nodes[self.end(end).rank].is_lost || self.is_cut_off {
+            None
+        } else if let Some(End { nic, rank, .. }) = stand_in {
             let reason = format!(
-                "the route between {from} and {to} {}, though each end does better with other nodes: {}",
-                trouble.verb(),
-                trouble.reason
+                "this rail works on no other node, so it was tested with {} of {}",
+                nic.name,
+                nodes[*rank].name()
             );
-            cluster.findings.push(about("route").is(
-                trouble.status,
-                reason,
-                trouble.cure_or(CHECK_THE_ROUTE),
-            ));
+            let cure = "Look for a rail that is missing or down on the other nodes";
+            Some(self.about_end(Code::StandIn, end).is(Warning, reason, cure))
+        } else if !has_right_bytes {
+            let reason =
+                "not tested across the fabric, for lack of another node on which this rail works";
+            skipped(Code::NotTested, reason)
+        } else if !self.evidence.is_good(end) {
+            skipped(
+                Code::NotTested,
+                "its bandwidth is unknown, because each of its partners was slow",
+            )
+        } else if self.evidence.partners(end).count() < 2 {
+            skipped(Code::FewPartners, "tested with only one other node, for lack of more")
+        } else {
+            None
         }
-        cluster.routes.push(JudgedRoute {
-            ends: ends.map(|end| (end.rank, cluster.rail_at(end).name.clone())),
-            is_retry: route.is_retry,
-            is_complete: !matches!(route.result, RouteResult::NodeLost),
-            speeds: if let RouteResult::Passed(speeds) = &route.result {
-                speeds.clone()
-            } else {
-                Default::default()
-            },
-            trouble,
-        });
+    }
+
+    fn judge_route(&self, report: &mut Report, route: &RailRoute) {
+        let judged = &mut report.routes[route.index];
+        let Some(status) = judged.problem.as_ref().map(|problem| problem.status) else { return };
+        let answers_for_it = |end: usize| {
+            self.problems[end].as_ref().is_some_and(|own| own.finding.status >= status)
+        };
+        let at_fault = route.ends.map(|end| answers_for_it(end) && self.is_at_fault(end));
+        if at_fault.contains(&true) {
+            judged.culprit = Some(Culprit::Ends(at_fault));
+        } else if route.ends.into_iter().any(answers_for_it) {
+            judged.culprit = Some(Culprit::Undecided);
+        } else if self.islands.part(route.ends) {
+            judged.culprit = Some(Culprit::Route);
+        } else {
+            report.findings.extend(
+                judged.take_the_blame(&report.nodes, "each end does better with other nodes"),
+            );
+        }
     }
 }

@@ -1,116 +1,95 @@
-//! Judges a cluster, from each node's check of itself and the routes between them.
+//! Judges the routes between nodes, and how the nodes differ.
 
+mod across_rails;
 mod blame;
 mod differences;
+mod islands;
 mod routes;
+#[cfg(test)]
+mod simulation;
 mod speeds;
 #[cfg(test)]
 mod tests;
 
-pub use routes::{Culprit, JudgedRoute};
+pub use routes::{Culprit, JudgedRoute, RouteEnd};
 
-use super::Status::{Failure, Warning};
-use super::bandwidth::{Minimum, Speed};
+use super::Status::Warning;
 use super::finding::about;
-use super::{Finding, Verdict};
-use crate::peers::{ClusterRail, End, Health, TestedRoute};
-use crate::peers::{Description, Rail};
+use super::{Code, Finding, NodeReport, Report, Verdict, explain};
+use crate::plan::Plan;
+use crate::plan::cluster::ClusterRail;
+use crate::plan::evidence::{Evidence, Groups, Health, RailRoute, routes_of};
+use crate::record::{Minimum, Outcome, Record, joint_request};
 use itertools::Itertools;
-use speeds::Standard;
-use std::cmp::Reverse;
+use speeds::Norm;
 
-/// A node as its check of itself leaves it. Judging the cluster adds to it.
-pub struct Node {
-    pub rank: usize,
-    /// A node that never came has no name, unless the launcher lists the hosts.
-    pub host: Option<String>,
-    /// This is `None` if the node did not finish its check of itself.
-    pub description: Option<Description>,
-    /// Why the first node has no connection to it.
-    pub loss: Option<String>,
-    pub verdict: Verdict,
-    pub findings: Vec<Finding>,
-    /// The best that each pair reached, with the names of its GPU and its NIC.
-    pub speeds: Vec<(String, String, Speed)>,
+/// A rail, with its own routes and what they show.
+struct TestedRail<'r, 'a> {
+    rail: &'r ClusterRail<'a>,
+    routes: Vec<RailRoute<'a>>,
+    norm: Norm,
+    evidence: Evidence,
+    groups: Groups,
 }
 
-pub struct TestedRail {
-    pub rail: ClusterRail,
-    pub routes: Vec<TestedRoute>,
-}
-
-pub struct Cluster {
-    pub verdict: Verdict,
-    /// In the order of the ranks.
-    pub nodes: Vec<Node>,
-    pub routes: Vec<JudgedRoute>,
-    /// The findings that belong to no one node, about routes and whole rails.
-    pub findings: Vec<Finding>,
-}
-
-impl Node {
-    pub fn name(&self) -> String {
-        self.host.clone().unwrap_or_else(|| format!("rank {}", self.rank))
+/// Adds to a report that has what each node showed by itself.
+pub(super) fn judge<'a>(report: &mut Report<'a>, record: &'a Record, plans: &[Option<Plan>]) {
+    let rails = std::mem::take(&mut report.rails);
+    let minimum = joint_request(&record.ranks).minimum;
+    let mut tested = Vec::new();
+    for rail in &rails {
+        let routes = routes_of(rail, &record.routes);
+        let norm = Norm::of(rail, &routes, minimum);
+        let evidence = Evidence::new(rail, &routes, &norm.health_of(rail, &routes));
+        tested.push(TestedRail { rail, routes, norm, groups: evidence.groups(), evidence });
     }
+    report.routes = record.routes.iter().map(|route| JudgedRoute::new(record, route)).collect();
 
-    /// Whether a job should keep off this node. One that could not be tested is not known to be bad.
-    pub fn is_bad(&self) -> bool {
-        matches!(self.verdict, Verdict::Fail | Verdict::NeedsSettings)
+    differences::judge(report, record, plans, &rails);
+    let is_cut_off = judge_what_was_untested(report, record);
+    let swapped = across_rails::judge_probes(report, &tested);
+    let islands = islands::judge(report, &tested, &swapped);
+    for (rail, islands) in tested.iter().zip(&islands) {
+        blame::Blame::new(rail, islands, &swapped, is_cut_off).judge(report);
+        speeds::judge_pairs(report, rail);
     }
+    report.findings.extend(speeds::slow_rails(&tested));
+    across_rails::judge_crossings(report, &rails);
+    report.findings.extend(shared_hosts(&report.nodes));
+    report.rails = rails;
 }
 
-impl Cluster {
-    pub fn judge(nodes: Vec<Node>, rails: &[TestedRail], minimum: Option<Minimum>) -> Self {
-        let mut cluster =
-            Self { verdict: Verdict::Pass, nodes, routes: Vec::new(), findings: Vec::new() };
-        differences::judge(&mut cluster, rails);
-        let standards =
-            Vec::from_iter(rails.iter().map(|rail| Standard::of(&rail.routes, minimum)));
-        for (rail, standard) in rails.iter().zip(&standards) {
-            blame::judge(&mut cluster, rail, standard);
-            speeds::judge_pairs(&mut cluster, rail, standard);
-        }
-        cluster.findings.extend(speeds::slow_rails(rails, &standards));
-        cluster.findings.extend(shared_hosts(&cluster.nodes));
+/// The health of each of one rail's routes, by which further ones are planned.
+pub fn grade(rail: &ClusterRail, routes: &[RailRoute], minimum: Minimum) -> Vec<Health> {
+    Norm::of(rail, routes, minimum).health_of(rail, routes)
+}
 
-        let has_failure = |findings: &[Finding]| findings.iter().any(|each| each.status == Failure);
-        for node in &mut cluster.nodes {
-            node.findings.extend(node.loss.as_ref().map(|loss| {
-                let cure = "Look at that rank's own output, and at whether the node is up and can reach the first one";
-                about("node").is(Failure, loss, cure)
-            }));
-            node.findings.sort_by_key(|finding| Reverse(finding.status));
-            if has_failure(&node.findings) {
-                node.verdict = Verdict::Fail;
+/// Tells whether the deadline has cut off the tests between nodes.
+fn judge_what_was_untested(report: &mut Report, record: &Record) -> bool {
+    let mut is_cut_off = record.is_cut_off;
+    for end in record.routes.iter().flat_map(|route| &route.ends) {
+        let node = &mut report.nodes[end.rank];
+        let untested = end.failed_trial().filter(|trial| trial.outcome() == Outcome::Untested);
+        match untested.zip(node.inventory) {
+            Some((trial, inventory)) if trial.measurement().gpu_is_busy => {
+                node.leave_unverified();
+                node.findings.push(explain::of_untested(inventory, trial));
             }
-            cluster.verdict = cluster.verdict.max(node.verdict);
+            Some(_) => is_cut_off = true,
+            None => {}
         }
-        if has_failure(&cluster.findings) {
-            cluster.verdict = Verdict::Fail;
-        }
-        cluster
     }
-
-    pub fn passes(&self) -> bool {
-        self.verdict == Verdict::Pass
+    if is_cut_off {
+        report.verdict = Verdict::Unverified;
+        report.findings.push(explain::cut_off("the tests between nodes"));
     }
-
-    fn rail_at(&self, end: End) -> &Rail {
-        let description = self.nodes[end.rank].description.as_ref();
-        &description.expect("ends come from descriptions").rails[end.rail]
-    }
+    is_cut_off
 }
 
-/// The health of each of one rail's routes, by which the retries are planned.
-pub fn grade(routes: &[TestedRoute], minimum: Option<Minimum>) -> Vec<Health> {
-    let standard = Standard::of(routes, minimum);
-    routes.iter().map(|route| routes::health(route, &standard)).collect()
-}
-
-fn shared_hosts(nodes: &[Node]) -> Option<Finding> {
-    let host = nodes.iter().filter_map(|node| node.host.as_ref()).duplicates().next()?;
+fn shared_hosts(nodes: &[NodeReport]) -> Option<Finding> {
+    let host = nodes.iter().filter_map(|node| node.host).duplicates().next()?;
     let reason = format!(
         "several ranks run on one host, such as {host}, so they disturb each other, and their routes may not cross the fabric"
     );
-    Some(about("ranks").is(Warning, reason, "Start one rank on each node"))
+    Some(about(Code::SharedHost, "ranks").is(Warning, reason, "Start one rank on each node"))
 }

@@ -1,27 +1,28 @@
 //! What one route shows by itself, before it is compared with the others.
 
-use super::speeds::Standard;
-use crate::judge::{Finding, Status, Subject};
-use crate::peers::{Health, PairSpeed, RouteResult, TestedRoute};
+use crate::judge::Status::Failure;
+use crate::judge::bandwidth::Speed;
+use crate::judge::finding::about;
+use crate::judge::{Code, Device, Finding, NodeReport, explain};
+use crate::plan::Pair;
+use crate::record::{EndRecord, Inventory, Nic, Record, RouteOutcome, RouteRecord, TrialRecord};
 
-pub struct JudgedRoute {
-    /// The rank and the NIC at each end.
-    pub ends: [(usize, String); 2],
-    pub is_retry: bool,
-    /// This is false if a node was lost during the test.
-    pub is_complete: bool,
-    pub speeds: [Vec<PairSpeed>; 2],
-    pub trouble: Option<(Trouble, Culprit)>,
+const CHECK_THE_ROUTE: &str =
+    "Check the switches, the links between them and the routing between these two ports";
+
+pub struct JudgedRoute<'a> {
+    pub record: &'a RouteRecord,
+    pub ends: [RouteEnd<'a>; 2],
+    /// What is wrong with the route, if it fails or is slow.
+    pub problem: Option<Finding>,
+    pub culprit: Option<Culprit>,
 }
 
-/// What is wrong with a route.
-#[derive(Clone)]
-pub struct Trouble {
-    pub status: Status,
-    pub is_slowness: bool,
-    pub reason: String,
-    pub(super) cure: String,
-    is_of_the_fabric: bool,
+#[derive(Clone, Copy)]
+pub struct RouteEnd<'a> {
+    pub record: &'a EndRecord,
+    pub inventory: &'a Inventory,
+    pub nic: &'a Nic,
 }
 
 #[derive(Clone, Copy)]
@@ -32,42 +33,89 @@ pub enum Culprit {
     Undecided,
 }
 
-pub fn health(route: &TestedRoute, standard: &Standard) -> Health {
-    match route.result {
-        RouteResult::NodeLost => Health::Unknown,
-        _ if trouble(route, standard, 0).is_some() => Health::Bad,
-        _ => Health::Good,
-    }
-}
-
-/// If both ends have a failure to tell of, `side` chooses the one.
-pub fn trouble(route: &TestedRoute, standard: &Standard, side: usize) -> Option<Trouble> {
-    let RouteResult::Failed(failures) = &route.result else {
-        let Finding { status, reason, cure, .. } =
-            standard.shortfall_of(route)?.finding(Subject::Node, false);
-        return Some(Trouble {
-            status,
-            is_slowness: true,
-            reason,
-            cure: cure?,
-            is_of_the_fabric: true,
-        });
-    };
-    let (reason, cure, is_of_the_fabric) =
-        match failures[side].clone().or(failures[1 - side].clone()) {
-            Some(failure) => (failure.reason, failure.cure, failure.is_of_the_fabric),
-            None => ("both nodes gave up".into(), "Look at their own output".into(), false),
+impl<'a> JudgedRoute<'a> {
+    pub(super) fn new(whole: &'a Record, record: &'a RouteRecord) -> Self {
+        let end = |record: &'a EndRecord| {
+            let inventory = &whole.ranks[record.rank].node.as_ref()?.inventory;
+            Some(RouteEnd { record, inventory, nic: inventory.nic(&record.nic)? })
         };
-    Some(Trouble { status: Status::Failure, is_slowness: false, reason, cure, is_of_the_fabric })
+        let ends = record.ends.each_ref().map(|each| end(each).expect("the record is consistent"));
+        let mut route = Self { record, ends, problem: None, culprit: None };
+        route.problem = route.failure(0);
+        route.culprit = route.problem.as_ref().map(|_| Culprit::Undecided);
+        route
+    }
+
+    /// If both ends have a failure to tell of, `side` chooses the one.
+    pub fn failure(&self, side: usize) -> Option<Finding> {
+        if self.record.outcome() != RouteOutcome::Fails {
+            return None;
+        }
+        let of_end =
+            |end: RouteEnd| Some(explain::of_trial(end.inventory, end.record.failed_trial()?));
+        let out_of_step = || {
+            let reason = "one end stopped before the exchange was done";
+            about(Code::SetupFailed, "route").is(Failure, reason, "Look at both nodes' own output")
+        };
+        Some(
+            of_end(self.ends[side])
+                .or_else(|| of_end(self.ends[1 - side]))
+                .unwrap_or_else(out_of_step),
+        )
+    }
+
+    /// The speed that a trial of one end has measured.
+    pub fn speed(&self, side: usize, trial: &TrialRecord) -> Option<Speed> {
+        let inventory = self.ends[side].inventory;
+        let measured = trial.measurement().bandwidth?;
+        Some(Speed::new(
+            &inventory.host,
+            Pair::of_trial(inventory, trial),
+            measured,
+            self.ends[1 - side].nic,
+        ))
+    }
+
+    /// Names the two ends, with this side's first, so that an operator can look them up on a switch.
+    pub(super) fn addresses(&self, nodes: &[NodeReport], side: usize) -> [String; 2] {
+        [self.ends[side], self.ends[1 - side]].map(|RouteEnd { record, inventory, nic }| {
+            let address = match nic.gid(&inventory.host.fabric) {
+                Some(gid) => format!("GID {gid}"),
+                None => format!("LID {}", nic.port().map_or(0, |port| port.lid)),
+            };
+            format!("{} of {} at {address}", nic.name, nodes[record.rank].name())
+        })
+    }
+
+    /// Lays the problem at the route itself, and gives the finding that says so.
+    pub(super) fn take_the_blame(
+        &mut self,
+        nodes: &[NodeReport],
+        although: &str,
+    ) -> Option<Finding> {
+        let problem = self.problem.as_ref()?;
+        self.culprit = Some(Culprit::Route);
+        let [from, to] = self.addresses(nodes, 0);
+        let reason = format!(
+            "the route between {from} and {to} {}, though {although}: {}",
+            verb(problem),
+            problem.reason
+        );
+        let devices = self.ends.map(|end| Device::of_nic(&nodes[end.record.rank].name(), end.nic));
+        let finding = about(problem.code, "route").is(
+            problem.status,
+            reason,
+            cure_or(problem, CHECK_THE_ROUTE),
+        );
+        Some(Finding { devices: devices.into(), ..finding })
+    }
 }
 
-impl Trouble {
-    pub(super) fn verb(&self) -> &'static str {
-        if self.is_slowness { "is slow" } else { "fails" }
-    }
+pub(super) fn verb(problem: &Finding) -> &'static str {
+    if problem.code == Code::SlowRail { "is slow" } else { "fails" }
+}
 
-    /// A member's cure for the fabric is other settings, but the same settings work elsewhere.
-    pub(super) fn cure_or<'a>(&'a self, for_the_fabric: &'a str) -> &'a str {
-        if self.is_of_the_fabric { for_the_fabric } else { &self.cure }
-    }
+/// A single trial's cure for the fabric is other settings, but the same settings work elsewhere.
+pub(super) fn cure_or<'a>(problem: &'a Finding, for_the_fabric: &'a str) -> &'a str {
+    problem.cure.as_deref().filter(|_| !problem.is_of_the_fabric()).unwrap_or(for_the_fabric)
 }

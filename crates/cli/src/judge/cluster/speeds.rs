@@ -1,53 +1,75 @@
 //! Judges bandwidth across a cluster. What all nodes share is one finding, and not one for each.
 
-use super::{Cluster, TestedRail};
-use crate::judge::bandwidth::{self, Minimum, Shortfall, Speed, TOLERATED_SHARE};
-use crate::judge::{Finding, Subject};
-use crate::peers::{Health, PairSpeed, RouteResult, TestedRoute};
+use super::TestedRail;
+use crate::judge::bandwidth::{self, Shortfall, Speed, TOLERATED_SHARE, Typical};
+use crate::judge::{Finding, Report, Subject};
+use crate::plan::Pair;
+use crate::plan::cluster::ClusterRail;
+use crate::plan::evidence::{Health, RailRoute};
+use crate::record::{Minimum, Purpose, RouteOutcome};
 use itertools::Itertools;
+use jobs::GpuId;
 use std::collections::BTreeMap;
 
 /// What the routes of one rail are compared with.
-pub struct Standard {
-    typical: Option<Speed>,
-    minimum: Option<Minimum>,
+pub struct Norm {
+    typical: Typical,
+    minimum: Minimum,
 }
 
-impl From<&PairSpeed> for Speed {
-    fn from(&PairSpeed { measured, ceiling, .. }: &PairSpeed) -> Self {
-        Self { measured, ceiling }
+/// Each speed that a route has, by the index of its end and the GPU there.
+fn speeds_of(rail: &ClusterRail, route: &RailRoute) -> Vec<((usize, GpuId), Speed)> {
+    let mut speeds = Vec::new();
+    for side in (0..2).filter(|_| route.record.outcome() == RouteOutcome::Works) {
+        let inventory = rail.ends[route.ends[side]].inventory;
+        let far_end = rail.ends[route.ends[1 - side]].nic;
+        for trial in &route.record.ends[side].trials {
+            let Some(measured) = trial.measurement().bandwidth else { continue };
+            let speed =
+                Speed::new(&inventory.host, Pair::of_trial(inventory, trial), measured, far_end);
+            speeds.push(((route.ends[side], trial.gpu), speed));
+        }
     }
+    speeds
 }
 
-/// Each speed that a route has, with the index of the end at which it was measured.
-fn speeds_of(route: &TestedRoute) -> Vec<(usize, &PairSpeed)> {
-    let RouteResult::Passed(speeds) = &route.result else { return Vec::new() };
-    let ends = route.ends.into_iter().zip(speeds);
-    ends.flat_map(|(end, speeds)| speeds.iter().map(move |speed| (end, speed))).collect()
-}
-
-impl Standard {
+impl Norm {
     /// Each pair counts once, with its best speed, since a slow end also slows both its neighbours'
-    /// routes. Retries are left out, so that the standard does not move while they are planned.
-    pub fn of(routes: &[TestedRoute], minimum: Option<Minimum>) -> Self {
-        let speeds = routes.iter().filter(|route| !route.is_retry).flat_map(speeds_of);
-        let by_pair =
-            speeds.map(|(end, speed)| ((end, &speed.gpu), Speed::from(speed))).into_grouping_map();
+    /// routes. Retries are left out, so that the norm does not move while they are planned.
+    pub fn of(rail: &ClusterRail, routes: &[RailRoute], minimum: Minimum) -> Self {
+        let samples = routes.iter().filter(|route| route.record.purpose == Purpose::Sample);
+        let by_pair = samples.flat_map(|route| speeds_of(rail, route)).into_grouping_map();
         let best = by_pair.max_by(|_, one, other| one.slower().total_cmp(&other.slower()));
-        Self { typical: bandwidth::typical(best.into_values()), minimum }
+        let in_order = best.into_iter().sorted_by_key(|(pair, _)| *pair).map(|(_, speed)| speed);
+        Self { typical: Typical::of(in_order), minimum }
+    }
+
+    pub fn health_of(&self, rail: &ClusterRail, routes: &[RailRoute]) -> Vec<Health> {
+        routes.iter().map(|route| self.health(rail, route)).collect()
+    }
+
+    fn health(&self, rail: &ClusterRail, route: &RailRoute) -> Health {
+        match route.record.outcome() {
+            RouteOutcome::Untested => Health::Unknown,
+            RouteOutcome::Fails => Health::Failed,
+            RouteOutcome::Works if self.slowness(rail, route).is_some() => Health::Slow,
+            RouteOutcome::Works => Health::Good,
+        }
     }
 
     /// The worst shortfall on a route that is not explained by one end's PCIe path.
-    pub fn shortfall_of(&self, route: &TestedRoute) -> Option<Shortfall> {
+    pub fn slowness(&self, rail: &ClusterRail, route: &RailRoute) -> Option<Finding> {
         let shortfalls =
-            speeds_of(route).into_iter().filter_map(|(_, speed)| self.shortfall(speed.into()));
-        shortfalls.filter(|each| !each.points_at_pcie).max_by_key(|each| each.status)
+            speeds_of(rail, route).into_iter().filter_map(|(_, speed)| self.shortfall(speed));
+        let worst =
+            shortfalls.filter(|each| !each.points_at_pcie).max_by_key(|each| each.status)?;
+        Some(worst.finding(Subject::Node, false))
     }
 
     /// Leaves out a shortfall that the rail's typical speed has too.
     fn shortfall(&self, speed: Speed) -> Option<Shortfall> {
-        let typical = self.typical;
-        let shortfall = speed.shortfall(typical.map(|typical| typical.slower()), self.minimum)?;
+        let typical = self.typical.like(&speed);
+        let shortfall = speed.shortfall(typical, self.minimum)?;
         let is_shared = typical.is_some_and(|typical| {
             speed.slower() >= TOLERATED_SHARE * typical.slower()
                 && typical
@@ -59,46 +81,43 @@ impl Standard {
 }
 
 /// Gives each pair its best speed, and finds those whose GPU memory is slower than host memory.
-pub fn judge_pairs(cluster: &mut Cluster, tested: &TestedRail, standard: &Standard) {
-    let mut best: BTreeMap<(usize, &str), (bool, Speed)> = BTreeMap::new();
-    for route in &tested.routes {
-        let is_good = super::routes::health(route, standard) == Health::Good;
-        for (end, measured) in speeds_of(route) {
-            let speed = Speed::from(measured);
-            let kept = best.entry((end, &measured.gpu)).or_insert((is_good, speed));
+pub fn judge_pairs(report: &mut Report, TestedRail { rail, routes, norm, .. }: &TestedRail) {
+    let mut best: BTreeMap<(usize, GpuId), (bool, Speed)> = BTreeMap::new();
+    for route in routes {
+        let is_good = norm.health(rail, route) == Health::Good;
+        for (pair, speed) in speeds_of(rail, route) {
+            let kept = best.entry(pair).or_insert((is_good, speed));
             if (is_good, speed.slower()) > (kept.0, kept.1.slower()) {
                 *kept = (is_good, speed);
             }
         }
     }
     for ((end, gpu), (_, speed)) in best {
-        let end = tested.rail.ends[end];
-        let nic = cluster.rail_at(end).name.clone();
-        let node = &mut cluster.nodes[end.rank];
-        node.findings.extend(bandwidth::gaps(&speed, &Subject::Nic(nic.clone()), standard.minimum));
-        if let Some(shortfall) = standard.shortfall(speed).filter(|each| each.points_at_pcie) {
-            node.findings.push(
-                shortfall.finding(Subject::Pair { gpu: gpu.into(), nic: nic.clone() }, false),
-            );
+        let end = &rail.ends[end];
+        let node = &mut report.nodes[end.rank];
+        let is_it =
+            |pair: Pair| pair.gpu.probe.id == gpu && pair.has_nic(end.nic) && !end.is_stand_in;
+        let Some(judged) = node.pairs.iter_mut().find(|judged| is_it(judged.pair)) else {
+            continue;
+        };
+        judged.speed = Some(speed);
+        node.findings.extend(bandwidth::gaps(&speed, end.nic, norm.minimum));
+        if let Some(shortfall) = norm.shortfall(speed).filter(|each| each.points_at_pcie) {
+            node.findings.push(shortfall.finding(Subject::of_pair(judged.pair), false));
         }
-        node.speeds.push((gpu.into(), nic, speed));
     }
 }
 
 /// The rails that are slow on most nodes.
-pub fn slow_rails(rails: &[TestedRail], standards: &[Standard]) -> Vec<Finding> {
+pub fn slow_rails(rails: &[TestedRail]) -> Vec<Finding> {
+    let of_all_rails = Typical::of(rails.iter().flat_map(|tested| tested.norm.typical.speeds()));
     let mut findings = Vec::new();
-    for (TestedRail { rail, routes }, standard) in rails.iter().zip(standards) {
-        let siblings = rails
-            .iter()
-            .zip(standards)
-            .filter(|(other, _)| other.rail.example.rate == rail.example.rate);
-        let of_siblings = bandwidth::typical(siblings.filter_map(|(_, standard)| standard.typical));
-        let shortfall = standard.typical.and_then(|typical| {
-            typical.shortfall(of_siblings.map(|speed| speed.slower()), standard.minimum)
-        });
-        let Some(shortfall) = shortfall else { continue };
-        let mut finding = shortfall.finding(Subject::Nic(rail.example.name.clone()), false);
+    for TestedRail { rail, routes, norm, .. } in rails {
+        let shortfall =
+            |typical: Speed| typical.shortfall(of_all_rails.like(&typical), norm.minimum);
+        let worst = norm.typical.speeds().filter_map(shortfall).max_by_key(|each| each.status);
+        let Some(worst) = worst else { continue };
+        let mut finding = worst.finding(Subject::Nic(rail.name.into()), false);
         finding.reason = match routes.len() {
             1 => format!("{}. {}", finding.reason, super::blame::CANNOT_TELL),
             _ => format!("on most nodes, {}", finding.reason),

@@ -1,15 +1,16 @@
 //! Findings about the GPUs and their runtimes.
 
 use super::Status::{Failure, Unknown, Warning};
-use super::{Finding, Subject, Symptom, TRUST_CHECK, about};
-use crate::node::{Gpu, Inventory};
+use super::{Code, Finding, Subject, Symptom, TRUST_CHECK, about};
+use crate::judge::explain::FREE_THE_GPU;
+use crate::record::{Gpu, Inventory};
 use diagnosis::Cause;
 use gpu_memory::Vendor;
 
 const CUDA_NOT_PERMITTED: u32 = 800;
 
 pub fn export(gpu: &Gpu) -> Finding {
-    let subject = about(format!("GPU {}", gpu.name()))
+    let subject = about(Code::GpuExport, format!("GPU {}", gpu.name()))
         .on(Subject::of_gpu(gpu))
         .explaining(&[Symptom::Refused, Symptom::NotSetUp]);
     let place = gpu.probe.pci_address.as_deref().unwrap_or("an unknown address");
@@ -21,6 +22,14 @@ pub fn export(gpu: &Gpu) -> Finding {
     };
     match &gpu.probe.export_error {
         None => subject.ok(format!("at {place}; a test export of a dma-buf worked")),
+        Some(error) if gpu.probe.is_busy => Finding {
+            code: Code::GpuBusy,
+            ..subject.is(
+                Unknown,
+                format!("at {place}; the GPU is busy, and was not tested: {error}"),
+                FREE_THE_GPU,
+            )
+        },
         Some(error) => subject.is(
             Failure,
             format!("at {place}; a test export of a dma-buf failed: {error}"),
@@ -30,7 +39,7 @@ pub fn export(gpu: &Gpu) -> Finding {
 }
 
 pub fn imex(inventory: &Inventory) -> Finding {
-    let subject = about("IMEX channels");
+    let subject = about(Code::Imex, "IMEX channels");
     match inventory.gpus.iter().find_map(|gpu| gpu.probe.fabric_status) {
         None => subject.ok("not needed: no GPU offers fabric handles"),
         Some(0) => subject.ok("a fabric handle could be made"),

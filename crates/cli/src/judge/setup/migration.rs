@@ -1,9 +1,9 @@
 //! Whether amdgpu leaves a registered buffer in VRAM.
 
 use super::Status::{Failure, Unknown, Warning};
-use super::{Finding, Symptom, TRUST_CHECK, about};
-use crate::node::RocmHost;
+use super::{Code, Finding, Symptom, TRUST_CHECK, about};
 use crate::plan::Pair;
+use crate::record::RocmHost;
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, kernel};
 
@@ -20,19 +20,19 @@ pub fn findings(rocm: &RocmHost, pairs: &[Pair], settings: &Settings) -> Vec<Fin
     let Some(amdgpu) = &rocm.amdgpu else { return Vec::new() };
     let is_apus = |pair: &Pair| pair.gpu.is_apu;
     let all_are_apus = !pairs.is_empty() && pairs.iter().all(is_apus);
-    let moves = |name: &str, why: String, cause: Cause| {
+    let moves = |code, name: &str, why: String, cause: Cause| {
         if all_are_apus {
-            return about(name)
+            return about(code, name)
                 .ok(format!("{why}, but an APU's buffers are in system RAM already"));
         }
         let detail = format!("{why}: amdgpu likely moves a registered buffer to system RAM");
         match settings.allow_migration {
-            true => about(name).explaining(SYMPTOMS).is(
+            true => about(code, name).explaining(SYMPTOMS).is(
                 Warning,
                 format!("{detail}, which this environment allows"),
                 TRUST_CHECK,
             ),
-            false => about(name).explaining(SYMPTOMS).is(
+            false => about(code, name).explaining(SYMPTOMS).is(
                 Failure,
                 format!("{detail}, so the shim refuses ROCm memory"),
                 cause.cure(),
@@ -44,12 +44,17 @@ pub fn findings(rocm: &RocmHost, pairs: &[Pair], settings: &Settings) -> Vec<Fin
         (kernel::MOVE_NOTIFY, amdgpu.options.move_notify),
     ];
     let mut findings = Vec::from(options.map(|(option, state)| match state {
-        Some(true) => about(option).ok("on"),
-        Some(false) => moves(option, "off".into(), Cause::WouldMigrate),
-        None => about(option).is(Unknown, "the kernel's config is missing", TRUST_CHECK),
+        Some(true) => about(Code::KernelOption, option).ok("on"),
+        Some(false) => moves(Code::KernelOption, option, "off".into(), Cause::WouldMigrate),
+        None => about(Code::KernelOption, option).is(
+            Unknown,
+            "the kernel's config is missing",
+            TRUST_CHECK,
+        ),
     }));
 
-    if let Some(pair) = pairs.iter().find(|pair| pair.nic.driver.is_some_and(|driver| driver.pins))
+    if let Some(pair) =
+        pairs.iter().find(|pair| pair.nic.known_driver().is_some_and(|driver| driver.pins))
     {
         let nic = &pair.nic.name;
         let driver = match &amdgpu.dkms_version {
@@ -58,11 +63,16 @@ pub fn findings(rocm: &RocmHost, pairs: &[Pair], settings: &Settings) -> Vec<Fin
         };
         let facts = format!("{nic} pins its buffers, and the driver of {driver}");
         findings.push(match amdgpu.can_pin_in_vram() {
-            Some(true) => about("amdgpu").ok(format!("{facts} can pin in VRAM")),
-            Some(false) => {
-                moves("amdgpu", format!("{facts} cannot pin in VRAM"), Cause::PinningWouldMigrate)
+            Some(true) => {
+                about(Code::AmdgpuPinning, "amdgpu").ok(format!("{facts} can pin in VRAM"))
             }
-            None => about("amdgpu").is(
+            Some(false) => moves(
+                Code::AmdgpuPinning,
+                "amdgpu",
+                format!("{facts} cannot pin in VRAM"),
+                Cause::PinningWouldMigrate,
+            ),
+            None => about(Code::AmdgpuPinning, "amdgpu").is(
                 Unknown,
                 format!("{facts} may be too old to pin in VRAM"),
                 TRUST_CHECK,
@@ -88,6 +98,7 @@ fn forbidden_paths<'a>(
          These paths may cross it: {}",
         names.join(", ")
     );
-    (!names.is_empty())
-        .then(|| about("host bridge").explaining(SYMPTOMS).is(Warning, detail, TRUST_CHECK))
+    (!names.is_empty()).then(|| {
+        about(Code::HostBridge, "host bridge").explaining(SYMPTOMS).is(Warning, detail, TRUST_CHECK)
+    })
 }

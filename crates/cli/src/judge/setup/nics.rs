@@ -1,8 +1,8 @@
 //! Findings about libibverbs and the NICs.
 
 use super::Status::{self, Failure, Warning};
-use super::{Finding, Subject, Symptom, TRUST_CHECK, about};
-use crate::node::{Access, Inventory, Libibverbs, Nic};
+use super::{Code, Finding, Subject, Symptom, TRUST_CHECK, about};
+use crate::record::{Access, Inventory, Libibverbs, Nic};
 use diagnosis::{Cause, Errno, FailedRegistration, Size};
 use fabric::Port;
 use itertools::Itertools;
@@ -10,7 +10,7 @@ use jobs::OpenNic;
 
 pub fn findings(inventory: &Inventory) -> Vec<Finding> {
     let Ok(verbs) = &inventory.verbs else { return Vec::new() };
-    let subject = about("libibverbs").explaining(&[Symptom::Refused]);
+    let subject = about(Code::Libibverbs, "libibverbs").explaining(&[Symptom::Refused]);
     let mut findings = vec![match verbs.has_dmabuf {
         true => subject.ok(&verbs.path),
         false => subject.is(
@@ -37,7 +37,7 @@ pub fn findings(inventory: &Inventory) -> Vec<Finding> {
 /// Why the NIC takes no dma-buf through libibverbs, if it does not.
 fn lack(nic: &Nic, open: &OpenNic, verbs: &Libibverbs) -> Option<Cause> {
     let errno = Errno(open.dmabuf_probe_errno);
-    let is_provider_old = || Some(verbs.rdma_core()? < nic.driver?.first_rdma_core);
+    let is_provider_old = || Some(verbs.rdma_core()? < nic.known_driver()?.first_rdma_core);
     match errno.0 {
         libc::EBADF => None,
         _ if !verbs.has_dmabuf => Some(Cause::VerbsTooOld),
@@ -57,7 +57,8 @@ fn lack(nic: &Nic, open: &OpenNic, verbs: &Libibverbs) -> Option<Cause> {
 
 /// The shim does without the provider's verb by rewriting its request to the kernel.
 fn shim_makes_up_for(lack: Cause, nic: &Nic) -> bool {
-    lack == Cause::ProviderTooOld && nic.driver.is_some_and(|driver| !driver.sends_private_data)
+    lack == Cause::ProviderTooOld
+        && nic.known_driver().is_some_and(|driver| !driver.sends_private_data)
 }
 
 fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) -> Vec<Finding> {
@@ -76,7 +77,9 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
     };
     let atomics = if open.has_atomics { "atomics" } else { "no atomics" };
     let (subject, detail) = (
-        about(format!("NIC {name}")).on(Subject::of_nic(nic)).explaining(&[Symptom::Refused]),
+        about(Code::NicDmabuf, format!("NIC {name}"))
+            .on(Subject::of_nic(nic))
+            .explaining(&[Symptom::Refused]),
         format!("{port}; max_mr_size {largest}; {atomics}; {dmabuf}"),
     );
     let mut findings = vec![match lack {
@@ -86,12 +89,13 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
         Some(_) => subject.is(severity, detail, "Upgrade the NIC's driver and rdma-core. mlx5, efa, irdma, bnxt_re, mana and ionic can do it; erdma and hns cannot"),
     }];
     if let Some(port) = &open.port {
-        let subject = about(format!("NIC {name} addresses")).on(Subject::of_nic(nic));
+        let subject =
+            about(Code::NicAddresses, format!("NIC {name} addresses")).on(Subject::of_nic(nic));
         findings.push(subject.ok(describe(port)));
     }
     if !open.has_atomics {
         let detail = "atomic_cap is none, so clients that ask for IBV_ACCESS_REMOTE_ATOMIC, such as MORI, likely fail";
-        findings.push(about(format!("NIC {name} atomics")).is(
+        findings.push(about(Code::NicAtomics, format!("NIC {name} atomics")).is(
             Warning,
             detail,
             Cause::NoAtomics.cure(),
@@ -100,7 +104,8 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
     if name.starts_with("erdma") {
         let detail = "eRDMA has a total registration budget, which small pages use faster; past it, registration likely gives EIO";
         let cure = "Measure it with `dmabuf-shim loopback --sweep`";
-        findings.push(about(format!("NIC {name} budget")).is(Warning, detail, cure));
+        findings
+            .push(about(Code::NicBudget, format!("NIC {name} budget")).is(Warning, detail, cure));
     }
     findings
 }

@@ -1,9 +1,9 @@
 //! Findings about the PCIe path between the GPUs and the NICs.
 
 use super::Status::{Unknown, Warning};
-use super::{Finding, Subject, Symptom, TRUST_CHECK, about};
-use crate::node::{Gpu, Host, Inventory};
+use super::{Code, Finding, Subject, Symptom, TRUST_CHECK, about};
 use crate::plan::Pair;
+use crate::record::{Gpu, Host, Inventory};
 use diagnosis::cures::{self, IOMMU_PASS_THROUGH};
 use diagnosis::mapping::{Mapping, NicPosition};
 use diagnosis::settings::Settings;
@@ -24,7 +24,7 @@ pub fn findings(Inventory { host, gpus, .. }: &Inventory, pairs: &[Pair]) -> Vec
         pairs
             .iter()
             .filter(|pair| pair.gpu.probe.is_coherent)
-            .map(|pair| mapping(pair, &host.settings)),
+            .map(|pair| mapping(pair, &host.settings())),
     );
     findings
 }
@@ -40,7 +40,7 @@ fn acs(host: &Host, pairs: &[Pair]) -> Finding {
         )
     };
     match (those(Some(true)), those(None)) {
-        (redirecting, _) if !redirecting.is_empty() => about("ACS").explaining(&[Symptom::Unreachable]).is(
+        (redirecting, _) if !redirecting.is_empty() => about(Code::Acs, "ACS").explaining(&[Symptom::Unreachable]).is(
             Warning,
             format!(
                 "on at {}: GPU transfers will likely be slow, end with status 4, or hang",
@@ -48,15 +48,15 @@ fn acs(host: &Host, pairs: &[Pair]) -> Finding {
             ),
             "On bare metal, turn it off in the firmware, or with `setpci -s BRIDGE ECAP_ACS+6.w=0`",
         ),
-        (_, unreadable) if !unreadable.is_empty() => about("ACS").is(
+        (_, unreadable) if !unreadable.is_empty() => about(Code::Acs, "ACS").is(
             Unknown,
             "the bridges' settings cannot be read",
             "Run this as root on the host",
         ),
         _ if bridges.is_empty() => {
-            about("ACS").is(Unknown, "no bridge is visible between a GPU and its NIC", TRUST_CHECK)
+            about(Code::Acs, "ACS").is(Unknown, "no bridge is visible between a GPU and its NIC", TRUST_CHECK)
         }
-        _ => about("ACS")
+        _ => about(Code::Acs, "ACS")
             .ok(format!("off on the {} bridges between the GPUs and their NICs", bridges.len())),
     }
 }
@@ -66,17 +66,21 @@ fn iommu(host: &Host, pairs: &[Pair]) -> Finding {
     if places.iter().any(|place| place.iommu_translates()) {
         let detail =
             "it translates DMA: large registrations can use up its mappings and fail with ENOMEM";
-        about("IOMMU").explaining(&[NO_ROOM, Symptom::Unreachable]).is(
+        about(Code::Iommu, "IOMMU").explaining(&[NO_ROOM, Symptom::Unreachable]).is(
             Warning,
             detail,
             &format!("Boot with {IOMMU_PASS_THROUGH}"),
         )
     } else if places.iter().any(|place| place.iommu_domain.is_some()) {
-        about("IOMMU").ok("in pass-through")
+        about(Code::Iommu, "IOMMU").ok("in pass-through")
     } else if places.iter().any(|place| place.address().is_some()) && !host.has_iommu_groups {
-        about("IOMMU").ok("none is in use")
+        about(Code::Iommu, "IOMMU").ok("none is in use")
     } else {
-        about("IOMMU").is(Unknown, "sysfs does not show how it treats these devices", TRUST_CHECK)
+        about(Code::Iommu, "IOMMU").is(
+            Unknown,
+            "sysfs does not show how it treats these devices",
+            TRUST_CHECK,
+        )
     }
 }
 
@@ -84,7 +88,7 @@ fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
     let mut translated = pairs.iter().filter(|pair| pair.nic.place.iommu_translates()).peekable();
     translated.peek()?;
     let (subject, release) = (
-        about("regions above 4 GiB")
+        about(Code::IommuBug, "regions above 4 GiB")
             .explaining(&[Symptom::WrongBytes, Symptom::RefusedFor(Cause::LargeBehindIommu)]),
         &host.kernel_release,
     );
@@ -93,7 +97,7 @@ fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
     }
     Some(match kernel::maps_large_blocks_rightly(release) {
         true => subject.ok(format!("Linux {release} maps them correctly")),
-        false if host.settings.kernel_has_iommu_fix => {
+        false if host.settings().kernel_has_iommu_fix => {
             subject.ok(format!("Linux {release} maps them correctly, by DMABUF_SHIM_KERNEL_HAS_IOMMU_FIX"))
         }
         false => subject.is(
@@ -108,7 +112,8 @@ fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
 }
 
 fn mapping(pair: &Pair, settings: &Settings) -> Finding {
-    let subject = about(format!("mapping of {}", pair.gpu.name())).on(Subject::of_pair(*pair));
+    let subject = about(Code::CudaMapping, format!("mapping of {}", pair.gpu.name()))
+        .on(Subject::of_pair(*pair));
     let subject = subject.explaining(&[Symptom::Unreachable, Symptom::WrongBytes]);
     let position = NicPosition::of(&pair.nic.place.path, &pair.gpu.place.path);
     let place = match position {
@@ -135,8 +140,9 @@ fn mapping(pair: &Pair, settings: &Settings) -> Finding {
 }
 
 fn bar(gpu: &Gpu) -> Finding {
-    let subject =
-        about(format!("BAR1 of {}", gpu.name())).on(Subject::of_gpu(gpu)).explaining(&[NO_ROOM]);
+    let subject = about(Code::Bar1, format!("BAR1 of {}", gpu.name()))
+        .on(Subject::of_gpu(gpu))
+        .explaining(&[NO_ROOM]);
     match (gpu.largest_bar, gpu.probe.capacity) {
         (Some(bar), Some(vram)) if bar < vram => subject.is(
             Warning,

@@ -1,21 +1,23 @@
-//! `check`'s judgement as JSON.
+//! One node's report as JSON.
 
-use crate::judge::{JudgedPair, Judgement};
-use crate::node::Host;
+use crate::judge::{JudgedPair, NodeReport};
+use crate::output::findings;
 use crate::output::json::{
     BandwidthJson, FindingJson, MeasurementJson, PortJson, placement_name, verdict_name,
 };
-use crate::peers::Rail;
-use crate::plan::Trial;
-use crate::runner::{Measured, Variables};
-use anyhow::Result;
+use crate::output::screen::{self, Stream};
+use crate::record::{Host, Trial, TrialRecord, Variables};
 use serde::Serialize;
-use std::io::Write;
+use std::io;
 
 #[derive(Serialize)]
-struct ReportJson<'a> {
-    host: &'a str,
+pub struct NodeJson<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank: Option<usize>,
+    host: Option<&'a str>,
     verdict: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
     settings: &'a Variables,
     pairs: Vec<PairJson<'a>>,
     cross_checks: Vec<CrossCheckJson<'a>>,
@@ -63,61 +65,61 @@ struct CrossCheckJson<'a> {
     trial: TrialJson<'a>,
 }
 
-fn trial_json<'a>(measured: &'a Measured) -> TrialJson<'a> {
-    let trial = match measured.trial {
+fn trial_json<'a>(host: &Host, record: &'a TrialRecord) -> TrialJson<'a> {
+    let trial = match record.trial {
         Trial::Ordinary => "ordinary",
         Trial::Vmm => "vmm",
         Trial::Atomics => "atomics",
         Trial::EveryNic => "every_nic",
         Trial::Large(_) => "large",
-        Trial::TwoNodes => "two_nodes",
+        Trial::Exchange => "two_nodes",
         Trial::Bandwidth => "bandwidth",
     };
     TrialJson {
         trial,
-        measurement: (&measured.measurement).into(),
-        placement: placement_name(measured.placement),
+        measurement: MeasurementJson::new(host, record.measurement()),
+        placement: placement_name(record.placement()),
     }
 }
 
-fn pair_json<'a>(host: &Host, judged: &'a JudgedPair) -> PairJson<'a> {
+fn pair_json<'a>(judged: &'a JudgedPair) -> PairJson<'a> {
     PairJson {
         gpu: judged.pair.gpu.name(),
         nic: &judged.pair.nic.name,
-        port: (&Rail::of(host, judged.pair.nic)).into(),
-        peer: judged.peer.as_ref().map(|(host, rail)| PeerJson {
-            host,
-            nic: &rail.name,
-            port: rail.into(),
+        port: PortJson::new(judged.host, judged.pair.nic),
+        peer: judged.peer.map(|end| PeerJson {
+            host: &end.inventory.host.name,
+            nic: &end.nic.name,
+            port: PortJson::new(&end.inventory.host, end.nic),
         }),
         verdict: verdict_name(judged.verdict),
         reason: &judged.reason,
         settings: &judged.settings,
         caveats: &judged.caveats,
         bandwidth: judged.speed.map(Into::into),
-        trials: judged.trials.iter().map(trial_json).collect(),
+        trials: judged.trials.iter().map(|trial| trial_json(judged.host, trial)).collect(),
     }
 }
 
-fn cross_check_json<'a>(measured: &'a Measured) -> CrossCheckJson<'a> {
-    CrossCheckJson {
-        gpu: measured.pair.gpu.name(),
-        nic: &measured.pair.nic.name,
-        trial: trial_json(measured),
+impl<'a> NodeJson<'a> {
+    pub fn in_cluster(node: &'a NodeReport) -> Self {
+        let cross_check = |record: &'a TrialRecord| {
+            let trial = trial_json(&node.inventory?.host, record);
+            Some(CrossCheckJson { gpu: record.gpu.to_string(), nic: &record.nic, trial })
+        };
+        Self {
+            rank: Some(node.rank),
+            host: node.host,
+            verdict: verdict_name(node.verdict),
+            error: node.is_untestable.then(|| findings::as_error(&node.findings)),
+            settings: &node.settings,
+            pairs: node.pairs.iter().map(pair_json).collect(),
+            cross_checks: node.cross_checks.iter().filter_map(cross_check).collect(),
+            findings: node.findings.iter().map(Into::into).collect(),
+        }
     }
 }
 
-pub fn json(mut out: impl Write, host: &Host, judgement: &Judgement) -> Result<()> {
-    Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report_json(host, judgement))?)?)
-}
-
-pub fn report_json<'a>(host: &'a Host, judgement: &'a Judgement) -> impl Serialize + 'a {
-    ReportJson {
-        host: &host.name,
-        verdict: verdict_name(judgement.verdict),
-        settings: &judgement.settings,
-        pairs: judgement.pairs.iter().map(|judged| pair_json(host, judged)).collect(),
-        cross_checks: judgement.cross_checks.iter().map(cross_check_json).collect(),
-        findings: judgement.findings.iter().map(Into::into).collect(),
-    }
+pub fn json(out: Stream, node: &NodeReport) -> io::Result<()> {
+    screen::json_to(out, &NodeJson { rank: None, ..NodeJson::in_cluster(node) })
 }

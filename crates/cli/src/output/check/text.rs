@@ -1,12 +1,12 @@
-//! `check`'s judgement as tables, findings and a verdict.
+//! One node's report as tables, findings and a verdict.
 
 use crate::judge::bandwidth::{Gbps, Speed};
-use crate::judge::{JudgedPair, Judgement};
-use crate::node::Host;
+use crate::judge::{JudgedPair, NodeReport};
 use crate::output::findings;
-use crate::output::screen::{self, harmless};
+use crate::output::screen::{self, Stream, harmless};
+use crate::plan::Pair;
 use anyhow::Result;
-use console::{Style, truncate_str};
+use console::truncate_str;
 use itertools::Itertools;
 use std::io::Write;
 
@@ -14,44 +14,42 @@ use std::io::Write;
 const WIDEST_NIC: usize = 20;
 const WIDEST_PEER: usize = 28;
 
-/// `paint` gives a style the stream that `out` is.
-pub fn table(
-    mut out: impl Write,
-    host: &Host,
-    judgement: &Judgement,
-    paint: fn(Style) -> Style,
-) -> Result<()> {
-    let in_words = |verdict| findings::verdict_in_words(verdict, paint);
-    let has_peer = judgement.pairs.iter().any(|judged| judged.peer.is_some());
-    let heading = format!("GPU\tNIC\tLINK\tPCIE\t{}RESULT", if has_peer { "PEER\t" } else { "" });
-    let rows = judgement
-        .pairs
-        .iter()
-        .map(|judged| format!("{}\t{}", cells(judged, has_peer), in_words(judged.verdict)));
-    screen::table_to(&mut out, [heading].into_iter().chain(rows))?;
-    writeln!(out)?;
-    screen::table_to(&mut out, port_rows(host, judgement))?;
-    writeln!(out)?;
-    if judgement.pairs.iter().any(|judged| judged.speed.is_some()) {
-        screen::table_to(&mut out, bandwidth_rows(judgement))?;
+pub fn table(mut out: Stream, node: &NodeReport) -> Result<()> {
+    let in_words = move |verdict| findings::verdict_in_words(out, verdict);
+    if !node.pairs.is_empty() {
+        let has_peer = node.pairs.iter().any(|judged| judged.peer.is_some());
+        let heading =
+            format!("GPU\tNIC\tLINK\tPCIE\t{}RESULT", if has_peer { "PEER\t" } else { "" });
+        let row = |judged: &JudgedPair| {
+            format!("{}\t{}", cells(judged, has_peer), in_words(judged.verdict))
+        };
+        screen::table_to(out, [heading].into_iter().chain(node.pairs.iter().map(row)))?;
+        writeln!(out)?;
+        screen::table_to(out, port_rows(node))?;
         writeln!(out)?;
     }
-    findings::print(&mut out, &judgement.findings, paint)?;
+    if node.pairs.iter().any(|judged| judged.speed.is_some()) {
+        screen::table_to(out, bandwidth_rows(node))?;
+        writeln!(out)?;
+    }
+    findings::print(out, &node.findings)?;
 
-    let count = judgement.pairs.iter().filter(|judged| judged.verdict == judgement.verdict).count();
+    let count = node.pairs.iter().filter(|judged| judged.verdict == node.verdict).count();
     match count {
-        0 => write!(out, "Verdict: {}, though no pair has failed.", in_words(judgement.verdict))?,
+        0 => write!(out, "Verdict: {}, though no pair has failed.", in_words(node.verdict))?,
         _ => write!(
             out,
             "Verdict: {}, on {count} of {} pairs.",
-            in_words(judgement.verdict),
-            judgement.pairs.len()
+            in_words(node.verdict),
+            node.pairs.len()
         )?,
     }
-    if !judgement.settings.is_empty() {
+    if !node.settings.is_empty() {
         write!(out, " Add:")?;
     }
-    judgement.settings.iter().try_for_each(|(name, value)| write!(out, " {name}={value}"))?;
+    node.settings
+        .iter()
+        .try_for_each(|(name, value)| write!(out, " {}={}", harmless(name), harmless(value)))?;
     Ok(writeln!(out)?)
 }
 
@@ -59,9 +57,11 @@ fn cut(text: &str, width: usize) -> String {
     truncate_str(&harmless(text), width, "...").into_owned()
 }
 
-fn port_rows(host: &Host, judgement: &Judgement) -> Vec<String> {
+fn port_rows(node: &NodeReport) -> Vec<String> {
     let mut rows = vec!["NIC\tMTU\tADDRESS".into()];
-    for nic in judgement.pairs.iter().map(|judged| judged.pair.nic).unique_by(|nic| &nic.name) {
+    for JudgedPair { host, pair: Pair { nic, .. }, .. } in
+        node.pairs.iter().unique_by(|judged| &judged.pair.nic.name)
+    {
         let Some(port) = nic.port() else { continue };
         let address = match nic.gid(&host.fabric) {
             Some(gid) => format!("GID {gid}"),
@@ -73,10 +73,10 @@ fn port_rows(host: &Host, judgement: &Judgement) -> Vec<String> {
     rows
 }
 
-fn bandwidth_rows(judgement: &Judgement) -> Vec<String> {
+fn bandwidth_rows(node: &NodeReport) -> Vec<String> {
     let mut rows = vec!["GPU\tNIC\tWRITE\tREAD\tHOST\tCEILING".into()];
-    for JudgedPair { pair, speed, .. } in &judgement.pairs {
-        let Some(Speed { measured, ceiling }) = *speed else { continue };
+    for JudgedPair { pair, speed, .. } in &node.pairs {
+        let Some(Speed { measured, ceiling, .. }) = *speed else { continue };
         let rates =
             [Some(measured.gpu_write), Some(measured.gpu_read), Some(measured.host_write), ceiling];
         let cells =
@@ -99,8 +99,8 @@ fn cells(JudgedPair { pair, peer, .. }: &JudgedPair, has_peer: bool) -> String {
     let pcie = pair.nic.place.links.first().map_or("-".into(), |link| link.trained.to_string());
     let mut cells = vec![pair.gpu.name(), cut(&pair.nic.name, WIDEST_NIC), rate, pcie];
     if has_peer {
-        cells.push(peer.as_ref().map_or("-".into(), |(host, rail)| {
-            cut(&format!("{} of {host}", rail.name), WIDEST_PEER)
+        cells.push(peer.as_ref().map_or("-".into(), |end| {
+            cut(&format!("{} of {}", end.nic.name, end.inventory.host.name), WIDEST_PEER)
         }));
     }
     cells.join("\t")

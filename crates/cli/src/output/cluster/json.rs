@@ -1,34 +1,14 @@
 //! The cluster's JSON. Each node's entry extends the report of `check` on one node.
 
 use super::route_verdict;
-use crate::judge::bandwidth::Speed;
-use crate::judge::cluster::{Cluster, Culprit, JudgedRoute, Node};
-use crate::judge::{Judgement, Status};
-use crate::node::Host;
-use crate::output::check::report_json;
+use crate::judge::Report;
+use crate::judge::cluster::{Culprit, JudgedRoute};
+use crate::output::check::NodeJson;
 use crate::output::json::{BandwidthJson, FindingJson, verdict_name};
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-use std::io::{BufWriter, Write};
-
-/// The parts of a node's own report that the first node passes on without judging them.
-#[derive(Default, Serialize, Deserialize)]
-pub struct NodeDetails {
-    settings: Map<String, Value>,
-    pairs: Vec<PairDetails>,
-    cross_checks: Vec<Value>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct PairDetails {
-    gpu: String,
-    nic: String,
-    verdict: String,
-    reason: String,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
+use crate::output::screen::{self, Stream};
+use crate::record::Purpose;
+use serde::Serialize;
+use std::io;
 
 #[derive(Serialize)]
 struct ClusterJson<'a> {
@@ -39,20 +19,12 @@ struct ClusterJson<'a> {
 }
 
 #[derive(Serialize)]
-struct NodeJson<'a> {
-    rank: usize,
-    host: Option<&'a str>,
-    verdict: &'static str,
-    #[serde(flatten)]
-    details: NodeDetails,
-    findings: Vec<FindingJson<'a>>,
-}
-
-#[derive(Serialize)]
 struct RouteJson<'a> {
     ends: [EndJson<'a>; 2],
     retry: bool,
+    across_rails: bool,
     verdict: &'static str,
+    code: Option<&'static str>,
     reason: Option<&'a str>,
     culprit: Option<&'static str>,
 }
@@ -68,64 +40,25 @@ struct EndJson<'a> {
     bandwidth: Option<BandwidthJson>,
 }
 
-impl NodeDetails {
-    pub fn new(host: &Host, judgement: &Judgement) -> Result<Self> {
-        Ok(serde_json::from_value(json!(report_json(host, judgement)))?)
-    }
-}
-
-/// `details` has an entry for each node.
-pub fn json(out: impl Write, cluster: &Cluster, details: Vec<NodeDetails>) -> Result<()> {
-    let report = ClusterJson {
-        verdict: verdict_name(cluster.verdict),
-        nodes: cluster
-            .nodes
-            .iter()
-            .zip(details)
-            .map(|(node, details)| node_json(node, details))
-            .collect(),
-        routes: cluster.routes.iter().map(|route| route_json(cluster, route)).collect(),
-        findings: cluster.findings.iter().map(Into::into).collect(),
+pub fn json(out: Stream, report: &Report) -> io::Result<()> {
+    let json = ClusterJson {
+        verdict: verdict_name(report.verdict),
+        nodes: report.nodes.iter().map(NodeJson::in_cluster).collect(),
+        routes: report.routes.iter().map(|route| route_json(report, route)).collect(),
+        findings: report.findings.iter().map(Into::into).collect(),
     };
-    let mut out = BufWriter::new(out);
-    serde_json::to_writer_pretty(&mut out, &report)?;
-    writeln!(out)?;
-    Ok(out.flush()?)
+    screen::json_to(out, &json)
 }
 
-/// Each pair gains what the tests between nodes have shown of it.
-fn node_json(node: &Node, mut details: NodeDetails) -> NodeJson<'_> {
-    for pair in &mut details.pairs {
-        let mut failures = node.findings.iter().filter(|finding| finding.status == Status::Failure);
-        if let Some(failure) = failures.find(|each| each.subject.covers_names(&pair.gpu, &pair.nic))
-        {
-            (pair.verdict, pair.reason) = ("fail".into(), failure.in_full());
-        }
-        if let Some(&(.., speed)) =
-            node.speeds.iter().find(|(gpu, nic, _)| (gpu, nic) == (&pair.gpu, &pair.nic))
-        {
-            pair.rest.insert("bandwidth".into(), json!(BandwidthJson::from(speed)));
-        }
-    }
-    NodeJson {
-        rank: node.rank,
-        host: node.host.as_deref(),
-        verdict: verdict_name(node.verdict),
-        details,
-        findings: node.findings.iter().map(Into::into).collect(),
-    }
-}
-
-fn route_json<'a>(cluster: &'a Cluster, route: &'a JudgedRoute) -> RouteJson<'a> {
-    let culprit = route.trouble.as_ref().map(|(_, culprit)| *culprit);
+fn route_json<'a>(report: &'a Report, route: &'a JudgedRoute) -> RouteJson<'a> {
     let end = |side: usize| {
-        let (rank, nic) = &route.ends[side];
-        let speeds = route.speeds[side].iter().map(Speed::from);
+        let end = &route.record.ends[side];
+        let speeds = end.trials.iter().filter_map(|trial| route.speed(side, trial));
         EndJson {
-            rank: *rank,
-            host: cluster.nodes[*rank].host.as_deref(),
-            nic,
-            at_fault: matches!(culprit, Some(Culprit::Ends(ends)) if ends[side]),
+            rank: end.rank,
+            host: report.nodes[end.rank].host,
+            nic: &end.nic,
+            at_fault: matches!(route.culprit, Some(Culprit::Ends(ends)) if ends[side]),
             bandwidth: speeds
                 .min_by(|one, other| one.slower().total_cmp(&other.slower()))
                 .map(Into::into),
@@ -133,10 +66,12 @@ fn route_json<'a>(cluster: &'a Cluster, route: &'a JudgedRoute) -> RouteJson<'a>
     };
     RouteJson {
         ends: [end(0), end(1)],
-        retry: route.is_retry,
+        retry: matches!(route.record.purpose, Purpose::Retry | Purpose::Probe),
+        across_rails: matches!(route.record.purpose, Purpose::Crossing | Purpose::Probe),
         verdict: route_verdict(route),
-        reason: route.trouble.as_ref().map(|(trouble, _)| trouble.reason.as_str()),
-        culprit: culprit.map(|culprit| match culprit {
+        code: route.problem.as_ref().map(|problem| problem.code.name()),
+        reason: route.problem.as_ref().map(|problem| problem.reason.as_str()),
+        culprit: route.culprit.map(|culprit| match culprit {
             Culprit::Ends(_) => "end",
             Culprit::Route => "route",
             Culprit::Undecided => "unknown",

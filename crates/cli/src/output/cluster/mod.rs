@@ -1,20 +1,21 @@
-//! A cluster's judgement as a summary, a list of bad hosts, JSON and metrics.
+//! A cluster's report as a summary, a list of bad hosts, JSON and metrics.
 
 mod json;
 mod metrics;
 mod text;
 
-pub use json::{NodeDetails, json};
-pub use metrics::{metrics, verdict_metrics};
+pub use json::json;
+pub use metrics::metrics;
 pub use text::{bad_hosts, summary};
 
 use crate::judge::cluster::JudgedRoute;
+use crate::record::RouteOutcome;
 
 fn route_verdict(route: &JudgedRoute) -> &'static str {
-    match &route.trouble {
-        _ if !route.is_complete => "incomplete",
-        Some((trouble, _)) if trouble.is_slowness => "slow",
-        Some(_) => "fail",
-        None => "pass",
+    match route.record.outcome() {
+        RouteOutcome::Untested => "incomplete",
+        RouteOutcome::Fails => "fail",
+        RouteOutcome::Works if route.problem.is_some() => "slow",
+        RouteOutcome::Works => "pass",
     }
 }

@@ -1,0 +1,127 @@
+//! A node's GPUs and NICs.
+
+use super::Place;
+use diagnosis::NicDriver;
+use fabric::{Abilities, Gid, Port, TransportKind};
+use gpu_memory::Vendor;
+use jobs::{Ending, GpuProbe, OpenNic};
+use serde::{Deserialize, Serialize};
+
+/// What lets someone find a part, or name it in a ticket. A field is `None` where the host hides it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub pci_address: Option<String>,
+    pub slot: Option<String>,
+    pub guid: Option<String>,
+    pub mac: Option<String>,
+    pub uuid: Option<String>,
+    pub firmware: Option<String>,
+    pub board: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Gpu {
+    pub probe: GpuProbe,
+    pub place: Place,
+    pub identity: Identity,
+    pub largest_bar: Option<u64>,
+    /// Whether this is an APU, whose buffers are in system RAM from the start.
+    pub is_apu: bool,
+}
+
+impl Gpu {
+    pub fn name(&self) -> String {
+        self.probe.id.to_string()
+    }
+
+    /// A name that the partitions of one physical GPU share.
+    pub fn device(&self) -> String {
+        self.place.address().map_or_else(|| self.name(), Into::into)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BusGpu {
+    pub address: String,
+    pub maker: String,
+    /// `None` if the shim does not serve it.
+    pub vendor: Option<Vendor>,
+    pub place: Place,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Nic {
+    pub name: String,
+    pub place: Place,
+    pub identity: Identity,
+    pub access: Access,
+    /// The port that the user has named for this NIC.
+    pub named_port: Option<u8>,
+    pub is_active: bool,
+    /// The rate at which the port has trained, in Gb/s.
+    pub rate: Option<f64>,
+    pub has_default_route: bool,
+    /// The name of the NIC's PCI driver.
+    pub driver: Option<String>,
+    /// The name and version of the NIC's kernel module, if it has a version of its own.
+    pub driver_version: Option<String>,
+    pub may_use_large_blocks: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Open(OpenNic),
+    CannotOpen(String),
+    /// The worker that opened the NIC did not come back.
+    Unresponsive(Ending),
+    /// Only the kernel has the NIC. This holds libibverbs's warning about it, if there was one.
+    Unlisted(Option<String>),
+    /// The NIC's node is not in `/dev/infiniband`, as in a container that was not given it.
+    NoDeviceNode,
+}
+
+impl Nic {
+    pub fn can_be_tried(&self) -> bool {
+        self.is_active && matches!(self.access, Access::Open(_))
+    }
+
+    fn opened(&self) -> Option<&OpenNic> {
+        match &self.access {
+            Access::Open(open) => Some(open),
+            _ => None,
+        }
+    }
+
+    /// The port that trials use.
+    pub fn port(&self) -> Option<&Port> {
+        self.opened()?.port.as_ref()
+    }
+
+    /// The GID that trials use, if they use one.
+    pub fn gid(&self, settings: &fabric::Settings) -> Option<Gid> {
+        self.port()?.gid(settings).ok()?
+    }
+
+    pub fn abilities(&self) -> Option<Abilities> {
+        Some(self.opened()?.abilities)
+    }
+
+    pub fn transport(&self) -> Option<TransportKind> {
+        self.abilities()?.transport
+    }
+
+    pub fn known_driver(&self) -> Option<&'static NicDriver> {
+        NicDriver::named(self.driver.as_ref().unwrap_or(&self.name))
+    }
+
+    /// The card's name, and this port's PCI function on it. A virtual function is a card of its own.
+    pub fn card_and_function(&self) -> (&str, &str) {
+        let address = self.place.address().filter(|_| self.place.physical_function.is_none());
+        address.and_then(|address| address.rsplit_once('.')).unwrap_or((&self.name, "0"))
+    }
+
+    pub fn card(&self) -> &str {
+        self.card_and_function().0
+    }
+}

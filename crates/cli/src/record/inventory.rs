@@ -1,0 +1,122 @@
+//! What a node has: its devices, its kernel, and the command's environment and limits there.
+
+use super::{BusGpu, Gpu, Nic, Place};
+use diagnosis::amdgpu::Amdgpu;
+use diagnosis::settings::Settings;
+use gpu_memory::Vendor;
+use jobs::GpuId;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Environment variables.
+pub type Variables = BTreeMap<String, String>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inventory {
+    pub host: Host,
+    pub verbs: Result<Libibverbs, String>,
+    /// Every NIC that the kernel or libibverbs has, in the order of the PCI bus.
+    pub nics: Vec<Nic>,
+    /// Why libibverbs could not be asked for its NICs.
+    pub nic_listing_error: Option<String>,
+    /// The GPUs that a runtime lists.
+    pub gpus: Vec<Gpu>,
+    /// The GPUs that are on the PCI bus, and that no runtime lists.
+    pub unlisted_gpus: Vec<BusGpu>,
+    /// The runtimes that are installed, but give no GPU.
+    pub runtime_errors: Vec<(Vendor, String)>,
+    /// Whether the deadline passed during the reading, so that devices may be missing here.
+    pub is_cut_off: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub architecture: String,
+    pub kernel_release: String,
+    /// The name and version of the GPUs' kernel module, if it has a version of its own.
+    pub gpu_driver: Option<String>,
+    /// The shim's variables, and the clients' fabric settings.
+    pub variables: Variables,
+    /// What the shim says of each of its variables whose value it ignores.
+    pub ignored_settings: Vec<String>,
+    /// What the command's own queue pairs are set up with.
+    pub fabric: fabric::Settings,
+    pub is_in_pod: bool,
+    pub is_virtual_machine: bool,
+    pub has_iommu_groups: bool,
+    pub has_imex_channel: bool,
+    /// The bridges on which ACS is known to be on or off.
+    pub acs: BTreeMap<String, bool>,
+    pub memlock: Option<u64>,
+    pub open_file_limit: u64,
+    pub peer_memory_drivers: Vec<String>,
+    /// Only `doctor` reads this, because listing the kernel's symbols is slow.
+    pub has_peer_memory_interface: Option<bool>,
+    pub missing_device_nodes: Vec<MissingNodes>,
+    /// This is read only if a ROCm GPU is listed.
+    pub rocm: Option<RocmHost>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RocmHost {
+    pub amdgpu: Option<Amdgpu>,
+    /// The errno, if any, of taking another process's descriptor, or why that could not be tried.
+    pub descriptor_sharing: Result<Option<i32>, String>,
+    /// The physical GPUs and NICs between which the kernel may forbid peer traffic.
+    pub doubtful_paths: BTreeSet<(String, String)>,
+}
+
+/// Device nodes of one kind, of which none can be opened.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MissingNodes {
+    pub paths: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Libibverbs {
+    pub path: String,
+    pub has_dmabuf: bool,
+}
+
+impl Inventory {
+    pub fn gpu(&self, id: GpuId) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.probe.id == id)
+    }
+
+    pub fn nic(&self, name: &str) -> Option<&Nic> {
+        self.nics.iter().find(|nic| nic.name == name)
+    }
+
+    pub fn has_gpu_of(&self, vendor: Vendor) -> bool {
+        self.gpus.iter().any(|gpu| gpu.probe.id.vendor == vendor)
+    }
+
+    /// The place of each physical AMD or NVIDIA GPU, whether or not this process may use it.
+    pub fn gpu_places(&self) -> Vec<&Place> {
+        let mut listed: Vec<&Gpu> = self.gpus.iter().collect();
+        listed.dedup_by_key(|gpu| gpu.device());
+        let unlisted = self.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_some());
+        listed.into_iter().map(|gpu| &gpu.place).chain(unlisted.map(|gpu| &gpu.place)).collect()
+    }
+}
+
+impl Host {
+    pub fn settings(&self) -> Settings {
+        // Making sense of the trace's path would read this machine's files.
+        let value = |name: &str| self.variables.get(name).filter(|_| name != "DMABUF_SHIM_TRACE");
+        Settings::read(&|name| value(name).cloned().unwrap_or_default().into()).0
+    }
+
+    /// In a VM or on a virtual function, what sysfs says of PCIe links may be false.
+    pub fn knows_pcie_links_of(&self, nic: &Nic) -> bool {
+        !self.is_virtual_machine && nic.place.physical_function.is_none()
+    }
+}
+
+impl Libibverbs {
+    /// The release of rdma-core, from a name such as `libibverbs.so.1.14.44.0`.
+    pub fn rdma_core(&self) -> Option<u32> {
+        self.path.rsplit_once(".so.")?.1.split('.').nth(2)?.parse().ok()
+    }
+}
