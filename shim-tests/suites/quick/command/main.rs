@@ -7,6 +7,7 @@ mod cluster;
 mod doctor;
 mod enable;
 mod fabric;
+mod identity;
 mod layouts;
 mod loopback;
 mod manual;
@@ -18,6 +19,7 @@ mod report;
 mod run;
 mod status;
 mod two_nodes;
+mod untested;
 
 use serde_json::Value;
 use shim_tests::*;
