@@ -75,7 +75,7 @@ def test_the_packages_hold_our_files_and_no_other_binary():
     with zipfile.ZipFile(only("*.whl")) as wheel, tarfile.open(only("*.tar.gz")) as tarball:
         in_wheel = {Path(name).name for name in wheel.namelist()}
         in_tarball = {Path(member.name).name for member in tarball if member.isfile()}
-    subcommands = ["check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "report"]
+    subcommands = ["check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "replay", "report"]
     pages = {"dmabuf-shim.1", *(f"dmabuf-shim-{name}.1" for name in subcommands)}
     texts = {"LICENSE-MIT", "LICENSE-APACHE", "README.md", "CHANGELOG.md", "_dmabuf-shim", "dmabuf-shim.fish"}
     assert in_tarball == SHIPPED | pages | texts

@@ -2,6 +2,7 @@
 
 use super::exit_code;
 use super::options::{DeviceOptions, ExpectOptions};
+use super::replay::SaveOptions;
 use super::view::{self, FormOptions};
 use crate::limits::Deadline;
 use crate::node;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dmabuf-shim doctor
-  dmabuf-shim doctor --expect-gpus 8 --expect-rails 8
+  dmabuf-shim doctor --expect-gpus 8 --expect-rails 8 --save node7.json
   dmabuf-shim doctor --json | jq '.checks[] | select(.status != \"ok\")'
 
 Exits 1 if any line is a failure.")]
@@ -23,16 +24,20 @@ pub struct Options {
     #[command(flatten)]
     expected: ExpectOptions,
     #[command(flatten)]
+    save: SaveOptions,
+    #[command(flatten)]
     pub form: FormOptions,
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let selection = options.devices.selection()?;
+    options.save.ensure_writable()?;
     let mut inventory = node::read(options.devices.fabric(), &selection, Deadline::default());
     inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
     let request =
         Request { selection, expected: options.expected.expectations(), ..Request::default() };
     let record = Record::of_one_node(Scope::Doctor, NodeRecord::without_trials(request, inventory));
+    let saved = options.save.write(&record);
     let all_is_well = view::of_doctor(&record, options.form.form())?;
-    Ok(exit_code(all_is_well))
+    saved.map(|()| exit_code(all_is_well))
 }

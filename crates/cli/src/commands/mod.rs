@@ -6,6 +6,7 @@ mod enable;
 mod loopback;
 mod manual;
 mod options;
+mod replay;
 mod report;
 mod run;
 mod status;
@@ -47,6 +48,7 @@ enum Command {
     Path(run::PathOptions),
     Loopback(loopback::Options),
     Doctor(doctor::Options),
+    Replay(replay::Options),
     Report(report::Options),
     /// One of the inspections that the other commands run in a process of their own.
     #[command(hide = true)]
@@ -81,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Path(options) => (options.json, run::print_path(options)),
         Command::Loopback(options) => (options.json, loopback::run(options)),
         Command::Doctor(options) => (options.form.json, doctor::run(options)),
+        Command::Replay(options) => (options.form.json, replay::run(options)),
         Command::Report(options) => (options.json, report::run(options)),
         Command::Inspect { what } => (false, inspect(&what)),
     };

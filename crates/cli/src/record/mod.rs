@@ -1,7 +1,11 @@
 //! What was seen and measured, with no verdict. A record is all that the judge needs, and all that
 //! crosses the network or goes to a file.
+//!
+//! A saved record must open in every later release. So a new field here, or in a type that these
+//! hold, needs `#[serde(default)]`, and any other change needs a new format in `file`.
 
 mod devices;
+pub mod file;
 #[cfg(test)]
 pub mod fixtures;
 mod inventory;

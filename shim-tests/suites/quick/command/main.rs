@@ -15,6 +15,7 @@ mod memory_saver;
 mod metrics;
 mod rails;
 mod released;
+mod replay;
 mod report;
 mod run;
 mod status;
@@ -170,6 +171,7 @@ fn every_command_has_help_with_examples_and_a_version() {
         &["path"],
         &["loopback"],
         &["doctor"],
+        &["replay"],
         &["report"],
     ] {
         assert!(
@@ -186,7 +188,7 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 28] = [
+    let calls: [(&[&str], &str); 29] = [
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--expect-gpus", "8", "true"], "--check"),
@@ -218,6 +220,7 @@ fn a_wrong_call_exits_2_and_names_the_mistake() {
         (&["doctor", "--nic", "a:1,a:2"], "several ports of a"),
         (&["check", "--expect-rate", "50GB/s"], "means bytes"),
         (&["check", "--deadline", "0"], "such as 30s"),
+        (&["check", "--save", "no/folder/record"], "cannot write the record"),
     ];
     for (arguments, phrase) in calls {
         let finished = shim(&node(Vendor::Cuda), arguments);

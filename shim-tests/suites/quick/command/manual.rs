@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const SUBCOMMANDS: [&str; 9] = [
-    "check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "report",
+const SUBCOMMANDS: [&str; 10] = [
+    "check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "replay", "report",
 ];
 /// The options of other programs that the manual names.
 const FOREIGN_OPTIONS: &str = "--address --cap-add --disaggregation-ib-device --disaggregation-mode \

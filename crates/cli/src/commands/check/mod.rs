@@ -38,6 +38,7 @@ fn check(options: &Options, variables: Variables, out: Stream) -> Result<Conclus
             return Ok(peers::serve(&collector, found));
         }
     }
+    options.save.ensure_writable()?;
     let collected = match (&membership, &options.listen, &options.connect) {
         (Some(membership), ..) => {
             peers::lead_cluster(collector, membership).map(|(record, first)| (record, Some(first)))
@@ -48,6 +49,7 @@ fn check(options: &Options, variables: Variables, out: Stream) -> Result<Conclus
     };
     let (record, first_node) = collected.inspect_err(|_| show_as_failing(options, out))?;
 
+    let saved = options.save.write(&record);
     let report = judge::check(&record);
     // mpirun ends every rank as soon as one exits with a failure, so the report has to be out first.
     let shown = view::of_check(&record, &report, options.form(), out);
@@ -56,7 +58,7 @@ fn check(options: &Options, variables: Variables, out: Stream) -> Result<Conclus
     if let Some(first_node) = first_node {
         (1..).zip(conclusions).for_each(|(rank, conclusion)| first_node.dismiss(rank, conclusion));
     }
-    shown.map(|()| own)
+    shown.and(saved).map(|()| own)
 }
 
 /// A check that could not run must show in the metrics as failing, and not as silent.

@@ -1,6 +1,7 @@
 //! `check`'s flags.
 
 use crate::commands::options::{DeviceOptions, ExpectOptions, TimeoutOption};
+use crate::commands::replay::SaveOptions;
 use crate::commands::values::{count, duration, host_and_port, minimum, size};
 use crate::commands::view::{Form, FormOptions};
 use crate::peers::{Address, Given, host_name};
@@ -15,7 +16,7 @@ pub const ABOUT: &str =
 pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check
   dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400G --deadline 55s
-  dmabuf-shim check --size 60G
+  dmabuf-shim check --size 60G --save node7.json
   dmabuf-shim check --min-bandwidth 80%
   dmabuf-shim check --listen 10.0.0.1:7471      on one node
   dmabuf-shim check --connect 10.0.0.1:7471     on the other
@@ -59,6 +60,8 @@ pub struct Options {
     /// How long to wait for the other nodes to start
     #[arg(long, value_name = "TIME", requires = "peer", default_value = "2m", value_parser = duration)]
     pub(super) wait: Duration,
+    #[command(flatten)]
+    pub(super) save: SaveOptions,
     #[command(flatten)]
     pub form: FormOptions,
 }

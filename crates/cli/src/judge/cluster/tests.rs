@@ -3,7 +3,7 @@
 use super::simulation::EndFault::{self, *};
 use super::simulation::{Oddity, RAILS, Simulation, rail_of};
 use crate::judge::{self, Code, Finding, Report, Status, Subject, Verdict};
-use crate::record::{Minimum, Purpose, Record, RouteOutcome};
+use crate::record::{Minimum, Purpose, Record, RouteOutcome, file};
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,6 +44,17 @@ fn partners(record: &Record) -> BTreeMap<(usize, &str), usize> {
         .collect()
 }
 
+fn assert_replay_agrees(record: &Record, live: &Report) {
+    let mut saved = Vec::new();
+    file::write(&mut saved, record).unwrap();
+    let record = file::parse(&saved).unwrap();
+    let replayed = judge::check(&record);
+    assert_eq!((replayed.verdict, &replayed.findings), (live.verdict, &live.findings));
+    for (replayed, live) in replayed.nodes.iter().zip_eq(&live.nodes) {
+        assert_eq!((replayed.verdict, &replayed.findings), (live.verdict, &live.findings));
+    }
+}
+
 /// Each rail keeps more than half of its ends healthy, and at least two, since faults show only beside those.
 fn with_random_faults(nodes: usize, seed: u64) -> Simulation {
     let mut rng = fastrand::Rng::with_seed(seed);
@@ -79,7 +90,7 @@ fn with_random_faults(nodes: usize, seed: u64) -> Simulation {
 }
 
 #[test]
-fn no_fault_passes_no_healthy_device_is_blamed() {
+fn no_fault_passes_no_healthy_device_is_blamed_and_a_replay_agrees() {
     let sizes = (3..=12).map(|nodes| (nodes, 40)).chain([(33, 20), (64, 10), (257, 3), (1024, 1)]);
     for (nodes, seed) in sizes.flat_map(|(nodes, seeds)| (0..seeds).map(move |seed| (nodes, seed)))
     {
@@ -108,6 +119,7 @@ fn no_fault_passes_no_healthy_device_is_blamed() {
             "{case}"
         );
         assert!(simulation.rounds.get() <= MOST_ROUNDS, "{case}");
+        assert_replay_agrees(&record, &report);
     }
 }
 
@@ -130,6 +142,7 @@ fn no_fault_of_two_nodes_passes_and_no_other_rail_is_blamed() {
                 assert_eq!(failure.reason.contains("cannot tell the ends apart"), is_of_the_route);
             }
         }
+        assert_replay_agrees(&record, &report);
     }
 }
 
