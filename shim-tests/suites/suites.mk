@@ -163,7 +163,7 @@ bench-check: build mocks
 bench-bandwidth: build rig test-tools
 	scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/bench/bandwidth.py target/release/dmabuf-shim
 
-bench-cluster: build
+bench-cluster: build mocks
 	python3 shim-tests/suites/bench/cluster_scale.py target/release/dmabuf-shim
 
 bench-vmm: quick-fixtures stacks
