@@ -55,7 +55,7 @@ fn check_with_worker(launch: &Launch, word: &str, script: &str, options: &[&str]
 fn the_repeat_of_a_trial_fails_the_node_if_it_goes_wrong() {
     for (in_the_repeat, failures) in [
         ("true", &[][..]),
-        ("export MOCK_NICS=mock0:wraps_at=4096", &["wrong_bytes"]),
+        ("export MOCK_PEER_MEMORY=broken", &["wrong_bytes"]),
         ("export MOCK_NICS=mock0:crash_after=1", &["worker_crashed"]),
     ] {
         // The counters move during the first attempt alone, as they do when another job starts.
