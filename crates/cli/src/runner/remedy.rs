@@ -2,7 +2,7 @@
 
 use diagnosis::Cause;
 use diagnosis::settings::{Mode, Settings};
-use jobs::Measurement;
+use jobs::{Ending, Measurement};
 
 pub const MODE: &str = "DMABUF_SHIM_MODE";
 pub const MAPPING: &str = "DMABUF_SHIM_CUDA_MAPPING";
@@ -28,7 +28,8 @@ impl Search {
         if cause == Some(Cause::MappingUnsettled) {
             untried_mappings.get_or_insert_with(|| vec!["default", "pcie"]);
         }
-        if failed.on_host_memory {
+        // A wrong setting loses bytes or requests. A NIC that hangs its worker would do so with any.
+        if failed.on_host_memory || failed.ending == Some(Ending::Hung) {
             None
         } else if settings.mode == Mode::Off {
             settings.mode = Mode::Auto;

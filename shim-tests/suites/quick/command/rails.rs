@@ -1,5 +1,6 @@
 //! `check` on whole nodes: each healthy layout passes, and each fault is laid at its own rail.
 
+use crate::children::with_worker_for;
 use crate::layouts::Layout;
 use crate::{assert_says, json, shim};
 use serde_json::Value;
@@ -88,9 +89,13 @@ fn a_faulty_rail_fails_alone_wherever_it_is() {
 /// Each trial that hangs costs one limit of 15 s, so their number bounds the time.
 #[test]
 fn a_rail_that_hangs_fails_alone_after_two_trials() {
-    let report = check(&with_fault("freezes=1", 3), &[], &["mlx5_3"]);
+    let launch = with_fault("freezes=1", 3).launch();
+    let finished =
+        launch.run(with_worker_for(&launch, "mlx5_3", "echo >>trials"), &["check", "--json"]);
+    let report = serde_json::from_str(&finished.stdout).unwrap();
+    assert_eq!(subjects(&report, "failure"), ["mlx5_3"]);
     assert_eq!(failed_pairs(&report), ["mlx5_3"]);
-    assert_eq!(report.to_string().matches(r#""result":"TIMEOUT""#).count(), 2);
+    assert_eq!(std::fs::read(launch.path("trials")).unwrap().len(), 2);
 }
 
 #[test]
