@@ -31,34 +31,43 @@ pub fn needs(options: &Options, variables: Variables) -> Result<Option<Variables
 
 fn check(options: &Options, variables: Variables, out: Stream) -> Result<Conclusion> {
     let collector = Collector::new(options, variables)?;
-    let mut membership = None;
     if options.cluster {
-        let found = membership.insert(peers::membership(options)?);
-        if found.rank > 0 {
-            return Ok(peers::serve(&collector, found));
-        }
+        return check_cluster(options, collector, out);
     }
     options.save.ensure_writable()?;
-    let collected = match (&membership, &options.listen, &options.connect) {
-        (Some(membership), ..) => {
-            peers::lead_cluster(collector, membership).map(|(record, first)| (record, Some(first)))
-        }
-        (_, Some(address), _) => peers::listen(collector, address).map(|record| (record, None)),
-        (.., Some(address)) => peers::connect(&collector, address).map(|record| (record, None)),
-        _ => Ok((Record::of_one_node(Scope::OneNode, collector.alone()), None)),
+    let (rank, collected) = match (&options.listen, &options.connect) {
+        (Some(address), _) => (0, peers::listen(collector, address)),
+        (_, Some(address)) => (1, peers::connect(&collector, address)),
+        _ => (0, Ok(Record::of_one_node(Scope::OneNode, collector.alone()))),
     };
-    let (record, first_node) = collected.inspect_err(|_| show_as_failing(options, out))?;
+    let record = collected.inspect_err(|_| show_as_failing(options, out))?;
+    let report = judge::check(&record);
+    save_and_show(options, &record, &report, out)?;
+    Ok(conclusions(&report).swap_remove(rank))
+}
 
-    let saved = options.save.write(&record);
+fn check_cluster(options: &Options, collector: Collector, out: Stream) -> Result<Conclusion> {
+    let membership = peers::membership(options)?;
+    if membership.rank > 0 {
+        return Ok(peers::serve(&collector, &membership));
+    }
+    options.save.ensure_writable()?;
+    let (record, first_node) = peers::lead_cluster(collector, &membership)
+        .inspect_err(|_| show_as_failing(options, out))?;
     let report = judge::check(&record);
     // mpirun ends every rank as soon as one exits with a failure, so the report has to be out first.
-    let shown = view::of_check(&record, &report, options.form(), out);
+    let shown = save_and_show(options, &record, &report, out);
     let mut conclusions = conclusions(&report);
-    let own = conclusions.remove(if options.connect.is_some() { 1 } else { 0 });
-    if let Some(first_node) = first_node {
-        (1..).zip(conclusions).for_each(|(rank, conclusion)| first_node.dismiss(rank, conclusion));
+    for (rank, conclusion) in (1..).zip(conclusions.split_off(1)) {
+        first_node.dismiss(rank, conclusion);
     }
-    shown.and(saved).map(|()| own)
+    shown.map(|()| conclusions.remove(0))
+}
+
+/// A full disk does not cost the report, nor a closed pipe the record.
+fn save_and_show(options: &Options, record: &Record, report: &Report, out: Stream) -> Result<()> {
+    let saved = options.save.write(record);
+    view::of_check(record, report, options.form(), out).and(saved)
 }
 
 /// A check that could not run must show in the metrics as failing, and not as silent.
