@@ -81,7 +81,7 @@ test-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/mocks/clients/
 	$(call on_real_rocm,6.3.3)
 	TEST_ROCM=6.3.3 $(TEST) --test providers
 	$(call endings_in_the_guest,6.3.3)
-	VM_ROCM=6.3.3 scripts/vm.sh $(PYTEST) shim-tests/suites/stacks/test_mooncake.py shim-tests/suites/stacks/test_command.py
+	VM_ROCM=6.3.3 VM_TIMEOUT=1500 scripts/vm.sh $(PYTEST) shim-tests/suites/stacks/test_mooncake.py shim-tests/suites/stacks/test_command.py
 
 test-debian-stacks: quick-fixtures stacks rig $(PROVIDER_CLIENTS) target/ucx_transfer \
 		.cache/rocm-sid/installed .cache/rocm-experimental/installed

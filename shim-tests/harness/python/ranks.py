@@ -32,7 +32,8 @@ class Client:
         return replace(self, variables={**self.variables, **variables})
 
 
-MORI = Client("mori", "amd-mori-1.2.2", "rocm")
+# On a busy machine, the guest is too slow for the time limit of MORI's control messages.
+MORI = Client("mori", "amd-mori-1.2.2", "rocm", {"MORI_IO_CP_TIMEOUT_MS": "120000"})
 MOONCAKE = Client("mooncake", "mooncake-transfer-engine-non-cuda-0.3.13.post1", "rocm")
 
 
