@@ -112,16 +112,16 @@ fn judge_own_trials<'a>(
 
 fn of_trials(node: &NodeRecord) -> Vec<Finding> {
     let inventory = &node.inventory;
-    let at_most = |worst| Vec::from_iter(node.trials().filter(|trial| trial.outcome() <= worst));
-    let mut decided = at_most(Outcome::Fails);
-    decided.retain(|trial| trial.outcome() != Outcome::Untested);
+    let decided =
+        Vec::from_iter(node.trials().filter(|trial| trial.outcome() != Outcome::Untested));
     let mut findings = culprits::findings(inventory, &decided, Outcome::Fails);
     findings.extend(causes_in_the_setup(node));
 
     // The clients that use atomics also need RC queue pairs, so on other NICs that refusal is no news.
     let has_rc =
         |trial| Pair::of_trial(inventory, trial).nic.transport() == Some(TransportKind::Rc);
-    let mut tolerated = at_most(Outcome::Declined);
+    let mut tolerated =
+        Vec::from_iter(node.trials().filter(|trial| trial.outcome() <= Outcome::Declined));
     tolerated.retain(|trial| trial.trial != Trial::Atomics || has_rc(trial));
     let refusals = culprits::findings(inventory, &tolerated, Outcome::Declined);
     findings.extend(refusals.into_iter().map(|finding| Finding { status: Warning, ..finding }));
@@ -154,8 +154,7 @@ fn causes_in_the_setup(node: &NodeRecord) -> Vec<Finding> {
 /// Gives the pair as it stands before any failure is laid at it, and what it leaves open.
 fn judge_pair<'a>(node: &'a NodeRecord, pair: Pair<'a>) -> (JudgedPair<'a>, Vec<Finding>) {
     let host = &node.inventory.host;
-    let record =
-        node.pairs.iter().find(|each| (each.gpu, &each.nic) == (pair.gpu.probe.id, &pair.nic.name));
+    let record = node.pair(pair.gpu.probe.id, &pair.nic.name);
     let trials = record.map_or(&[][..], |record| &record.trials);
     let settings = record.map(|record| record.settings.clone()).unwrap_or_default();
     let (verdict, reason) = standing(&node.inventory, trials, &settings);

@@ -30,7 +30,7 @@ pub fn run(
 
 fn task_for<'a>(node: &'a NodeRecord, assignment: &Assignment) -> Option<Task<'a>> {
     let Assignment { gpu, nic, trial, .. } = assignment;
-    let own = node.pairs.iter().find(|pair| (&pair.gpu, &pair.nic) == (gpu, nic))?;
+    let own = node.pair(*gpu, nic)?;
     let pair = Pair { gpu: node.inventory.gpu(*gpu)?, nic: node.inventory.nic(nic)? };
     matches!(trial, Trial::Exchange | Trial::Bandwidth)
         .then(|| Task::new(*trial, pair, &own.settings))

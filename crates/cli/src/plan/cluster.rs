@@ -63,9 +63,8 @@ impl<'a> ClusterPlan<'a> {
 impl<'a> End<'a> {
     fn new(rank: usize, node: &'a NodeRecord, plan: &Plan<'a>, nic: &'a Nic) -> Self {
         let moves_bytes = |pair: &Pair| {
-            let is_its =
-                |record: &&PairRecord| record.gpu == pair.gpu.probe.id && record.nic == nic.name;
-            pair.has_nic(nic) && node.pairs.iter().find(is_its).is_some_and(PairRecord::moves_bytes)
+            pair.has_nic(nic)
+                && node.pair(pair.gpu.probe.id, &nic.name).is_some_and(PairRecord::moves_bytes)
         };
         Self {
             rank,

@@ -21,6 +21,7 @@ pub use request::{Expectations, GpuName, Minimum, NicName, Request, Selection};
 pub use routes::{EndRecord, Loss, Purpose, RouteOutcome, RouteRecord};
 pub use trials::{Outcome, PairRecord, Placement, Trial, TrialRecord};
 
+use jobs::GpuId;
 use serde::{Deserialize, Serialize};
 use std::time::UNIX_EPOCH;
 
@@ -107,6 +108,10 @@ impl Record {
 impl NodeRecord {
     pub fn without_trials(request: Request, inventory: Inventory) -> Self {
         Self { request, inventory, pairs: Vec::new(), cross_checks: Vec::new(), error: None }
+    }
+
+    pub fn pair(&self, gpu: GpuId, nic: &str) -> Option<&PairRecord> {
+        self.pairs.iter().find(|pair| pair.gpu == gpu && pair.nic == nic)
     }
 
     pub fn trials(&self) -> impl Iterator<Item = &TrialRecord> {
