@@ -15,6 +15,11 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
+/// The last part of the path that a symbolic link holds.
+pub fn link_target(link: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_link(link).ok()?.file_name()?.to_string_lossy().into())
+}
+
 /// `folder` is a kernel module's, or a link to it. Most modules in the kernel's own tree have no version.
 pub fn module_version(folder: impl AsRef<Path>) -> Option<String> {
     let folder = folder.as_ref();

@@ -41,6 +41,7 @@ codes! {
     GpuWithoutRail "gpu_without_rail",
     TooFewGpus "too_few_gpus",
     TooFewRails "too_few_rails",
+    MemberDown "member_down",
     PortSlow "port_slow",
     PcieDegraded "pcie_degraded",
     LinkUnjudged "link_unjudged",

@@ -164,6 +164,10 @@ fn fault_of(nic: &Nic) -> Option<Finding> {
             "Look at the kernel's log, and reset the NIC or reboot",
         ),
         Access::Unlisted(Some(warning)) => (format!("{UNLISTED}: {warning}"), MATCH_PROVIDER),
+        Access::SubDevice => (
+            "this is a sub-device, which has no verbs node".into(),
+            "Name the NIC that it belongs to instead",
+        ),
         Access::Unlisted(None) => (UNLISTED.into(), PASS_NICS_IN),
         Access::NoDeviceNode => {
             ("the kernel has this NIC, but /dev/infiniband lacks its node".into(), PASS_NICS_IN)
@@ -176,6 +180,7 @@ fn fault_of(nic: &Nic) -> Option<Finding> {
 
 fn left_out(nic: &Nic, why: LeftOut) -> Finding {
     let reason = match why {
+        LeftOut::SubDevice => "a management sub-device of a NIC that is listed itself",
         LeftOut::VirtualFunction => "a virtual function of a NIC that is listed itself",
         LeftOut::FarFromGpus => {
             "assumed to be a front-end or storage NIC, because it is under no GPU's PCIe switch"
@@ -191,7 +196,8 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
         LeftOut::GpuIsNotHere => "the GPU beside it is not available here",
         LeftOut::NotSelected => "--gpu or --nic leaves it out",
     };
-    let fault = fault_of(nic).filter(|_| !matches!(why, LeftOut::Spare | LeftOut::NoDeviceNode));
+    let fault = fault_of(nic)
+        .filter(|_| !matches!(why, LeftOut::Spare | LeftOut::NoDeviceNode | LeftOut::SubDevice));
     let state = fault.map(|fault| format!("; also, {}", fault.reason)).unwrap_or_default();
     // A NIC that works has a line of its own in `doctor`, under the plain name.
     let topic = format!("NIC {}{}", nic.name, if nic.can_be_tried() { " role" } else { "" });

@@ -5,14 +5,15 @@ use super::finding::about;
 use super::{Code, Finding, Subject};
 use crate::plan::{Plan, contains};
 use crate::record::{Expectations, Gpu, Inventory, Nic, PcieLink};
+use itertools::Itertools;
 
 pub const CHECK_THE_CABLE: &str = "Check the cable, the transceiver and the switch's port";
 const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
 
 pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
     let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.can_be_tried()).collect();
-    let mut findings: Vec<_> =
-        working.iter().filter_map(|nic| slow_port(nic, plan, expected.rate)).collect();
+    let lacks_rate = |nic| lost_member(nic, plan).or_else(|| slow_port(nic, plan, expected.rate));
+    let mut findings = Vec::from_iter(working.iter().copied().filter_map(lacks_rate));
     findings.extend(shortfall(Code::TooFewGpus, "GPUs", plan.gpus.len(), expected.gpus));
     findings.extend(shortfall(Code::TooFewRails, "rails", plan.rail_count(), expected.rails));
 
@@ -48,11 +49,40 @@ fn shortfall(code: Code, kind: &str, found: usize, expected: Option<usize>) -> O
     ))
 }
 
-fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
+/// The rails of the node that should be like this one.
+fn like<'a>(nic: &'a Nic, plan: &'a Plan) -> impl Iterator<Item = &'a Nic> {
     let is_rail = contains(&plan.siblings, nic);
-    let siblings =
-        plan.siblings.iter().filter(|sibling| is_rail && sibling.place.model == nic.place.model);
-    let fastest = siblings.filter_map(|sibling| sibling.rate).fold(0.0, f64::max);
+    let siblings = plan.siblings.iter().copied();
+    siblings.filter(move |sibling| is_rail && sibling.place.model == nic.place.model)
+}
+
+/// Every member of a bond is meant to be up. A NIC's ports are not: some never are, on every rail.
+fn lost_member(nic: &Nic, plan: &Plan) -> Option<Finding> {
+    let members = &nic.wiring.members;
+    let fullest = like(nic, plan).max_by_key(|sibling| sibling.wiring.members_up());
+    let is_up_there = |name: &str| {
+        let mut theirs = fullest.iter().flat_map(|sibling| &sibling.wiring.members);
+        theirs.any(|member| member.is_up && member.name == name)
+    };
+    let has_fewer = fullest.is_some_and(|it| it.wiring.members_up() > nic.wiring.members_up());
+    let lost = members.iter().filter(|member| {
+        !member.is_up && (nic.wiring.is_bond || has_fewer && is_up_there(&member.name))
+    });
+    let lost = lost.map(|member| &member.name).join(", ");
+    let up = nic.wiring.members_up();
+    let reason = match nic.wiring.is_bond {
+        _ if lost.is_empty() => return None,
+        true => format!("only {up} of the bond's {} members are up, and not {lost}", members.len()),
+        false => {
+            format!("only {up} of its ports or planes are up, and not {lost} as on other rails")
+        }
+    };
+    let subject = about(Code::MemberDown, format!("NIC {} members", nic.name));
+    Some(subject.on(Subject::of_nic(nic)).is(Failure, reason, CHECK_THE_CABLE))
+}
+
+fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
+    let fastest = like(nic, plan).filter_map(|sibling| sibling.rate).fold(0.0, f64::max);
     let reason = match (nic.rate, expected) {
         (None, Some(expected)) => {
             format!("{expected} Gb/s are expected, and sysfs does not show the port's rate")

@@ -6,8 +6,10 @@ mod gpus;
 mod host;
 mod identity;
 pub mod inspection;
+mod interfaces;
 mod nics;
 mod place;
+mod wiring;
 
 pub use host::has_peer_memory_interface;
 

@@ -1,15 +1,16 @@
 //! libibverbs, and the NICs that it or the kernel has.
 
-use super::{identity, place};
+use super::wiring::{self, PortChoice};
+use super::{identity, interfaces, place};
 use crate::child::Child;
 use crate::limits::{Deadline, Limits};
-use crate::record::{Access, Libibverbs, Nic, NicName};
+use crate::record::{Access, Libibverbs, LogicalState, Nic, NicName};
 use crate::sysfs;
 use anyhow::{Context, Result};
 use diagnosis::{NicDriver, pci::PciPath};
 use jobs::{Job, NicProbe};
 use libloading::Library;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub fn libibverbs() -> Result<Libibverbs, String> {
     // SAFETY: libibverbs has no constructor that touches a device.
@@ -26,27 +27,41 @@ pub fn libibverbs() -> Result<Libibverbs, String> {
     Ok(Libibverbs { path: path.unwrap_or("libibverbs.so.1").into(), has_dmabuf })
 }
 
-fn read(name: String, access: Access, named_port: Option<u8>) -> Nic {
+/// `port` is the one that the user has named for every NIC, and `routed` has the default routes' interfaces.
+fn read(
+    name: String,
+    access: Access,
+    named_port: Option<u8>,
+    port: Option<u8>,
+    routed: &BTreeSet<String>,
+) -> Nic {
     let folder = format!("/sys/class/infiniband/{name}");
-    let (is_active, port) = match &access {
-        Access::Open(open) => (open.has_active_port, open.port.as_ref().map(|port| port.number)),
+    let interfaces = interfaces::of_nic(&name);
+    let read_wiring = |opened| {
+        wiring::read(&name, &interfaces, PortChoice { named: named_port.or(port), opened })
+    };
+    let (is_active, wiring, rate) = match &access {
+        Access::Open(open) => {
+            let opened = open.port.as_ref().map(|port| port.number);
+            let (wiring, rate) = read_wiring(opened);
+            (open.has_active_port, wiring, rate.filter(|_| opened.is_some()))
+        }
         // Reading a port's files asks the firmware, which would hang the command too.
-        Access::Unresponsive(_) => (true, None),
+        Access::Unresponsive(_) => (true, Default::default(), None),
         _ => {
-            let state = sysfs::read(format!("{folder}/ports/1/state"));
-            let is_active = state.is_some_and(|state| state.ends_with("ACTIVE"));
-            (is_active, is_active.then_some(1))
+            let (wiring, rate) = read_wiring(None);
+            (wiring.port.logical == Some(LogicalState::Active), wiring, rate)
         }
     };
-    let rate = port.and_then(|port| sysfs::read(format!("{folder}/ports/{port}/rate")));
     let path = PciPath::of_nic(&name);
     Nic {
         identity: identity::of_nic(&name, &path),
         place: place::read(path),
         named_port,
         is_active,
-        rate: rate.and_then(|rate| rate.split_whitespace().next()?.parse().ok()),
-        has_default_route: has_default_route(&format!("{folder}/device/net")),
+        rate,
+        wiring,
+        has_default_route: interfaces.iter().any(|interface| interface.carries(routed)),
         driver: NicDriver::name_for(&name),
         driver_version: sysfs::module_version(format!("{folder}/device/driver/module")),
         may_use_large_blocks: NicDriver::may_use_large_blocks(
@@ -60,23 +75,42 @@ fn read(name: String, access: Access, named_port: Option<u8>) -> Nic {
 
 /// `port` is for the NICs that `named` gives no port of their own.
 pub fn all(port: Option<u8>, named: &[NicName], deadline: Deadline) -> Result<Vec<Nic>> {
-    let ports = named.iter().filter_map(|nic| Some((nic.name.to_lowercase(), nic.port?)));
-    let ports = BTreeMap::from_iter(ports);
+    let ports = named_ports(named);
     let (mut found, warnings) = ask_libibverbs(port, &ports, deadline)?;
+    let nodes = VerbsNodes::read();
     for name in sysfs::names_in("/sys/class/infiniband") {
         let warning = warnings.iter().find(|line| line.split([' ', '/']).any(|word| word == name));
-        found.entry(name).or_insert_with_key(|name| match lacks_device_node(name) {
-            true => Access::NoDeviceNode,
-            false => Access::Unlisted(warning.cloned()),
+        found.entry(name).or_insert_with_key(|name| {
+            nodes.obstacle(name).unwrap_or_else(|| Access::Unlisted(warning.cloned()))
         });
     }
+    Ok(read_each(found, port, &ports))
+}
+
+/// The ports that the user has named, by the lower-case names of their NICs.
+fn named_ports(named: &[NicName]) -> BTreeMap<String, u8> {
+    named.iter().filter_map(|nic| Some((nic.name.to_lowercase(), nic.port?))).collect()
+}
+
+fn read_each(
+    found: BTreeMap<String, Access>,
+    port: Option<u8>,
+    ports: &BTreeMap<String, u8>,
+) -> Vec<Nic> {
+    let routed = interfaces::with_default_route();
     let mut nics = Vec::new();
     for (name, access) in found {
         let named_port = ports.get(&name.to_lowercase()).copied();
-        nics.push(read(name, access, named_port));
+        nics.push(read(name, access, named_port, port, &routed));
     }
     nics.sort_by_key(|nic| nic.place.address().map(str::to_owned));
-    Ok(nics)
+    for function in nics.chunk_by_mut(|one, other| one.place.address() == other.place.address()) {
+        let sub_device = function.iter().find(|nic| matches!(nic.access, Access::SubDevice));
+        let Some(sub_device) = sub_device else { continue };
+        let planes = wiring::planes(&sub_device.name);
+        function.iter_mut().for_each(|nic| nic.wiring.members.clone_from(&planes));
+    }
+    nics
 }
 
 /// Gives its NICs and its warnings. A worker that hangs or dies in a NIC is started again without it.
@@ -104,32 +138,27 @@ fn ask_libibverbs(
     }
 }
 
-fn lacks_device_node(nic: &str) -> bool {
-    const NODES: &str = "/sys/class/infiniband_verbs";
-    let is_its = |node: &String| {
-        sysfs::read(format!("{NODES}/{node}/ibdev")).is_some_and(|name| name == nic)
-    };
-    let node = sysfs::names_in(NODES).into_iter().find(is_its);
-    node.is_some_and(|node| !sysfs::names_in("/dev/infiniband").contains(&node))
+/// The kernel's verbs nodes, such as `uverbs0`.
+struct VerbsNodes {
+    by_nic: BTreeMap<String, String>,
+    in_dev: Vec<String>,
 }
 
-/// `folder` holds the NIC's own interfaces. The route is often on a bond or a VLAN above one of them.
-fn has_default_route(folder: &str) -> bool {
-    let routes = sysfs::read("/proc/net/route").unwrap_or_default();
-    let is_default = |interface: &str| {
-        routes.lines().any(|route| route.split_whitespace().take(2).eq([interface, "00000000"]))
-    };
-    let own = sysfs::names_in(folder).into_iter();
-    let mut interfaces: Vec<_> = own.map(|name| (format!("{folder}/{name}"), name)).collect();
-    while let Some((folder, name)) = interfaces.pop() {
-        if is_default(&name) {
-            return true;
-        }
-        for link in sysfs::names_in(&folder) {
-            if let Some(upper) = link.strip_prefix("upper_") {
-                interfaces.push((format!("{folder}/{link}"), upper.into()));
-            }
-        }
+impl VerbsNodes {
+    fn read() -> Self {
+        const FOLDER: &str = "/sys/class/infiniband_verbs";
+        let with_nic = |node| Some((sysfs::read(format!("{FOLDER}/{node}/ibdev"))?, node));
+        let by_nic = sysfs::names_in(FOLDER).into_iter().filter_map(with_nic).collect();
+        Self { by_nic, in_dev: sysfs::names_in("/dev/infiniband") }
     }
-    false
+
+    /// What keeps every program here from opening this NIC, if the nodes show anything.
+    fn obstacle(&self, nic: &str) -> Option<Access> {
+        if let Some(node) = self.by_nic.get(nic) {
+            return (!self.in_dev.contains(node)).then_some(Access::NoDeviceNode);
+        }
+        let function = PciPath::of_nic(nic).chain.pop()?;
+        let is_on_it = |other: &String| PciPath::of_nic(other).chain.last() == Some(&function);
+        self.by_nic.keys().any(is_on_it).then_some(Access::SubDevice)
+    }
 }

@@ -3,13 +3,12 @@
 use crate::record::{Lanes, PcieLink, Place};
 use crate::sysfs;
 use diagnosis::pci::PciPath;
-use std::fs;
 
 pub fn read(path: PciPath) -> Place {
-    let physical_function = path.chain.last().and_then(|address| {
-        let link = fs::read_link(format!("/sys/bus/pci/devices/{address}/physfn")).ok()?;
-        Some(link.file_name()?.to_string_lossy().into())
-    });
+    let physical_function = path
+        .chain
+        .last()
+        .and_then(|address| sysfs::link_target(format!("/sys/bus/pci/devices/{address}/physfn")));
     // Below the root complex, a port and the device at the other end of its link take turns.
     let ends = path.chain.get(1..).unwrap_or_default().rchunks_exact(2);
     Place {

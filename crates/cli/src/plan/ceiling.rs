@@ -15,7 +15,8 @@ pub fn of_pair(host: &Host, pair: Pair) -> Option<f64> {
 pub fn of_port(nic: &Nic) -> Option<f64> {
     let port = nic.port()?;
     let mtu = f64::from(port.mtu);
-    Some(nic.rate? * if port.is_ethernet { mtu / (mtu + ROCE_OVERHEAD) } else { INFINIBAND_SHARE })
+    let rate = nic.wiring.port_rate.or(nic.rate)?;
+    Some(rate * if port.is_ethernet { mtu / (mtu + ROCE_OVERHEAD) } else { INFINIBAND_SHARE })
 }
 
 fn of_pcie(host: &Host, Pair { gpu, nic }: Pair) -> Option<f64> {

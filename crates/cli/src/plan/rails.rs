@@ -16,6 +16,7 @@ pub enum Basis {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeftOut {
+    SubDevice,
     VirtualFunction,
     FarFromGpus,
     OtherModel,
@@ -39,6 +40,7 @@ pub fn sort(inventory: &Inventory) -> Sorted<'_> {
     let basis = if served > 0 && 2 * served >= gpus.len() { Basis::Topology } else { Basis::Model };
     let mut sorted = Sorted { rails: inventory.nics.iter().collect(), left_out: Vec::new(), basis };
 
+    sorted.leave_out(LeftOut::SubDevice, |nic, _| matches!(nic.access, Access::SubDevice));
     sorted.leave_out(LeftOut::VirtualFunction, has_usable_physical_function);
     if basis == Basis::Topology {
         sorted.leave_out(LeftOut::FarFromGpus, |nic, _| {

@@ -1,6 +1,6 @@
 //! A node's GPUs and NICs.
 
-use super::Place;
+use super::{Place, Wiring};
 use diagnosis::NicDriver;
 use fabric::{Abilities, Gid, Port, TransportKind};
 use gpu_memory::Vendor;
@@ -58,8 +58,10 @@ pub struct Nic {
     /// The port that the user has named for this NIC.
     pub named_port: Option<u8>,
     pub is_active: bool,
-    /// The rate at which the port has trained, in Gb/s.
+    /// The sum of the rates at which its members have trained, in Gb/s.
     pub rate: Option<f64>,
+    #[serde(default)]
+    pub wiring: Wiring,
     pub has_default_route: bool,
     /// The name of the NIC's PCI driver.
     pub driver: Option<String>,
@@ -79,6 +81,8 @@ pub enum Access {
     Unlisted(Option<String>),
     /// The NIC's node is not in `/dev/infiniband`, as in a container that was not given it.
     NoDeviceNode,
+    /// The NIC has no verbs node at all, and another on its PCI function has, as with an SMI sub-device.
+    SubDevice,
 }
 
 impl Nic {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 
-const FORMAT: u64 = 1;
+/// Format 2 only adds fields and variants to format 1, so the same types read both.
+const FORMAT: u64 = 2;
 /// This leaves 100 KiB for each node of the largest cluster.
 const LARGEST: u64 = 1 << 30;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -1,7 +1,7 @@
 //! Inventories that are built by hand, for the tests of planning and judging.
 
 use super::{
-    Access, BusGpu, Gpu, Host, Identity, Inventory, Lanes, Libibverbs, Nic, PcieLink, Place,
+    Access, BusGpu, Gpu, Host, Identity, Inventory, Lanes, Libibverbs, Nic, PcieLink, Place, Wiring,
 };
 use diagnosis::pci::PciPath;
 use fabric::{Abilities, Port};
@@ -92,6 +92,7 @@ impl Inventory {
             named_port: None,
             is_active: true,
             rate: Some(400.0),
+            wiring: Wiring::default(),
             has_default_route: false,
             driver: None,
             driver_version: None,

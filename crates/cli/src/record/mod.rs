@@ -2,7 +2,8 @@
 //! crosses the network or goes to a file.
 //!
 //! A saved record must open in every later release. So a new field here, or in a type that these
-//! hold, needs `#[serde(default)]`, and any other change needs a new format in `file`.
+//! hold, needs `#[serde(default)]`. A change that an earlier release would misread also needs a new
+//! format in `file`.
 
 mod devices;
 pub mod file;
@@ -13,6 +14,7 @@ mod place;
 mod request;
 mod routes;
 mod trials;
+mod wiring;
 
 pub use devices::{Access, BusGpu, Gpu, Identity, Nic};
 pub use inventory::{Host, Inventory, Libibverbs, MissingNodes, RocmHost, Variables};
@@ -20,6 +22,7 @@ pub use place::{Lanes, PcieLink, Place};
 pub use request::{Expectations, GpuName, Minimum, NicName, Request, Selection};
 pub use routes::{EndRecord, Loss, Purpose, RouteOutcome, RouteRecord};
 pub use trials::{Outcome, PairRecord, Placement, Trial, TrialRecord};
+pub use wiring::{LogicalState, Member, PortState, Wiring};
 
 use jobs::GpuId;
 use serde::{Deserialize, Serialize};

@@ -97,7 +97,7 @@ fn a_file_that_is_no_whole_record_gets_a_clear_error() {
         ("", "it is truncated"),
         (&saved[..saved.len() / 2], "it is truncated"),
         (&saved[..saved.len() - 2], "it is truncated"),
-        (r#"{"dmabuf_shim_record": 2, "release": "9.0.0", "record": []}"#, "newer release 9.0.0"),
+        (r#"{"dmabuf_shim_record": 99, "release": "9.0.0", "record": []}"#, "newer release 9.0.0"),
         (&report, "it is no record"),
         ("\x1f\u{8b}", "it is no record"),
         (&saved.replace(r#""rank":1"#, r#""rank":9"#), "it is damaged"),
@@ -135,7 +135,7 @@ fn text_in_a_record_puts_no_escape_code_on_the_terminal() {
             "{output:?}"
         );
     }
-    let newer = format!(r#"{{"dmabuf_shim_record": 2, "release": "{CODES}"}}"#);
+    let newer = format!(r#"{{"dmabuf_shim_record": 99, "release": "{CODES}"}}"#);
     assert!(!replay_text(newer, &[]).stderr.contains('\x1b'));
 }
 
