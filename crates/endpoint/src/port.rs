@@ -6,7 +6,7 @@ use fabric::{Gid, GidKind, Port, TransportKind};
 use ibverbs_sys::*;
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, UdpSocket};
 
 const IBV_QPF_GRH_REQUIRED: u8 = 1;
 
@@ -42,7 +42,10 @@ impl Nic {
             (_, true) => roce_version(&folder, index),
             _ => GidKind::InfiniBand,
         };
-        let gid = |index| Some(Gid { index, raw: self.gid(number, index)?, kind: kind(index) });
+        let gid = |index| {
+            let raw = self.gid(number, index)?;
+            Some(Gid { index, raw, kind: kind(index), is_local: is_ethernet && is_local(raw) })
+        };
         Ok(Port {
             number,
             is_active: attributes.state == ibv_port_state::IBV_PORT_ACTIVE,
@@ -64,6 +67,11 @@ impl Nic {
         // An unused entry is all zeros, or on InfiniBand, only the subnet's prefix.
         (raw[8..] != [0; 8]).then(|| raw.into())
     }
+}
+
+/// A socket binds only to an address of its own network namespace. Nothing is sent.
+fn is_local(gid: Ipv6Addr) -> bool {
+    UdpSocket::bind((gid.to_canonical(), 0)).is_ok()
 }
 
 fn roce_version(folder: &str, index: u8) -> GidKind {

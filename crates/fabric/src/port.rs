@@ -28,6 +28,9 @@ pub struct Gid {
     pub index: u8,
     pub raw: Ipv6Addr,
     pub kind: GidKind,
+    /// Whether the address is this network namespace's own. The table shows those of every namespace.
+    #[serde(default)]
+    pub is_local: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,11 +63,15 @@ impl Port {
         Ok(Some(*found))
     }
 
-    /// The GIDs of the best kind that a router would forward.
+    /// The GIDs of the best kind that a router would forward, less those of other namespaces.
     pub fn routable_gids(&self) -> Vec<Gid> {
         let has_v2 = self.gids.iter().any(|gid| gid.kind == GidKind::RoceV2);
         let is_choice = |gid: &Gid| (!has_v2 || gid.kind == GidKind::RoceV2) && gid.is_routable();
-        self.gids.iter().copied().filter(is_choice).collect()
+        let mut choices = Vec::from_iter(self.gids.iter().copied().filter(is_choice));
+        if choices.iter().any(|gid| gid.is_local) {
+            choices.retain(|gid| gid.is_local);
+        }
+        choices
     }
 
     pub fn ensure_has_pkey(&self, index: u16) -> Result<()> {
@@ -96,16 +103,22 @@ impl Gid {
         self.raw.to_canonical()
     }
 
-    fn is_routable(&self) -> bool {
+    pub fn is_routable(&self) -> bool {
         match self.address() {
             IpAddr::V4(address) => !address.is_link_local(),
             IpAddr::V6(address) => !address.is_unicast_link_local(),
         }
     }
 
-    /// A key that sorts first what fabrics route: RoCE v2, then a routable address, then IPv4.
+    /// A key that sorts first what fabrics route: RoCE v2, then a routable address, then one of
+    /// this namespace, then IPv4.
     fn rank(&self) -> impl Ord {
-        (self.kind != GidKind::RoceV2, !self.is_routable(), self.address().is_ipv6())
+        (
+            self.kind != GidKind::RoceV2,
+            !self.is_routable(),
+            !self.is_local,
+            self.address().is_ipv6(),
+        )
     }
 }
 
@@ -136,10 +149,19 @@ fn the_default_gid_is_the_one_that_a_fabric_is_likeliest_to_route() {
         ("fd00::1", GidKind::RoceV2),
         ("::ffff:10.0.0.1", GidKind::RoceV2),
     ];
-    let gid = |((raw, kind), index): ((&str, _), _)| Gid { index, raw: raw.parse().unwrap(), kind };
+    let gid = |((raw, kind), index): ((&str, _), _)| Gid {
+        index,
+        raw: raw.parse().unwrap(),
+        kind,
+        is_local: false,
+    };
     let gids = entries.into_iter().zip(0..).map(gid).collect();
     let mut port = Port { needs_gid: true, gids, ..Port::default() };
     assert_eq!(Vec::from_iter(port.routable_gids().iter().map(|gid| gid.index)), [3, 4]);
+    port.gids[3].is_local = true;
+    assert_eq!(port.routable_gids(), [port.gid(&Settings::default()).unwrap().unwrap()]);
+    assert_eq!(port.routable_gids()[0].index, 3);
+    port.gids[3].is_local = false;
     for expected in [4, 3, 2, 0, 1] {
         assert_eq!(port.gid(&Settings::default()).unwrap().unwrap().index, expected);
         port.gids.retain(|gid| gid.index != expected);
