@@ -1,10 +1,10 @@
-//! Accounts for every GPU and NIC: those that are missing, unusable or left out.
+//! Accounts for every GPU and NIC: those that are absent altogether, unusable or left out.
 
 use super::Status::{Failure, Skipped, Warning};
 use super::finding::about;
 use super::{Code, Finding, Subject};
 use crate::plan::{Basis, LeftOut, Plan};
-use crate::record::{Access, BusGpu, Gpu, Inventory, Nic, Selection};
+use crate::record::{Access, Gpu, Inventory, Nic, Selection};
 use diagnosis::Cause;
 use itertools::Itertools;
 
@@ -18,9 +18,6 @@ const NAME_THE_RAILS: &str = "If that is wrong, name the rails with --nic";
 pub fn findings(inventory: &Inventory, plan: &Plan, selection: &Selection) -> Vec<Finding> {
     let mut findings = absences(inventory);
     findings.extend(named_and_missing(inventory, selection));
-    findings.extend(
-        inventory.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_some()).map(unlisted_gpu),
-    );
     for gpu in inventory
         .gpus
         .iter()
@@ -42,7 +39,7 @@ pub fn findings(inventory: &Inventory, plan: &Plan, selection: &Selection) -> Ve
             NAME_THE_RAILS,
         ));
     } else if plan.basis == Basis::Topology {
-        findings.extend(plan.gpus.iter().filter_map(|gpu| lacks_a_rail(gpu, plan)));
+        findings.extend(plan.gpus.iter().filter_map(|gpu| lacks_its_rail(gpu, plan)));
     } else if plan.basis == Basis::Model {
         let assumed = "the PCI bus does not show which NICs are beside the GPUs, so those of the commonest model are assumed to be the rails";
         findings.push(about(Code::RailsAssumed, "rails").is(Skipped, assumed, NAME_THE_RAILS));
@@ -139,14 +136,6 @@ fn absences(inventory: &Inventory) -> Vec<Finding> {
     findings
 }
 
-fn unlisted_gpu(gpu: &BusGpu) -> Finding {
-    about(Code::GpuUnlisted, format!("GPU {}", gpu.address)).on(Subject::Gpu(gpu.address.clone())).is(
-        Skipped,
-        "not tested: the GPU is on the PCI bus, but its runtime does not list it, as is normal in a container that was not given it",
-        "If it should be here, look in the kernel's log, and add --expect-gpus to make this a failure",
-    )
-}
-
 /// Why no trial can run on this NIC.
 fn fault_of(nic: &Nic) -> Option<Finding> {
     const UNLISTED: &str = "the kernel has this NIC, but libibverbs leaves it out";
@@ -182,6 +171,7 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
     let reason = match why {
         LeftOut::SubDevice => "a management sub-device of a NIC that is listed itself",
         LeftOut::VirtualFunction => "a virtual function of a NIC that is listed itself",
+        LeftOut::PhysicalFunction => "this process uses a virtual function of it instead",
         LeftOut::FarFromGpus => {
             "assumed to be a front-end or storage NIC, because it is under no GPU's PCIe switch"
         }
@@ -191,8 +181,14 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
         LeftOut::DefaultRoute => {
             "assumed to be a front-end NIC, because its card has the default route"
         }
+        LeftOut::Surplus => {
+            "assumed to be a storage NIC, because it is slower than the rails, and the GPUs have their rails without it"
+        }
         LeftOut::Spare => "a spare port, which is down on the similar cards too",
         LeftOut::NoDeviceNode => "this container has no node for it in /dev/infiniband",
+        LeftOut::OtherNamespace => {
+            "its interface and its addresses are in another network namespace"
+        }
         LeftOut::GpuIsNotHere => "the GPU beside it is not available here",
         LeftOut::NotSelected => "--gpu or --nic leaves it out",
     };
@@ -206,13 +202,17 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
         .skipped(format!("not tested: {reason}{state}"))
 }
 
-fn lacks_a_rail(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
-    if plan.rails.iter().any(|nic| nic.place.is_beside(&gpu.place)) {
+/// The node has a rail for this GPU, and this process was not given it.
+fn lacks_its_rail(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
+    let has_one = |rails: &[&Nic]| rails.iter().any(|nic| nic.place.is_grouped_with(&gpu.place));
+    if has_one(&plan.rails) || !has_one(&plan.siblings) {
         return None;
     }
-    Some(about(Code::GpuWithoutRail, format!("rail of {}", gpu.name())).on(Subject::of_gpu(gpu)).is(
-        Warning,
-        "this GPU has no NIC nearby, under its own PCIe switch, so its traffic takes a slower path",
-        "Look for a missing NIC with `lspci`, and add --expect-rails to make this a failure",
-    ))
+    Some(
+        about(Code::GpuWithoutRail, format!("rail of {}", gpu.name())).on(Subject::of_gpu(gpu)).is(
+            Warning,
+            "the rail beside this GPU is not available here, so its traffic takes a slower path",
+            "Give the container the NIC that is beside each of its GPUs",
+        ),
+    )
 }

@@ -26,7 +26,8 @@ pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> 
         if nic.rate.is_none() && expected.rate.is_none() {
             findings.push(not_judged(nic, "its link was not judged: sysfs does not show its rate"));
         } else if !inventory.host.knows_pcie_links_of(nic) {
-            findings.push(not_judged(nic, "its PCIe link was not judged: in a VM or on a virtual function, sysfs may be false"));
+            findings
+                .push(not_judged(nic, "its PCIe link was not judged: in a VM, sysfs may be false"));
         } else if nic.place.links.is_empty() {
             findings.push(not_judged(nic, "its PCIe link was not judged: sysfs does not show it"));
         } else {
@@ -53,7 +54,7 @@ fn shortfall(code: Code, kind: &str, found: usize, expected: Option<usize>) -> O
 fn like<'a>(nic: &'a Nic, plan: &'a Plan) -> impl Iterator<Item = &'a Nic> {
     let is_rail = contains(&plan.siblings, nic);
     let siblings = plan.siblings.iter().copied();
-    siblings.filter(move |sibling| is_rail && sibling.place.model == nic.place.model)
+    siblings.filter(move |sibling| is_rail && sibling.place.card_model() == nic.place.card_model())
 }
 
 /// Every member of a bond is meant to be up. A NIC's ports are not: some never are, on every rail.
@@ -107,6 +108,7 @@ fn degraded_nic_link(nic: &Nic, plan: &Plan) -> Option<Finding> {
         .rails
         .iter()
         .filter(|rail| rail.card() == nic.card())
+        .unique_by(|rail| rail.card_and_function())
         .filter_map(|rail| rail.rate)
         .sum();
     let pairs = plan.pairs.iter().filter(|pair| pair.has_nic(nic));

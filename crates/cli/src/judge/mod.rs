@@ -12,6 +12,7 @@ pub mod explain;
 mod finding;
 mod links;
 pub mod loopback;
+mod missing;
 mod node;
 mod report;
 mod setup;
@@ -41,13 +42,10 @@ pub fn check(record: &Record) -> Report<'_> {
     report.conclude()
 }
 
-/// `doctor` leaves out what was skipped on the node as a whole, since it runs no trial.
 pub fn doctor(NodeRecord { inventory, request, .. }: &NodeRecord) -> Vec<Finding> {
     let plan = Plan::new(inventory, &request.selection);
     let mut findings = setup::findings(inventory, &plan.pairs);
     findings.extend(devices(inventory, &plan, request));
-    findings
-        .retain(|finding| finding.status != Status::Skipped || finding.subject != Subject::Node);
     findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
     findings
 }
@@ -55,6 +53,7 @@ pub fn doctor(NodeRecord { inventory, request, .. }: &NodeRecord) -> Vec<Finding
 /// What the inventory alone shows of each GPU and NIC. Every command that looks at a node gives these.
 pub fn devices(inventory: &Inventory, plan: &Plan, request: &Request) -> Vec<Finding> {
     let mut findings = devices::findings(inventory, plan, &request.selection);
+    findings.extend(missing::findings(inventory, plan, request));
     findings.extend(links::findings(inventory, plan, &request.expected));
     findings.extend(plan.rails.iter().flat_map(|nic| addressing::findings(&inventory.host, nic)));
     findings

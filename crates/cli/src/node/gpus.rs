@@ -1,5 +1,7 @@
 //! The GPUs that the runtimes list, and those that are only on the PCI bus.
 
+use super::absence::{self, Share};
+use super::bus::Function;
 use super::{identity, inspection, place};
 use crate::limits::Deadline;
 use crate::record::{BusGpu, Gpu};
@@ -48,19 +50,38 @@ pub fn listed(deadline: Deadline) -> (Vec<Gpu>, Vec<(Vendor, String)>) {
     (gpus, errors)
 }
 
-pub fn unlisted(listed: &[Gpu]) -> Vec<BusGpu> {
-    let identify = |address: String| {
-        let read = |name| sysfs::read(format!("/sys/bus/pci/devices/{address}/{name}"));
-        let (class, id) = (read("class")?, read("vendor")?);
-        let &(_, maker, vendor) = MAKERS.iter().find(|(known, ..)| *known == id)?;
-        // Another maker's VGA controller is the console of the server or of its CPU.
-        let is_console = class.starts_with("0x0300") && vendor.is_none();
-        let is_gpu = class.starts_with("0x03") || class.starts_with("0x12");
-        let place =
-            (is_gpu && !is_console).then(|| place::read(PciPath::of_gpu(Some(&address))))?;
-        Some(BusGpu { address, maker: maker.into(), vendor, place })
+/// The function as a GPU, if it is one.
+fn on_the_bus(function: &Function) -> Option<BusGpu> {
+    if !function.class.starts_with("0x03") && !function.class.starts_with("0x12") {
+        return None;
+    }
+    let id = sysfs::read(function.file("vendor"))?;
+    let &(_, maker, vendor) = MAKERS.iter().find(|(known, ..)| *known == id)?;
+    // Another maker's VGA controller is the console of the server or of its CPU.
+    let is_console = function.class.starts_with("0x0300") && vendor.is_none();
+    (!is_console).then(|| BusGpu {
+        address: function.address.clone(),
+        maker: maker.into(),
+        vendor,
+        place: place::read(function.path()),
+        absence: None,
+    })
+}
+
+/// `is_confined` tells that the process is known to have only some of the node's devices.
+pub fn unlisted(functions: &[Function], listed: &[Gpu], is_confined: bool) -> Vec<BusGpu> {
+    let is_listed = |function: &&Function| {
+        listed.iter().any(|gpu| gpu.place.address() == Some(&function.address))
     };
-    let mut addresses = sysfs::names_in("/sys/bus/pci/devices");
-    addresses.retain(|address| listed.iter().all(|gpu| gpu.place.address() != Some(address)));
-    addresses.into_iter().filter_map(identify).collect()
+    let shows_drivers = functions.iter().filter(is_listed).any(|gpu| gpu.link("driver").is_some());
+    let share = |vendor| {
+        let listed = listed.iter().filter(|gpu| gpu.probe.id.vendor == vendor).count();
+        Share { vendor, listed, is_confined, shows_drivers }
+    };
+    let examine = |function| {
+        let gpu = on_the_bus(function)?;
+        let absence = gpu.vendor.map(|vendor| absence::of(function, &share(vendor)));
+        Some(BusGpu { absence, ..gpu })
+    };
+    functions.iter().filter(|function| !is_listed(function)).filter_map(examine).collect()
 }

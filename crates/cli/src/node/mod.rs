@@ -1,6 +1,8 @@
 //! Reads the inventory. All reading happens here, so that planning and judging are pure.
 //! Drivers are touched only in child processes, which may crash or hang.
 
+mod absence;
+mod bus;
 mod gpu_probe;
 mod gpus;
 mod host;
@@ -14,7 +16,7 @@ mod wiring;
 pub use host::has_peer_memory_interface;
 
 use crate::limits::Deadline;
-use crate::record::{Inventory, Selection};
+use crate::record::{Access, Inventory, Selection};
 use std::thread;
 
 pub fn read(fabric: fabric::Settings, selection: &Selection, deadline: Deadline) -> Inventory {
@@ -29,9 +31,14 @@ pub fn read(fabric: fabric::Settings, selection: &Selection, deadline: Deadline)
     });
     let nic_listing_error = listing.as_ref().err().map(|error| format!("{error:#}"));
     let nics = listing.unwrap_or_default();
+    let host = host::read(&gpus, &nics, fabric, deadline);
+    let functions = bus::functions();
+    let is_confined =
+        host.is_in_pod || nics.iter().any(|nic| matches!(nic.access, Access::NoDeviceNode));
     Inventory {
-        host: host::read(&gpus, &nics, fabric, deadline),
-        unlisted_gpus: gpus::unlisted(&gpus),
+        host,
+        unlisted_gpus: gpus::unlisted(&functions, &gpus, is_confined),
+        vacancies: bus::vacancies(&functions, &nics),
         verbs,
         nics,
         nic_listing_error,

@@ -136,7 +136,7 @@ fn group(nodes: Vec<Vec<End>>) -> Vec<ClusterRail> {
     grouped
 }
 
-/// Gives each of `nics` the index of its counterpart. It matches by PCI address, since the kernel
+/// Gives each of `nics` the index of its counterpart. It matches by the physical function, since the kernel
 /// renumbers the later NICs when a card is missing. Names serve if they match more.
 fn same_rails(reference: &[&Nic], nics: &[&Nic]) -> Vec<Option<usize>> {
     let by = |key: fn(&Nic) -> Option<&str>| {
@@ -151,7 +151,7 @@ fn same_rails(reference: &[&Nic], nics: &[&Nic]) -> Vec<Option<usize>> {
         }
         matched
     };
-    let by_address = by(|nic| nic.place.address());
+    let by_address = by(|nic| nic.place.physical_address());
     let by_name = by(|nic| Some(&nic.name));
     let count = |matched: &[Option<usize>]| matched.iter().flatten().count();
     if count(&by_name) > count(&by_address) { by_name } else { by_address }

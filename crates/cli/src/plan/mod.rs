@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod evidence;
 pub mod loopback;
 mod rails;
+pub mod shape;
 #[cfg(test)]
 mod tests;
 

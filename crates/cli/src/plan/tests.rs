@@ -87,7 +87,8 @@ fn on_a_flat_bus_the_model_and_the_default_route_tell() {
                 |node| node.add_nic("s", None, CONNECTX_7).has_default_route = true,
                 "0-r0 1-r1 s:DefaultRoute",
             ),
-            (|node| node.add_nic("r2", None, CONNECTX_7).rate = Some(100.0), "0-r0 0-r2 1-r1"),
+            (|node| node.add_nic("s", None, CONNECTX_7).rate = Some(100.0), "0-r0 1-r1 s:Surplus"),
+            (|node| _ = node.add_nic("r2", None, CONNECTX_7), "0-r0 0-r2 1-r1"),
         ],
     );
 }

@@ -3,7 +3,6 @@
 use super::{Place, Wiring};
 use diagnosis::NicDriver;
 use fabric::{Abilities, Gid, Port, TransportKind};
-use gpu_memory::Vendor;
 use jobs::{Ending, GpuProbe, OpenNic};
 use serde::{Deserialize, Serialize};
 
@@ -38,15 +37,6 @@ impl Gpu {
     pub fn device(&self) -> String {
         self.place.address().map_or_else(|| self.name(), Into::into)
     }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct BusGpu {
-    pub address: String,
-    pub maker: String,
-    /// `None` if the shim does not serve it.
-    pub vendor: Option<Vendor>,
-    pub place: Place,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -119,9 +109,14 @@ impl Nic {
         NicDriver::named(self.driver.as_ref().unwrap_or(&self.name))
     }
 
-    /// The card's name, and this port's PCI function on it. A virtual function is a card of its own.
+    /// Whether one of its GIDs is an address of this network namespace.
+    pub fn has_local_address(&self) -> bool {
+        self.port().is_some_and(|port| port.gids.iter().any(|gid| gid.is_local))
+    }
+
+    /// The card's name, and this port's physical function on it.
     pub fn card_and_function(&self) -> (&str, &str) {
-        let address = self.place.address().filter(|_| self.place.physical_function.is_none());
+        let address = self.place.physical_address();
         address.and_then(|address| address.rsplit_once('.')).unwrap_or((&self.name, "0"))
     }
 

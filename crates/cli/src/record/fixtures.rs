@@ -1,7 +1,8 @@
 //! Inventories that are built by hand, for the tests of planning and judging.
 
 use super::{
-    Access, BusGpu, Gpu, Host, Identity, Inventory, Lanes, Libibverbs, Nic, PcieLink, Place, Wiring,
+    Absence, Access, BusGpu, Gpu, Host, Identity, Inventory, Lanes, Libibverbs, Nic, PcieLink,
+    Place, Wiring,
 };
 use diagnosis::pci::PciPath;
 use fabric::{Abilities, Port};
@@ -38,6 +39,7 @@ impl Inventory {
             gpus: Vec::new(),
             unlisted_gpus: Vec::new(),
             runtime_errors: Vec::new(),
+            vacancies: Default::default(),
             is_cut_off: false,
         }
     }
@@ -114,6 +116,7 @@ impl Inventory {
             maker: "NVIDIA".into(),
             vendor,
             place: gpu.place,
+            absence: Some(Absence::Withheld),
         });
     }
 }

@@ -1,6 +1,6 @@
 //! What a node has: its devices, its kernel, and the command's environment and limits there.
 
-use super::{BusGpu, Gpu, Nic, Place};
+use super::{BusGpu, Gpu, Nic, Place, Vacancies};
 use diagnosis::amdgpu::Amdgpu;
 use diagnosis::settings::Settings;
 use gpu_memory::Vendor;
@@ -23,6 +23,8 @@ pub struct Inventory {
     pub gpus: Vec<Gpu>,
     /// The GPUs that are on the PCI bus, and that no runtime lists.
     pub unlisted_gpus: Vec<BusGpu>,
+    #[serde(default)]
+    pub vacancies: Vacancies,
     /// The runtimes that are installed, but give no GPU.
     pub runtime_errors: Vec<(Vendor, String)>,
     /// Whether the deadline passed during the reading, so that devices may be missing here.
@@ -92,11 +94,17 @@ impl Inventory {
         self.gpus.iter().any(|gpu| gpu.probe.id.vendor == vendor)
     }
 
+    /// A GPU of another model than those in use is the console's, or is there for something else.
+    pub fn is_like_a_listed_gpu(&self, gpu: &BusGpu) -> bool {
+        let has_its_model = |listed: &Gpu| listed.place.model == gpu.place.model;
+        gpu.vendor.is_some() && (self.gpus.is_empty() || self.gpus.iter().any(has_its_model))
+    }
+
     /// The place of each physical AMD or NVIDIA GPU, whether or not this process may use it.
     pub fn gpu_places(&self) -> Vec<&Place> {
         let mut listed: Vec<&Gpu> = self.gpus.iter().collect();
         listed.dedup_by_key(|gpu| gpu.device());
-        let unlisted = self.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_some());
+        let unlisted = self.unlisted_gpus.iter().filter(|gpu| self.is_like_a_listed_gpu(gpu));
         listed.into_iter().map(|gpu| &gpu.place).chain(unlisted.map(|gpu| &gpu.place)).collect()
     }
 }
@@ -108,9 +116,11 @@ impl Host {
         Settings::read(&|name| value(name).cloned().unwrap_or_default().into()).0
     }
 
-    /// In a VM or on a virtual function, what sysfs says of PCIe links may be false.
+    /// In a VM, what sysfs says of PCIe links may be false. So may that of a virtual function's own link.
     pub fn knows_pcie_links_of(&self, nic: &Nic) -> bool {
-        !self.is_virtual_machine && nic.place.physical_function.is_none()
+        let own_link = nic.place.links.first().map(|link| &link.device);
+        let physical = nic.place.physical_function.as_ref();
+        !self.is_virtual_machine && (physical.is_none() || physical == own_link)
     }
 }
 

@@ -5,6 +5,7 @@
 //! hold, needs `#[serde(default)]`. A change that an earlier release would misread also needs a new
 //! format in `file`.
 
+mod bus;
 mod devices;
 pub mod file;
 #[cfg(test)]
@@ -16,7 +17,8 @@ mod routes;
 mod trials;
 mod wiring;
 
-pub use devices::{Access, BusGpu, Gpu, Identity, Nic};
+pub use bus::{Absence, BusGpu, Vacancies};
+pub use devices::{Access, Gpu, Identity, Nic};
 pub use inventory::{Host, Inventory, Libibverbs, MissingNodes, RocmHost, Variables};
 pub use place::{Lanes, PcieLink, Place};
 pub use request::{Expectations, GpuName, Minimum, NicName, Request, Selection};

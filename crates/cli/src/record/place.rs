@@ -14,7 +14,13 @@ pub struct Place {
     pub iommu_domain: Option<String>,
     /// For a virtual function, the address of its physical one.
     pub physical_function: Option<String>,
-    /// The links that sysfs describes, from the device's own towards the root.
+    /// The vendor and device ids of that physical function.
+    #[serde(default)]
+    pub physical_model: Option<(u32, u32)>,
+    /// The most that the card itself can do on PCIe.
+    #[serde(default)]
+    pub best_link: Option<Lanes>,
+    /// The links that sysfs describes, from the physical function's own towards the root.
     pub links: Vec<PcieLink>,
 }
 
@@ -37,6 +43,24 @@ pub struct Lanes {
 impl Place {
     pub fn address(&self) -> Option<&str> {
         self.path.chain.last().map(String::as_str)
+    }
+
+    /// The address of the function itself, or of a virtual one's physical function.
+    pub fn physical_address(&self) -> Option<&str> {
+        self.physical_function.as_deref().or(self.address())
+    }
+
+    pub fn card_model(&self) -> Option<(u32, u32)> {
+        self.physical_model.or(self.model)
+    }
+
+    /// The root port that the device is under, or on a bus with no bridges, its root bus.
+    pub fn group(&self) -> Option<&str> {
+        self.path.bridges().first().or(self.path.chain.first()).map(String::as_str)
+    }
+
+    pub fn is_grouped_with(&self, other: &Self) -> bool {
+        self.group().is_some() && self.group() == other.group()
     }
 
     /// Whether the two are under one PCIe switch.
