@@ -52,15 +52,21 @@ impl fmt::Display for Gbps {
 }
 
 impl Speed {
-    /// `far_end` is the NIC that the traffic came from, whose port limits it too.
-    pub fn new(host: &Host, pair: Pair, measured: Bandwidth, far_end: &Nic) -> Self {
+    /// `far_end` is the NIC of `far_host` that the traffic came from, whose links limit it too.
+    pub fn new(
+        host: &Host,
+        pair: Pair,
+        measured: Bandwidth,
+        far_host: &Host,
+        far_end: &Nic,
+    ) -> Self {
         let lesser = |ours: Option<f64>, theirs: Option<f64>| Some(ours?.min(theirs.or(ours)?));
         let kind = Kind {
             megabits: lesser(pair.nic.rate, far_end.rate).map(|gbps| (gbps * 1000.0) as u64),
             shares_a_switch: pair.gpu.place.is_beside(&pair.nic.place),
             shares_a_numa_node: pair.gpu.place.numa_node == pair.nic.place.numa_node,
         };
-        let ceiling = lesser(ceiling::of_pair(host, pair), ceiling::of_port(far_end));
+        let ceiling = lesser(ceiling::of_pair(host, pair), ceiling::of_far_end(far_host, far_end));
         Self { measured, ceiling, kind }
     }
 
@@ -172,7 +178,7 @@ pub fn gaps(speed: &Speed, nic: &Nic, minimum: Minimum) -> Vec<Finding> {
 pub fn judge(pairs: &mut [JudgedPair], minimum: Minimum) -> Vec<Finding> {
     for JudgedPair { host, pair, trials, speed, .. } in pairs.iter_mut() {
         let measured = trials.iter().find_map(|trial| trial.measurement().bandwidth);
-        *speed = measured.map(|measured| Speed::new(host, *pair, measured, pair.nic));
+        *speed = measured.map(|measured| Speed::new(host, *pair, measured, host, pair.nic));
     }
     let typical = Typical::of(pairs.iter().filter_map(|judged| judged.speed));
     let mut findings = Vec::new();

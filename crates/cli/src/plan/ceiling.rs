@@ -12,7 +12,13 @@ pub fn of_pair(host: &Host, pair: Pair) -> Option<f64> {
     Some(of_port(pair.nic)?.min(of_pcie(host, pair).unwrap_or(f64::INFINITY)))
 }
 
-pub fn of_port(nic: &Nic) -> Option<f64> {
+/// The far end of every measured flow is host memory, which its NIC reaches through the root complex.
+pub fn of_far_end(host: &Host, nic: &Nic) -> Option<f64> {
+    let links = nic.place.links.iter().filter(|_| host.knows_pcie_links_of(nic));
+    Some(links.map(|link| link.trained.payload()).fold(of_port(nic)?, f64::min))
+}
+
+fn of_port(nic: &Nic) -> Option<f64> {
     let port = nic.port()?;
     let mtu = f64::from(port.mtu);
     let rate = nic.wiring.port_rate.or(nic.rate)?;

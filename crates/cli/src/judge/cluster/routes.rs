@@ -72,6 +72,7 @@ impl<'a> JudgedRoute<'a> {
             &inventory.host,
             Pair::of_trial(inventory, trial),
             measured,
+            &self.ends[1 - side].inventory.host,
             self.ends[1 - side].nic,
         ))
     }

@@ -22,11 +22,12 @@ fn speeds_of(rail: &ClusterRail, route: &RailRoute) -> Vec<((usize, GpuId), Spee
     let mut speeds = Vec::new();
     for side in (0..2).filter(|_| route.record.outcome() == RouteOutcome::Works) {
         let inventory = rail.ends[route.ends[side]].inventory;
-        let far_end = rail.ends[route.ends[1 - side]].nic;
+        let far_end = &rail.ends[route.ends[1 - side]];
         for trial in &route.record.ends[side].trials {
             let Some(measured) = trial.measurement().bandwidth else { continue };
+            let pair = Pair::of_trial(inventory, trial);
             let speed =
-                Speed::new(&inventory.host, Pair::of_trial(inventory, trial), measured, far_end);
+                Speed::new(&inventory.host, pair, measured, &far_end.inventory.host, far_end.nic);
             speeds.push(((route.ends[side], trial.gpu), speed));
         }
     }
