@@ -6,11 +6,14 @@ use diagnosis::Errno;
 use gpu_memory::{Buffer, Host};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 #[derive(Debug)]
 pub enum Failure {
     /// Says where the bytes went.
     Mismatch(String),
+    /// The bytes were wrong when the transfer had completed, and right a little later.
+    Late,
     Transfer(TransferError),
     /// The host buffer at the other end of the transfer would not register.
     Staging(Errno),
@@ -20,6 +23,18 @@ pub enum Failure {
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         Self::Runtime(error)
+    }
+}
+
+/// Runs a comparison, and after a mismatch runs it again, to tell late bytes from wrong ones.
+pub fn compare_twice(compare: impl Fn() -> Result<(), Failure>) -> Result<(), Failure> {
+    const TIME_TO_ARRIVE: Duration = Duration::from_millis(100);
+    match compare() {
+        Err(Failure::Mismatch(what)) => {
+            std::thread::sleep(TIME_TO_ARRIVE);
+            Err(if compare().is_ok() { Failure::Late } else { Failure::Mismatch(what) })
+        }
+        other => other,
     }
 }
 
@@ -87,7 +102,24 @@ impl<'a> Target<'a> {
                 (value.wrapping_add(addend).to_ne_bytes().to_vec(), old)
             }
         };
-        let (after, received) = (self.buffer.read(0, before.len())?, staging.read(0, length)?);
+        let expected = Expected { before: &before, range, written: &written, fetched };
+        compare_twice(|| {
+            expected.compare(&self.buffer.read(0, before.len())?, &staging.read(0, length)?)
+        })
+    }
+}
+
+/// What a transfer must leave in the target's buffer, and in the host memory at its other end.
+struct Expected<'a> {
+    before: &'a [u8],
+    range: Range<usize>,
+    written: &'a [u8],
+    fetched: &'a [u8],
+}
+
+impl Expected<'_> {
+    fn compare(&self, after: &[u8], received: &[u8]) -> Result<(), Failure> {
+        let &Self { before, ref range, written, fetched } = self;
         let stray = |what, found: Option<usize>, otherwise: &str| {
             Err(Failure::Mismatch(match found {
                 Some(at) if at != range.start => {
@@ -97,18 +129,18 @@ impl<'a> Target<'a> {
                 None => otherwise.into(),
             }))
         };
-        if after[range.clone()] != written {
+        if after[range.clone()] != *written {
             let unchanged = if after == before {
                 "the GPU sees none of the written bytes"
             } else {
                 "the written bytes are garbled"
             };
-            return stray("the bytes landed at", position(&after, &written), unchanged);
+            return stray("the bytes landed at", position(after, written), unchanged);
         }
         if received != fetched {
             return stray(
                 "the bytes were read from",
-                position(&before, &received),
+                position(before, received),
                 "the bytes read are not in the allocation",
             );
         }

@@ -137,6 +137,9 @@ pub struct Measurement {
     pub failed_on: Option<String>,
     /// Whether it was moving host memory, which comes before GPU memory, when it ended.
     pub on_host_memory: bool,
+    /// Whether bytes that did not match were right a little later.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_late: bool,
     /// The most that registration or any transfer added.
     pub taken: Usage,
     pub bandwidth: Option<Bandwidth>,

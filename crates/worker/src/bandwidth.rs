@@ -4,6 +4,7 @@
 //! one GPU only. Then the nodes change places. A node that is alone plays both parts.
 
 use crate::connection::{Connection, Shape};
+use crate::flush::Flush;
 use crate::measure::Stop;
 use crate::scratch::{Arrival, Layout, Scratch, remote_piece};
 use crate::{answer, numa};
@@ -88,6 +89,10 @@ impl Turn<'_> {
             // With no RDMA write, the target fills its memory by reading.
             false => self.flow(is_target, Operation::Read, ours, self.their_staging)?,
         };
+        if is_poster {
+            Flush::new(&self.connection.pairs[0])?.run(remote_piece(theirs, &STREAMED))?;
+        }
+        self.connection.wait_for_the_other()?;
         if is_target {
             take_arrival(ours, self.their_staging.seed, inwards.covered)?;
         }

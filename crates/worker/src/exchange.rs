@@ -3,6 +3,7 @@
 
 use crate::answer;
 use crate::connection::{Connection, Shape};
+use crate::flush::Flush;
 use crate::measure::Stop;
 use crate::scratch::{Arrival, Layout, Scratch, remote_piece};
 use endpoint::{Nic, Operation};
@@ -53,6 +54,8 @@ fn exchange(connection: &Connection, ours: &Scratch, theirs: OfferedMemory) -> R
     for (operation, local, remote) in [first, (Operation::Read, READ_INTO, READ_FROM)] {
         connection.pairs[0].run(operation, ours.piece(&local), remote_piece(theirs, &remote))?;
     }
+    connection.wait_for_the_other()?;
+    Flush::new(&connection.pairs[0])?.run(remote_piece(theirs, &READ_INTO))?;
     connection.wait_for_the_other()?;
     let arrival = |from: Range<usize>, to| Arrival { seed: theirs.seed, from: from.start, to };
     ours.verify(&[arrival(WRITTEN_FROM, WRITTEN_TO), arrival(READ_FROM, READ_INTO)])

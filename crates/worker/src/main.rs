@@ -6,6 +6,7 @@ mod cache;
 mod case;
 mod connection;
 mod exchange;
+mod flush;
 mod measure;
 mod numa;
 mod scratch;

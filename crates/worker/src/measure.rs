@@ -1,6 +1,7 @@
 //! What the jobs that move bytes share: the transfers, the counters, and the answer.
 
 use crate::answer;
+use crate::flush::Flush;
 use anyhow::Result;
 use diagnosis::{Errno, FailedRegistration, Refusal};
 use endpoint::check::{Failure, Target};
@@ -47,6 +48,10 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<Case
             (CaseResult::SetupFailed, format!("{error:#}"))
         }
         Err(Stop::Check(Failure::Mismatch(whereabouts))) => (CaseResult::DataMismatch, whereabouts),
+        Err(Stop::Check(Failure::Late)) => {
+            measurement.is_late = true;
+            (CaseResult::DataMismatch, "the bytes were right only after a pause".into())
+        }
         Err(Stop::Check(Failure::Transfer(error))) => match error {
             TransferError::NotPosted(errno) => {
                 (CaseResult::SetupFailed, format!("cannot post a request ({})", Errno(errno)))
@@ -156,6 +161,7 @@ impl Transfer {
             Self::ReadInto => Operation::Write,
             Self::WriteFrom => Operation::Read,
         };
+        let flush = Flush::new(pair)?;
         let checked = target.check_transfer(pair.nic, effect, |host, region| {
             match self {
                 Self::AsRemote(operation) => pair.run(operation, host, region),
@@ -163,7 +169,10 @@ impl Transfer {
                 Self::WriteFrom => pair.run(Operation::Write, region, host),
             }?;
             meter.sample(measurement);
-            Ok(())
+            match effect {
+                Operation::Read => Ok(()),
+                _ => flush.run(region),
+            }
         });
         checked.map_err(|failure| stop_for(failure, pair.nic, target.range.len()))?;
         measurement.transfers += 1;

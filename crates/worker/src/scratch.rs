@@ -2,7 +2,7 @@
 
 use crate::measure::{self, Stop};
 use anyhow::Result;
-use endpoint::check::{Failure, pattern};
+use endpoint::check::{Failure, compare_twice, pattern};
 use endpoint::{Binding, Nic, Piece, Region};
 use gpu_memory::{Buffer, Gpu, Host};
 use jobs::OfferedMemory;
@@ -67,7 +67,11 @@ impl<'a> Scratch<'a> {
 
     /// Compares the whole buffer with its own pattern and what should have arrived in it.
     pub fn verify(&self, arrivals: &[Arrival]) -> Result<(), Stop> {
-        let mismatch = |what: String| Err(Stop::Check(Failure::Mismatch(what)));
+        compare_twice(|| self.compare(arrivals)).map_err(Stop::Check)
+    }
+
+    fn compare(&self, arrivals: &[Arrival]) -> Result<(), Failure> {
+        let mismatch = |what: String| Err(Failure::Mismatch(what));
         let mut found = self.buffer.read(0, self.pattern.len())?;
         for Arrival { seed, from, to } in arrivals {
             if found[to.clone()] != pattern(*seed, from + to.len())[*from..] {

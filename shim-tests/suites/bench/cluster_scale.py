@@ -24,7 +24,7 @@ RUNS = 3
 RAILS = 8
 KEY = b"benchmark"
 MOCKS = Path(__file__).resolve().parents[3] / "target/mocks"
-STEPS = {"exchange": 5, "bandwidth": 18}
+STEPS = {"exchange": 7, "bandwidth": 22}
 RATES = dict.fromkeys(["gpu_write", "gpu_read", "host_write", "host_read"], 390.0) | {"is_near_the_nic": True}
 MOST_REPLAY_SECONDS, MOST_REPLAY_MEBIBYTES, MOST_GROWTH = 2, 512, 1.25
 

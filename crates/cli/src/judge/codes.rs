@@ -54,6 +54,7 @@ codes! {
     SettingWithoutEffect "setting_without_effect",
 
     WrongBytes "wrong_bytes",
+    LateBytes "late_bytes",
     RegistrationRefused "registration_refused",
     SetupFailed "setup_failed",
     GpuUnreachable "gpu_unreachable",

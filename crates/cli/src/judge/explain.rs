@@ -128,6 +128,7 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding
     let code = match measurement.result {
         CaseResult::RegFailed => Code::RegistrationRefused,
         CaseResult::SetupFailed => Code::SetupFailed,
+        CaseResult::DataMismatch if measurement.is_late => Code::LateBytes,
         CaseResult::DataMismatch => Code::WrongBytes,
         CaseResult::Timeout if measurement.ending == Some(Ending::Hung) => Code::WorkerHung,
         _ if is_unreachable(measurement) => Code::GpuUnreachable,
@@ -143,6 +144,10 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding
         Code::SetupFailed => ("the test could not be set up", RUN_DOCTOR.into()),
         _ if is_unreachable(measurement) => ("GPU memory registers, but the NIC cannot reach it", acs_evidence(host, pair)),
         Code::TransferFailed => ("a transfer failed after host memory had got through", "Look at the link's error counters and the kernel's log".into()),
+        Code::LateBytes => (
+            "the bytes reach GPU memory only after their transfer has completed, so a client can read old ones",
+            "Keep jobs off this pair, and send the record from --save to the vendors of the NIC and the GPU".into(),
+        ),
         Code::WorkerHung => ("the test hung before any GPU memory had registered", READ_THE_LOG.into()),
         _ if may_lack_p2pdma => (
             "GPU memory registers, but using it fails",
@@ -198,6 +203,7 @@ pub(super) fn symptoms(trial: &TrialRecord) -> Vec<Symptom> {
         _ if measurement.on_host_memory => None,
         CaseResult::SetupFailed => Some(Symptom::NotSetUp),
         CaseResult::RegFailed => Some(Symptom::Refused),
+        CaseResult::DataMismatch if measurement.is_late => None,
         CaseResult::DataMismatch => Some(Symptom::WrongBytes),
         _ => is_unreachable(measurement).then_some(Symptom::Unreachable),
     };
