@@ -6,6 +6,7 @@ use super::replay::SaveOptions;
 use super::view::{self, FormOptions};
 use crate::limits::Deadline;
 use crate::node;
+use crate::plan::Plan;
 use crate::record::{NodeRecord, Record, Request, Scope};
 use anyhow::Result;
 use std::process::ExitCode;
@@ -36,7 +37,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
     inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
     let request =
         Request { selection, expected: options.expected.expectations(), ..Request::default() };
-    let record = Record::of_one_node(Scope::Doctor, NodeRecord::without_trials(request, inventory));
+    let counters = node::counters::read(&Plan::new(&inventory, &request.selection));
+    let node = NodeRecord { counters, ..NodeRecord::without_trials(request, inventory) };
+    let record = Record::of_one_node(Scope::Doctor, node);
     let saved = options.save.write(&record);
     let all_is_well = view::of_doctor(&record, options.form.form())?;
     saved.map(|()| exit_code(all_is_well))

@@ -53,6 +53,14 @@ codes! {
     LimitedPartition "limited_partition",
     SettingWithoutEffect "setting_without_effect",
 
+    LinkFlapped "link_flapped",
+    FatalErrors "fatal_errors",
+    LinkErrors "link_errors",
+    PcieErrors "pcie_errors",
+    PacketsLost "packets_lost",
+    ErrorTotals "error_totals",
+    CountersUnread "counters_unread",
+
     WrongBytes "wrong_bytes",
     LateBytes "late_bytes",
     RegistrationRefused "registration_refused",

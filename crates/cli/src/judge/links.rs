@@ -8,7 +8,8 @@ use crate::record::{Expectations, Gpu, Inventory, Nic, PcieLink};
 use itertools::Itertools;
 
 pub const CHECK_THE_CABLE: &str = "Check the cable, the transceiver and the switch's port";
-const RESEAT: &str = "Reseat the card or its riser, and check the slot's settings in the firmware";
+pub const RESEAT: &str =
+    "Reseat the card or its riser, and check the slot's settings in the firmware";
 
 pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
     let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.can_be_tried()).collect();
@@ -54,7 +55,8 @@ fn shortfall(code: Code, kind: &str, found: usize, expected: Option<usize>) -> O
 fn like<'a>(nic: &'a Nic, plan: &'a Plan) -> impl Iterator<Item = &'a Nic> {
     let is_rail = contains(&plan.siblings, nic);
     let siblings = plan.siblings.iter().copied();
-    siblings.filter(move |sibling| is_rail && sibling.place.card_model() == nic.place.card_model())
+    let kind = |nic: &'a Nic| (nic.place.card_model(), &nic.wiring.port.link_layer);
+    siblings.filter(move |sibling| is_rail && kind(sibling) == kind(nic))
 }
 
 /// Every member of a bond is meant to be up. A NIC's ports are not: some never are, on every rail.

@@ -5,6 +5,7 @@ mod addressing;
 pub mod bandwidth;
 pub mod cluster;
 mod codes;
+mod counters;
 mod culprits;
 mod devices;
 mod efa;
@@ -39,13 +40,15 @@ pub fn check(record: &Record) -> Report<'_> {
     if !is_alone {
         cluster::judge(&mut report, record, &plan.nodes);
     }
+    counters::judge_tests(&mut report, record, &plan.nodes);
     report.conclude()
 }
 
-pub fn doctor(NodeRecord { inventory, request, .. }: &NodeRecord) -> Vec<Finding> {
+pub fn doctor(NodeRecord { inventory, request, counters, .. }: &NodeRecord) -> Vec<Finding> {
     let plan = Plan::new(inventory, &request.selection);
     let mut findings = setup::findings(inventory, &plan.pairs);
     findings.extend(devices(inventory, &plan, request));
+    findings.extend(counters::of_totals(counters, &plan));
     findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
     findings
 }

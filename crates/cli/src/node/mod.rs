@@ -3,6 +3,7 @@
 
 mod absence;
 mod bus;
+pub mod counters;
 mod gpu_probe;
 mod gpus;
 mod host;

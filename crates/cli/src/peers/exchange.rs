@@ -1,6 +1,7 @@
 //! A member's side of one trial with another node.
 
-use super::messages::{Answer, Assignment, Turn};
+use super::messages::{Answer, Assignment, Tested, Turn};
+use crate::node::counters;
 use crate::plan::Pair;
 use crate::record::{NodeRecord, Trial};
 use crate::runner::{Exchange, Task, Workers};
@@ -21,11 +22,13 @@ pub fn run(
         let Turn::Step(theirs) = swap(Turn::Step(ours))? else { break true };
         exchange.answer(theirs);
     };
-    let record = exchange.finish()?.into();
+    let record = exchange.finish()?;
     if !was_interrupted {
         swap(Turn::End)?;
     }
-    Ok(Answer::Tested { record, was_interrupted })
+    let rise =
+        if record.has_hung() { Default::default() } else { counters::rise(node, &record.nic) };
+    Ok(Answer::Tested(Tested { record, was_interrupted, rise }.into()))
 }
 
 fn task_for<'a>(node: &'a NodeRecord, assignment: &Assignment) -> Option<Task<'a>> {

@@ -2,15 +2,14 @@
 
 use super::Waits;
 use super::admission::{Admission, Arrival};
-use super::messages::{Answer, Assignment, Conclusion, Order, Turn};
+use super::messages::{Answer, Assignment, Conclusion, Order, Tested, Turn};
 use super::schedule::Tester;
 use super::wire::Wire;
 use crate::limits::Deadline;
 use crate::plan::Pair;
 use crate::plan::cluster::End;
 use crate::record::{
-    EndRecord, Loss, Purpose, RankRecord, Record, RouteOutcome, RouteRecord, Trial, TrialRecord,
-    joint_request,
+    EndRecord, Loss, Purpose, RankRecord, Record, RouteOutcome, RouteRecord, Trial, joint_request,
 };
 use jobs::Role;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -76,13 +75,15 @@ impl FirstNode {
             nic: end.nic.name.clone(),
             trials: Vec::new(),
             was_interrupted: false,
+            rise: Default::default(),
         };
         let mut route = RouteRecord { purpose, ends: ends.map(untested), is_complete: true };
         for (trial, pairs) in self.trials_for(ends, purpose) {
             let answers = run_trial(&mut connections, trial, pairs);
             for (end, answer) in route.ends.iter_mut().zip(answers) {
                 route.is_complete &= answer.is_some();
-                if let Some((record, was_interrupted)) = answer {
+                if let Some(Tested { record, was_interrupted, rise }) = answer {
+                    end.rise.merge(&rise);
                     end.trials.push(record);
                     end.was_interrupted = was_interrupted;
                 }
@@ -131,12 +132,12 @@ impl Tester for FirstNode {
     }
 }
 
-/// Gives each end's record and whether it was interrupted, unless that node is lost.
+/// Gives each end's side of the trial, unless that node is lost.
 fn run_trial(
     connections: &mut [MutexGuard<Connection>; 2],
     trial: Trial,
     pairs: [Pair; 2],
-) -> [Option<(TrialRecord, bool)>; 2] {
+) -> [Option<Tested>; 2] {
     if connections.iter().any(|connection| connection.0.is_err()) {
         return [None, None];
     }
@@ -175,12 +176,13 @@ impl Connection {
         turn.unwrap_or(Turn::End)
     }
 
-    fn receive_record(&mut self, trial: Trial, pair: Pair) -> Option<(TrialRecord, bool)> {
+    fn receive_record(&mut self, trial: Trial, pair: Pair) -> Option<Tested> {
         self.receive(|answer| {
-            let Answer::Tested { record, was_interrupted } = answer else { return None };
+            let Answer::Tested(tested) = answer else { return None };
+            let record = &tested.record;
             let is_as_assigned = (record.trial, record.gpu) == (trial, pair.gpu.probe.id)
                 && record.nics.iter().chain([&record.nic]).all(|nic| *nic == pair.nic.name);
-            is_as_assigned.then_some((*record, was_interrupted))
+            is_as_assigned.then_some(*tested)
         })
     }
 

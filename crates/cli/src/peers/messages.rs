@@ -1,6 +1,6 @@
 //! What the first node and a member say to each other once the member has joined.
 
-use crate::record::{NodeRecord, Record, Trial, TrialRecord, Variables};
+use crate::record::{Counters, NodeRecord, Record, Trial, TrialRecord, Variables};
 use jobs::{GpuId, Role, Step};
 use serde::{Deserialize, Serialize};
 
@@ -48,12 +48,18 @@ pub enum Answer {
     Working,
     Checked(Box<NodeRecord>),
     Turn(Turn),
-    Tested {
-        record: Box<TrialRecord>,
-        was_interrupted: bool,
-    },
+    Tested(Box<Tested>),
     /// The member's own deadline has passed, and it leaves.
     OutOfTime,
+}
+
+/// A member's side of one trial with another node.
+#[derive(Serialize, Deserialize)]
+pub struct Tested {
+    pub record: TrialRecord,
+    pub was_interrupted: bool,
+    #[serde(default)]
+    pub rise: Counters,
 }
 
 /// The two ends of a trial each send one of these and then read the other's, until either has ended.

@@ -6,6 +6,7 @@
 //! format in `file`.
 
 mod bus;
+mod counters;
 mod devices;
 pub mod file;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod trials;
 mod wiring;
 
 pub use bus::{Absence, BusGpu, Vacancies};
+pub use counters::{CounterKind, Counters, DeviceCounters, NodeCounters};
 pub use devices::{Access, Gpu, Identity, Nic};
 pub use inventory::{Host, Inventory, Libibverbs, MissingNodes, RocmHost, Variables};
 pub use place::{Lanes, PcieLink, Place};
@@ -69,6 +71,8 @@ pub struct NodeRecord {
     pub pairs: Vec<PairRecord>,
     /// The trials that were run outside those pairs, to find a fault's culprit.
     pub cross_checks: Vec<TrialRecord>,
+    #[serde(default)]
+    pub counters: NodeCounters,
     /// Why the command could not run its trials, such as a missing file of its own.
     pub error: Option<String>,
 }
@@ -112,7 +116,14 @@ impl Record {
 
 impl NodeRecord {
     pub fn without_trials(request: Request, inventory: Inventory) -> Self {
-        Self { request, inventory, pairs: Vec::new(), cross_checks: Vec::new(), error: None }
+        Self {
+            request,
+            inventory,
+            pairs: Vec::new(),
+            cross_checks: Vec::new(),
+            counters: NodeCounters::new(),
+            error: None,
+        }
     }
 
     pub fn pair(&self, gpu: GpuId, nic: &str) -> Option<&PairRecord> {
@@ -121,6 +132,10 @@ impl NodeRecord {
 
     pub fn trials(&self) -> impl Iterator<Item = &TrialRecord> {
         self.pairs.iter().flat_map(|pair| &pair.trials).chain(&self.cross_checks)
+    }
+
+    pub fn has_hung_on(&self, nic: &str) -> bool {
+        self.trials().any(|trial| trial.nic == nic && trial.has_hung())
     }
 
     pub fn is_consistent(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The trials between two nodes, and how a node can be lost meanwhile.
 
-use super::{Outcome, TrialRecord};
+use super::{Counters, Outcome, TrialRecord};
 use jobs::CaseResult;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -35,6 +35,9 @@ pub struct EndRecord {
     pub trials: Vec<TrialRecord>,
     /// Whether the last trial stopped only because the other end's had.
     pub was_interrupted: bool,
+    /// What the NIC's counters had added by the end of these trials, since its node's record began.
+    #[serde(default, skip_serializing_if = "Counters::is_empty")]
+    pub rise: Counters,
 }
 
 impl EndRecord {

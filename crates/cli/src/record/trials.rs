@@ -104,6 +104,10 @@ impl TrialRecord {
         }
     }
 
+    pub fn has_hung(&self) -> bool {
+        self.measurement().ending == Some(Ending::Hung)
+    }
+
     /// Whether other workers may have disturbed the counters that this trial went by.
     pub fn needs_repeating(&self) -> bool {
         says_moved(&self.first) || self.placement().is_fault()

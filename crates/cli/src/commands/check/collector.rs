@@ -73,13 +73,20 @@ impl Collector {
             measure: &|task| workers.measure(task),
             on_pair_done: &|pair| bar.iter().for_each(|bar| advance(bar, pair)),
         };
+        let counters = node::counters::read(&plan);
         let ran = schedule.run(&plan);
         bar.inspect(ProgressBar::finish_and_clear);
-        let node = NodeRecord::without_trials(self.request.clone(), inventory);
+        let mut node = NodeRecord::without_trials(self.request.clone(), inventory);
+        node.counters = counters;
         match ran {
-            Ok((pairs, cross_checks)) => NodeRecord { pairs, cross_checks, ..node },
-            Err(error) => NodeRecord { error: Some(format!("{error:#}")), ..node },
+            Ok(trials) => (node.pairs, node.cross_checks) = trials,
+            Err(error) => node.error = Some(format!("{error:#}")),
         }
+        for (device, mut counters) in node.counters.clone() {
+            counters.rise = node::counters::rise(&node, &device);
+            node.counters.insert(device, counters);
+        }
+        node
     }
 }
 

@@ -169,6 +169,7 @@ impl Simulation {
                 nic,
                 trials: vec![task.record(measurement, None)],
                 was_interrupted: false,
+                rise: Default::default(),
             }
         };
         let is_complete = !self.is_lost(first) && !self.is_lost(second);
