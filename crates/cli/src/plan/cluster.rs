@@ -1,5 +1,6 @@
 //! Works out which of each node's rails are the same rail of the cluster.
 
+use super::matching::{NIC_KEYS, counterparts};
 use super::{Pair, Plan};
 use crate::record::{EndRecord, Inventory, Nic, NodeRecord, PairRecord, RankRecord};
 use itertools::Itertools;
@@ -115,7 +116,8 @@ fn group(nodes: Vec<Vec<End>>) -> Vec<ClusterRail> {
     let node_count = nodes.len();
     let mut rails = vec![Vec::new(); reference.len()];
     for ends in nodes {
-        let matched = same_rails(&reference, &Vec::from_iter(ends.iter().map(|end| end.nic)));
+        let matched =
+            counterparts(&reference, &Vec::from_iter(ends.iter().map(|end| end.nic)), &NIC_KEYS);
         // A NIC with no match takes the place of a rail that its node lacks, or else a new one.
         let mut vacant = (0..).filter(|&rail| !matched.contains(&Some(rail)));
         for (end, rail) in ends.into_iter().zip(&matched) {
@@ -136,27 +138,6 @@ fn group(nodes: Vec<Vec<End>>) -> Vec<ClusterRail> {
     grouped
 }
 
-/// Gives each of `nics` the index of its counterpart. It matches by the physical function, since the kernel
-/// renumbers the later NICs when a card is missing. Names serve if they match more.
-fn same_rails(reference: &[&Nic], nics: &[&Nic]) -> Vec<Option<usize>> {
-    let by = |key: fn(&Nic) -> Option<&str>| {
-        let mut matched = Vec::new();
-        for nic in nics {
-            let is_counterpart = |&index: &usize| {
-                key(nic).is_some()
-                    && key(reference[index]) == key(nic)
-                    && !matched.contains(&Some(index))
-            };
-            matched.push((0..reference.len()).find(is_counterpart));
-        }
-        matched
-    };
-    let by_address = by(|nic| nic.place.physical_address());
-    let by_name = by(|nic| Some(&nic.name));
-    let count = |matched: &[Option<usize>]| matched.iter().flatten().count();
-    if count(&by_name) > count(&by_address) { by_name } else { by_address }
-}
-
 /// A rail that works on only one node is still tested, with another node's first rail that works.
 fn stand_in_for<'a>(rail: &ClusterRail, rails: &[ClusterRail<'a>]) -> Option<End<'a>> {
     let only = rail.ends.iter().filter(|end| end.is_usable()).exactly_one().ok()?;
@@ -169,26 +150,4 @@ fn stand_in_for<'a>(rail: &ClusterRail, rails: &[ClusterRail<'a>]) -> Option<End
 pub fn commonest<T: PartialOrd>(values: impl Iterator<Item = T>) -> Option<T> {
     let sorted = values.sorted_by(|one, other| one.partial_cmp(other).unwrap_or(Ordering::Equal));
     sorted.dedup_with_count().max_by_key(|(count, _)| *count).map(|(_, value)| value)
-}
-
-/// Each NIC is written as `name@address`.
-#[test]
-fn a_missing_rail_shifts_no_other() {
-    let nics = |text: &str| {
-        let mut node = Inventory::empty();
-        for (name, address) in text.split(' ').filter_map(|nic| nic.split_once('@')) {
-            node.add_nic(address, None, 0).name = name.into();
-        }
-        node.nics
-    };
-    for (theirs, expected) in [
-        ("a@1 b@2 c@3", &[Some(0), Some(1), Some(2)][..]),
-        ("a@1 b@3", &[Some(0), Some(2)]),
-        ("c@9 a@7", &[Some(2), Some(0)]),
-        ("x@8 y@9", &[None, None]),
-    ] {
-        let both = [nics("a@1 b@2 c@3"), nics(theirs)];
-        let [reference, theirs] = both.each_ref().map(Vec::from_iter);
-        assert_eq!(same_rails(&reference, &theirs), expected);
-    }
 }

@@ -4,6 +4,7 @@ pub mod ceiling;
 pub mod cluster;
 pub mod evidence;
 pub mod loopback;
+pub mod matching;
 mod rails;
 pub mod shape;
 #[cfg(test)]
