@@ -186,6 +186,13 @@ pub struct Bandwidth {
     pub is_near_the_nic: bool,
 }
 
+impl Bandwidth {
+    /// The slower of the two directions of GPU memory.
+    pub fn slower(&self) -> f64 {
+        self.gpu_write.min(self.gpu_read)
+    }
+}
+
 /// When this node's memory is measured: before the other node's, after it, or with no other node.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,5 +1,6 @@
 //! `dmabuf-shim doctor`.
 
+use super::baseline::BaselineOption;
 use super::exit_code;
 use super::options::{DeviceOptions, ExpectOptions};
 use super::replay::SaveOptions;
@@ -25,6 +26,8 @@ pub struct Options {
     #[command(flatten)]
     expected: ExpectOptions,
     #[command(flatten)]
+    baseline: BaselineOption,
+    #[command(flatten)]
     save: SaveOptions,
     #[command(flatten)]
     pub form: FormOptions,
@@ -32,11 +35,12 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let selection = options.devices.selection()?;
+    let expected = options.expected.expectations();
+    let request = options.baseline.add_to(Request { selection, expected, ..Request::default() })?;
     options.save.ensure_writable()?;
-    let mut inventory = node::read(options.devices.fabric(), &selection, Deadline::default());
+    let mut inventory =
+        node::read(options.devices.fabric(), &request.selection, Deadline::default());
     inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
-    let request =
-        Request { selection, expected: options.expected.expectations(), ..Request::default() };
     let counters = node::counters::read(&Plan::new(&inventory, &request.selection));
     let node = NodeRecord { counters, ..NodeRecord::without_trials(request, inventory) };
     let record = Record::of_one_node(Scope::Doctor, node);

@@ -1,5 +1,6 @@
 //! Each subcommand's flags, and the wiring of its steps. No other module knows clap.
 
+mod baseline;
 mod check;
 mod doctor;
 mod enable;

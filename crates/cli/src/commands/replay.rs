@@ -8,7 +8,7 @@ use crate::record::{Record, Scope, file};
 use crate::wrong_call::WrongCall;
 use anyhow::{Context, Result};
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 /// Judge a record from `check --save` or `doctor --save` again. It needs no GPU and no NIC.
@@ -25,10 +25,13 @@ pub struct Options {
     pub form: FormOptions,
 }
 
+pub fn read(path: &Path) -> Result<Record, WrongCall> {
+    let record = File::open(path).map_err(Into::into).and_then(file::read);
+    record.map_err(|error| WrongCall(format!("cannot read {path:?}: {error:#}")))
+}
+
 pub fn run(options: Options) -> Result<ExitCode> {
-    let record = File::open(&options.file).map_err(Into::into).and_then(file::read);
-    let record =
-        record.map_err(|error| WrongCall(format!("cannot read {:?}: {error:#}", options.file)))?;
+    let record = read(&options.file)?;
     if record.scope == Scope::Doctor {
         return view::of_doctor(&record, options.form.form()).map(exit_code);
     }
@@ -39,7 +42,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
 #[derive(Clone, clap::Args)]
 pub struct SaveOptions {
-    /// Write all that was seen and measured to FILE, for `dmabuf-shim replay` and for a bug report
+    /// Write all that was seen and measured to FILE, for --baseline, `dmabuf-shim replay` or a bug report
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
 }

@@ -70,18 +70,13 @@ impl Speed {
         Self { measured, ceiling, kind }
     }
 
-    /// The slower of the two directions of GPU memory.
     pub fn slower(&self) -> f64 {
-        self.measured.gpu_write.min(self.measured.gpu_read)
+        self.measured.slower()
     }
 
     /// `typical` is what like rails reach.
     pub fn shortfall(&self, typical: Option<Speed>, minimum: Minimum) -> Option<Shortfall> {
-        let Bandwidth { gpu_write, gpu_read, host_write, host_read, .. } = self.measured;
-        let (direction, gpu, host) = match gpu_write <= gpu_read {
-            true => ("writes into", gpu_write, host_write),
-            false => ("reads from", gpu_read, host_read),
-        };
+        let gpu = self.slower();
         let percent_of = |whole: f64| (100.0 * gpu / whole).floor();
         let typical = typical.map(|typical| typical.slower());
         let (status, comparison) = if let Some(least) = minimum.gbps.filter(|&least| gpu < least) {
@@ -102,17 +97,31 @@ impl Speed {
                 format!("which is {}% of the ceiling of {}", percent_of(ceiling), Gbps(ceiling)),
             )
         };
+        Some(self.falls_short(status, &comparison))
+    }
+
+    /// `comparison` says what the speed is too low for.
+    pub fn falls_short(&self, status: Status, comparison: &str) -> Shortfall {
+        let Bandwidth { gpu_write, gpu_read, host_write, host_read, .. } = self.measured;
+        let (direction, gpu, host) = match gpu_write <= gpu_read {
+            true => ("writes into", gpu_write, host_write),
+            false => ("reads from", gpu_read, host_read),
+        };
         let points_at_pcie = gpu < TOLERATED_SHARE * host;
         let reason = format!(
             "{direction} GPU memory reach {} Gb/s, {comparison}. Host memory reaches {}",
             Gbps(gpu),
             Gbps(host)
         );
-        Some(Shortfall { status, reason, points_at_pcie })
+        Shortfall { status, reason, points_at_pcie }
     }
 }
 
 impl Shortfall {
+    pub fn subject(&self, pair: Pair) -> Subject {
+        if self.points_at_pcie { Subject::of_pair(pair) } else { Subject::of_nic(pair.nic) }
+    }
+
     /// `is_looped` tells that the NIC was measured against itself.
     pub fn finding(&self, subject: Subject, is_looped: bool) -> Finding {
         let (suspect, cure) = match (self.points_at_pcie, is_looped) {
@@ -186,11 +195,7 @@ pub fn judge(pairs: &mut [JudgedPair], minimum: Minimum) -> Vec<Finding> {
         let Some(speed) = judged.speed else { continue };
         findings.extend(gaps(&speed, judged.pair.nic, minimum));
         if let Some(shortfall) = speed.shortfall(typical.like(&speed), minimum) {
-            let subject = match shortfall.points_at_pcie {
-                true => Subject::of_pair(judged.pair),
-                false => Subject::of_nic(judged.pair.nic),
-            };
-            findings.push(shortfall.finding(subject, true));
+            findings.push(shortfall.finding(shortfall.subject(judged.pair), true));
         }
     }
     findings

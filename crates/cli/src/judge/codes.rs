@@ -42,6 +42,7 @@ codes! {
     RailWithoutGpu "rail_without_gpu",
     UnevenDevices "uneven_devices",
     MissingUnknown "missing_unknown",
+    VersionChanged "version_changed",
     TooFewGpus "too_few_gpus",
     TooFewRails "too_few_rails",
     MemberDown "member_down",

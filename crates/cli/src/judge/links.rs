@@ -11,8 +11,12 @@ pub const CHECK_THE_CABLE: &str = "Check the cable, the transceiver and the swit
 pub const RESEAT: &str =
     "Reseat the card or its riser, and check the slot's settings in the firmware";
 
+pub fn driver_version(driver: &Option<String>) -> &str {
+    driver.as_deref().unwrap_or("the kernel's own")
+}
+
 pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
-    let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.can_be_tried()).collect();
+    let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.is_up()).collect();
     let lacks_rate = |nic| lost_member(nic, plan).or_else(|| slow_port(nic, plan, expected.rate));
     let mut findings = Vec::from_iter(working.iter().copied().filter_map(lacks_rate));
     findings.extend(shortfall(Code::TooFewGpus, "GPUs", plan.gpus.len(), expected.gpus));

@@ -5,7 +5,7 @@ use super::finding::about;
 use super::{Code, Finding, Subject};
 use crate::plan::shape::{Group, Shape, card_count, is_even};
 use crate::plan::{Basis, Plan};
-use crate::record::{Absence, BusGpu, Inventory, Place, Request};
+use crate::record::{Absence, BusGpu, Gpu, Inventory, Place, Request};
 use diagnosis::pci::PciPath;
 use itertools::Itertools;
 
@@ -19,7 +19,7 @@ pub fn findings(inventory: &Inventory, plan: &Plan, request: &Request) -> Vec<Fi
     let judge = Judge { inventory, plan, request, shape: Shape::new(&gpus, &plan.siblings) };
     let unlisted = inventory.unlisted_gpus.iter().filter(|gpu| gpu.vendor.is_some());
     let mut findings = Vec::from_iter(unlisted.map(|gpu| judge.unlisted_gpu(gpu)));
-    if plan.siblings.is_empty() || inventory.gpus.is_empty() {
+    if plan.siblings.is_empty() || inventory.gpus.is_empty() || request.baseline.is_some() {
         return findings;
     }
     let sees_every_nic = !inventory.vacancies.hides_nics;
@@ -64,6 +64,12 @@ impl Judge<'_> {
         if is_met || self.plan.basis == Basis::Named { Warning } else { Failure }
     }
 
+    fn has_the_baselines_gpus(&self) -> bool {
+        let count = |gpus: &[Gpu]| gpus.iter().unique_by(|gpu| gpu.device()).count();
+        let baseline = self.request.baseline.as_ref();
+        baseline.is_some_and(|then| count(&then.inventory.gpus) <= count(&self.inventory.gpus))
+    }
+
     fn has_like_groups(&self) -> bool {
         self.shape.is_regular() && self.shape.groups.len() > 1
     }
@@ -94,7 +100,9 @@ impl Judge<'_> {
             _ => "Look in the kernel's log for the driver's error, and reset the GPU or reboot",
         };
         // With no GPU listed, the runtime's own error is the finding.
-        let is_wanted = self.request.selection.gpus.is_empty() && !self.inventory.gpus.is_empty();
+        let is_wanted = self.request.selection.gpus.is_empty()
+            && !self.inventory.gpus.is_empty()
+            && !self.has_the_baselines_gpus();
         match gpu.is_faulty() && is_wanted && self.inventory.is_like_a_listed_gpu(gpu) {
             true => subject.is(self.status_of_missing_gpu(), reason, cure),
             false => subject.skipped(format!("not tested: {reason}")),

@@ -3,6 +3,7 @@
 
 mod addressing;
 pub mod bandwidth;
+mod baseline;
 pub mod cluster;
 mod codes;
 mod counters;
@@ -29,6 +30,7 @@ pub use report::{JudgedPair, NodeReport, Report, Verdict};
 use crate::plan::Plan;
 use crate::plan::cluster::ClusterPlan;
 use crate::record::{Inventory, NodeRecord, Record, Request};
+use baseline::Comparison;
 
 /// Judges a consistent record of `check`.
 pub fn check(record: &Record) -> Report<'_> {
@@ -40,16 +42,32 @@ pub fn check(record: &Record) -> Report<'_> {
     if !is_alone {
         cluster::judge(&mut report, record, &plan.nodes);
     }
+    for ((rank, plan), judged) in record.ranks.iter().zip(&plan.nodes).zip(&mut report.nodes) {
+        let both = rank.node.as_ref().zip(plan.as_ref());
+        if let Some(comparison) = both.and_then(|(node, plan)| Comparison::new(node, plan)) {
+            comparison.judge_bandwidth(judged, is_alone);
+        }
+    }
     counters::judge_tests(&mut report, record, &plan.nodes);
     report.conclude()
 }
 
-pub fn doctor(NodeRecord { inventory, request, counters, .. }: &NodeRecord) -> Vec<Finding> {
+pub fn doctor(node: &NodeRecord) -> Vec<Finding> {
+    let NodeRecord { inventory, request, .. } = node;
     let plan = Plan::new(inventory, &request.selection);
     let mut findings = setup::findings(inventory, &plan.pairs);
-    findings.extend(devices(inventory, &plan, request));
-    findings.extend(counters::of_totals(counters, &plan));
+    findings.extend(before_trials(node, &plan));
     findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
+    findings
+}
+
+/// What `check` and `doctor` both know of a node with no trial.
+fn before_trials<'a>(node: &'a NodeRecord, plan: &Plan<'a>) -> Vec<Finding> {
+    let mut findings = devices(&node.inventory, plan, &node.request);
+    findings.extend(counters::of_totals(&node.counters, plan));
+    if let Some(comparison) = Comparison::new(node, plan) {
+        comparison.judge(plan, &mut findings);
+    }
     findings
 }
 

@@ -4,8 +4,7 @@ use super::Status::{Failure, Skipped, Warning};
 use super::explain::{self, PLACEMENT_IS_UNKNOWN};
 use super::finding::about;
 use super::{
-    Code, Finding, JudgedPair, NodeReport, Subject, Verdict, bandwidth, counters, culprits, efa,
-    setup,
+    Code, Finding, JudgedPair, NodeReport, Subject, Verdict, bandwidth, culprits, efa, setup,
 };
 use crate::plan::{Pair, Plan};
 use crate::record::{
@@ -90,8 +89,7 @@ fn judge_own_trials<'a>(
         report.is_untestable = true;
         return;
     }
-    report.findings = super::devices(inventory, plan, request);
-    report.findings.extend(counters::of_totals(&node.counters, plan));
+    report.findings = super::before_trials(node, plan);
     report.findings.extend(is_alone.then(fabric_is_untested));
     report.findings.extend(of_trials(node));
     for &pair in &plan.pairs {

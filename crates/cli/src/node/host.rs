@@ -23,6 +23,7 @@ pub fn read(gpus: &[Gpu], nics: &[Nic], fabric: fabric::Settings, deadline: Dead
         name: diagnosis::host_name(),
         architecture: env::consts::ARCH.into(),
         kernel_release: kernel::release().unwrap_or_default(),
+        boot_id: sysfs::read("/proc/sys/kernel/random/boot_id"),
         gpu_driver: ["nvidia", "amdgpu"]
             .into_iter()
             .find_map(|name| sysfs::module_version(format!("/sys/module/{name}"))),

@@ -95,9 +95,20 @@ impl Counters {
         other.iter().for_each(|counter| self.raise_to(counter.holder, counter.name, counter.value));
     }
 
+    pub fn add(&mut self, rise: &Self) {
+        for Counter { holder, name, value, .. } in rise.iter() {
+            let total = self.entry(holder, name);
+            *total = total.saturating_add(value);
+        }
+    }
+
+    fn entry(&mut self, holder: &str, name: &str) -> &mut u64 {
+        self.0.entry(holder.into()).or_default().entry(name.into()).or_default()
+    }
+
     fn raise_to(&mut self, holder: &str, name: &str, value: u64) {
         if value > 0 {
-            let own = self.0.entry(holder.into()).or_default().entry(name.into()).or_default();
+            let own = self.entry(holder, name);
             *own = value.max(*own);
         }
     }

@@ -80,6 +80,11 @@ impl Nic {
         self.is_active && matches!(self.access, Access::Open(_))
     }
 
+    /// Whether the link is up, and nothing is known to keep a program from using it.
+    pub fn is_up(&self) -> bool {
+        self.can_be_tried()
+    }
+
     fn opened(&self) -> Option<&OpenNic> {
         match &self.access {
             Access::Open(open) => Some(open),

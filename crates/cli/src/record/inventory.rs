@@ -36,6 +36,9 @@ pub struct Host {
     pub name: String,
     pub architecture: String,
     pub kernel_release: String,
+    /// This tells one boot from every other.
+    #[serde(default)]
+    pub boot_id: Option<String>,
     /// The name and version of the GPUs' kernel module, if it has a version of its own.
     pub gpu_driver: Option<String>,
     /// The shim's variables, and the clients' fabric settings.

@@ -5,6 +5,7 @@
 //! hold, needs `#[serde(default)]`. A change that an earlier release would misread also needs a new
 //! format in `file`.
 
+mod baseline;
 mod bus;
 mod counters;
 mod devices;
@@ -18,6 +19,7 @@ mod routes;
 mod trials;
 mod wiring;
 
+pub use baseline::Baseline;
 pub use bus::{Absence, BusGpu, Vacancies};
 pub use counters::{CounterKind, Counters, DeviceCounters, NodeCounters};
 pub use devices::{Access, Gpu, Identity, Nic};

@@ -1,6 +1,6 @@
 //! What the user asked of one node.
 
-use super::{Gpu, Nic};
+use super::{Baseline, Gpu, Nic};
 use jobs::GpuId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -13,6 +13,8 @@ pub struct Request {
     pub size: Option<usize>,
     pub measures_bandwidth: bool,
     pub minimum: Minimum,
+    #[serde(default)]
+    pub baseline: Option<Box<Baseline>>,
 }
 
 /// The devices that the user has named. An empty list stands for the default.

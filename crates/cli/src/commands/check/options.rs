@@ -1,5 +1,6 @@
 //! `check`'s flags.
 
+use crate::commands::baseline::BaselineOption;
 use crate::commands::options::{DeviceOptions, ExpectOptions, TimeoutOption};
 use crate::commands::replay::SaveOptions;
 use crate::commands::values::{count, duration, host_and_port, minimum, size};
@@ -17,6 +18,7 @@ pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check
   dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400G --deadline 55s
   dmabuf-shim check --size 60G --save node7.json
+  dmabuf-shim check --baseline node7.json
   dmabuf-shim check --min-bandwidth 80%
   dmabuf-shim check --listen 10.0.0.1:7471      on one node
   dmabuf-shim check --connect 10.0.0.1:7471     on the other
@@ -37,6 +39,8 @@ pub struct Options {
     pub(super) deadline: Option<Duration>,
     #[command(flatten)]
     expected: ExpectOptions,
+    #[command(flatten)]
+    baseline: BaselineOption,
     /// Also register a region this large, such as your KV cache's size. It takes that much VRAM on each GPU
     #[arg(long, value_parser = |text: &str| size(text, 1 << 20, 1 << 44))]
     size: Option<usize>,
@@ -109,12 +113,13 @@ impl ClusterOptions {
 
 impl Options {
     pub(super) fn request(&self) -> Result<Request, WrongCall> {
-        Ok(Request {
+        self.baseline.add_to(Request {
             selection: self.devices.selection()?,
             expected: self.expected.expectations(),
             size: self.size,
             measures_bandwidth: self.bandwidth || self.min_bandwidth.is_some(),
             minimum: self.min_bandwidth.unwrap_or_default(),
+            baseline: None,
         })
     }
 

@@ -95,7 +95,7 @@ fn of_counts(nodes: &[Node], rails: &[ClusterRail]) -> Vec<(usize, Finding)> {
 }
 
 fn version(driver: &Option<String>) -> Option<&str> {
-    Some(driver.as_deref().unwrap_or("the kernel's own"))
+    Some(links::driver_version(driver))
 }
 
 fn version_differs(subject: Subject, what: &str, own: &str, usual: &str) -> Finding {
