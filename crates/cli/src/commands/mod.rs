@@ -15,13 +15,14 @@ mod values;
 mod view;
 
 use crate::node::inspection;
-use crate::output::screen;
+use crate::output::{brief, screen};
 use crate::wrong_call::WrongCall;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use view::Form;
 
 /// GPUDirect RDMA through dma-buf, for unmodified programs on hosts with no peer-memory driver.
 #[derive(Parser)]
@@ -74,19 +75,20 @@ fn inspect(what: &str) -> Result<ExitCode> {
 }
 
 pub fn main() -> ExitCode {
-    let (as_json, result) = match Arguments::parse().command {
-        Command::Check(options) => (options.form.json, check::run(options)),
-        Command::Run(options) => (false, run::run(options)),
-        Command::Enable(options) => (false, enable::enable(options)),
-        Command::Disable(options) => (false, enable::disable(options)),
-        Command::Status(options) => (options.json, status::run(options)),
-        Command::Manual { share } => (false, manual::write(Arguments::command(), &share)),
-        Command::Path(options) => (options.json, run::print_path(options)),
-        Command::Loopback(options) => (options.json, loopback::run(options)),
-        Command::Doctor(options) => (options.form.json, doctor::run(options)),
-        Command::Replay(options) => (options.form.json, replay::run(options)),
-        Command::Report(options) => (options.json, report::run(options)),
-        Command::Inspect { what } => (false, inspect(&what)),
+    let json_if = |json| if json { Form::Json } else { Form::Text };
+    let (form, result) = match Arguments::parse().command {
+        Command::Check(options) => (options.form.form(), check::run(options)),
+        Command::Run(options) => (Form::Text, run::run(options)),
+        Command::Enable(options) => (Form::Text, enable::enable(options)),
+        Command::Disable(options) => (Form::Text, enable::disable(options)),
+        Command::Status(options) => (json_if(options.json), status::run(options)),
+        Command::Manual { share } => (Form::Text, manual::write(Arguments::command(), &share)),
+        Command::Path(options) => (json_if(options.json), run::print_path(options)),
+        Command::Loopback(options) => (json_if(options.json), loopback::run(options)),
+        Command::Doctor(options) => (options.form.form(), doctor::run(options)),
+        Command::Replay(options) => (options.form.form(), replay::run(options)),
+        Command::Report(options) => (json_if(options.json), report::run(options)),
+        Command::Inspect { what } => (Form::Text, inspect(&what)),
     };
     result.unwrap_or_else(|error| {
         // Whoever closed the pipe has read enough.
@@ -96,10 +98,11 @@ pub fn main() -> ExitCode {
         {
             eprintln!("dmabuf-shim: {}", screen::harmless(&format!("{error:#}")));
         }
-        if as_json {
-            let _already_failing =
-                screen::json(&serde_json::json!({"error": format!("{error:#}")}));
-        }
+        let _already_failing = match form {
+            Form::Json => screen::json(&serde_json::json!({"error": format!("{error:#}")})),
+            Form::Brief => brief::line(io::stdout(), &format!("error: {error:#}")),
+            _ => Ok(()),
+        };
         ExitCode::from(if error.is::<WrongCall>() { WrongCall::EXIT_STATUS } else { 1 })
     })
 }

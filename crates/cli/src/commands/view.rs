@@ -1,8 +1,8 @@
 //! Judges a record and shows the report, alike for a live run and for `replay`.
 
-use crate::judge::{self, NodeReport, Report, Status};
+use crate::judge::{self, Finding, NodeReport, Report, Status, Verdict};
 use crate::output::screen::Stream;
-use crate::output::{check, cluster, doctor, findings};
+use crate::output::{brief, check, cluster, doctor, findings};
 use crate::record::{Record, Scope};
 use anyhow::{Context, Result};
 
@@ -11,6 +11,7 @@ pub enum Form {
     Text,
     Json,
     Metrics,
+    Brief,
     BadHosts,
 }
 
@@ -18,10 +19,13 @@ pub enum Form {
 pub struct FormOptions {
     /// Print JSON
     #[arg(long)]
-    pub json: bool,
+    json: bool,
     /// Print metrics for node-exporter's textfile collector
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
+    /// Print one line of at most 80 characters, for a drain reason or node-problem-detector
+    #[arg(long, conflicts_with_all = ["json", "prometheus"])]
+    brief: bool,
 }
 
 impl FormOptions {
@@ -29,6 +33,7 @@ impl FormOptions {
         match self {
             Self { json: true, .. } => Form::Json,
             Self { prometheus: true, .. } => Form::Metrics,
+            Self { brief: true, .. } => Form::Brief,
             _ => Form::Text,
         }
     }
@@ -41,6 +46,10 @@ pub fn of_doctor(record: &Record, form: Form) -> Result<bool> {
     match form {
         Form::Json => doctor::json(&findings, all_is_well)?,
         Form::Metrics => doctor::metrics(&findings, all_is_well, record.ended_at)?,
+        Form::Brief => {
+            let verdict = if all_is_well { Verdict::Pass } else { Verdict::Fail };
+            brief::verdict(Stream::Stdout, verdict, with_no_host(&findings))?
+        }
         Form::Text | Form::BadHosts => doctor::table(&findings)?,
     }
     Ok(all_is_well)
@@ -54,6 +63,13 @@ pub fn of_check(record: &Record, report: &Report, form: Form, out: Stream) -> Re
         }
         (Scope::Cluster, Form::Json) => Ok(cluster::json(out, report)?),
         (Scope::Cluster, Form::Metrics) => cluster::metrics(out, report, record.ended_at),
+        (Scope::Cluster, Form::Brief) => {
+            let of_nodes = report
+                .nodes
+                .iter()
+                .flat_map(|node| node.findings.iter().map(|finding| (Some(node.name()), finding)));
+            Ok(brief::verdict(out, report.verdict, of_nodes.chain(with_no_host(&report.findings)))?)
+        }
         (Scope::Cluster, Form::Text) => Ok(cluster::summary(out, report)?),
         (Scope::Cluster, Form::BadHosts) => {
             cluster::summary(Stream::Stderr, report)?;
@@ -63,13 +79,18 @@ pub fn of_check(record: &Record, report: &Report, form: Form, out: Stream) -> Re
 }
 
 fn of_node(record: &Record, node: &NodeReport, form: Form, out: Stream) -> Result<()> {
-    if node.is_untestable {
+    if node.is_untestable && form != Form::Brief {
         eprintln!("dmabuf-shim: {}", findings::as_error(&node.findings));
     }
     match form {
         Form::Json => Ok(check::json(out, node)?),
         Form::Metrics => check::metrics(out, node, record.ended_at),
+        Form::Brief => Ok(brief::verdict(out, node.verdict, with_no_host(&node.findings))?),
         _ if node.is_untestable => Ok(()),
         Form::Text | Form::BadHosts => check::table(out, node),
     }
+}
+
+fn with_no_host(findings: &[Finding]) -> impl Iterator<Item = (Option<String>, &Finding)> {
+    findings.iter().map(|finding| (None, finding))
 }

@@ -1,5 +1,6 @@
 //! What the command prints: tables, JSON and metrics.
 
+pub mod brief;
 pub mod check;
 pub mod cluster;
 pub mod doctor;

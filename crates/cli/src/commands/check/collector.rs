@@ -1,6 +1,7 @@
 //! Makes this node's own record: its inventory, and the trials that need no other node.
 
 use super::Options;
+use crate::commands::view::Form;
 use crate::limits::Deadline;
 use crate::node;
 use crate::output::screen::harmless;
@@ -34,7 +35,8 @@ impl Collector {
         // A node is silent while it waits for a worker of its own that hangs.
         let for_a_message = 2 * link.limits.for_pinning(request.size.unwrap_or_default()).start;
         let waits = Waits { to_join: options.wait, for_a_message, deadline };
-        Ok(Self { request, link, variables, waits, shows_progress: !options.cluster })
+        let shows_progress = !options.cluster && options.form() != Form::Brief;
+        Ok(Self { request, link, variables, waits, shows_progress })
     }
 
     pub fn alone(&self) -> NodeRecord {

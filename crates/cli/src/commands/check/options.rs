@@ -91,7 +91,7 @@ pub struct ClusterOptions {
     #[arg(long, requires = "cluster", value_name = "NAME", value_parser = host_name)]
     node_name: Option<String>,
     /// With --cluster: print only the hosts that failed, for `sbatch --exclude`. The summary goes to standard error
-    #[arg(long, requires = "cluster", conflicts_with_all = ["json", "prometheus"])]
+    #[arg(long, requires = "cluster", conflicts_with_all = ["json", "prometheus", "brief"])]
     bad_hosts: bool,
 }
 
