@@ -54,6 +54,20 @@ pub struct GpuProbe {
     pub fabric_status: Option<u32>,
 }
 
+impl GpuProbe {
+    pub fn untried(id: GpuId) -> Self {
+        Self {
+            id,
+            pci_address: None,
+            capacity: None,
+            is_coherent: false,
+            export_error: None,
+            is_busy: false,
+            fabric_status: None,
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Link {
     pub nic: String,

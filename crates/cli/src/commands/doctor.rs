@@ -17,10 +17,14 @@ use std::process::ExitCode;
 #[command(after_help = "Examples:
   dmabuf-shim doctor
   dmabuf-shim doctor --expect-gpus 8 --expect-rails 8 --save node7.json
+  dmabuf-shim doctor --passive --baseline node7.json --brief
   dmabuf-shim doctor --json | jq '.checks[] | select(.status != \"ok\")'
 
 Exits 1 if any line is a failure.")]
 pub struct Options {
+    /// Read only sysfs: start no GPU runtime, register nothing and send nothing. This is safe beside running jobs
+    #[arg(long, conflicts_with = "gpu")]
+    passive: bool,
     #[command(flatten)]
     devices: DeviceOptions,
     #[command(flatten)]
@@ -38,9 +42,14 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let expected = options.expected.expectations();
     let request = options.baseline.add_to(Request { selection, expected, ..Request::default() })?;
     options.save.ensure_writable()?;
-    let mut inventory =
-        node::read(options.devices.fabric(), &request.selection, Deadline::default());
-    inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
+    let fabric = options.devices.fabric();
+    let inventory = if options.passive {
+        node::read_passively(fabric.port, &request.selection)
+    } else {
+        let mut inventory = node::read(fabric, &request.selection, Deadline::default());
+        inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
+        inventory
+    };
     let counters = node::counters::read(&Plan::new(&inventory, &request.selection));
     let node = NodeRecord { counters, ..NodeRecord::without_trials(request, inventory) };
     let record = Record::of_one_node(Scope::Doctor, node);

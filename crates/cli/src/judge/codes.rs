@@ -25,6 +25,7 @@ macro_rules! codes {
 }
 
 codes! {
+    Inventory "inventory",
     NoGpu "no_gpu",
     GpuRuntime "gpu_runtime",
     GpuUnsupported "gpu_unsupported",

@@ -114,11 +114,22 @@ fn absences(inventory: &Inventory) -> Vec<Finding> {
         );
     }
     if inventory.gpus.is_empty() && findings.iter().all(|finding| finding.status != Failure) {
-        let reason = "no GPU was found: neither libamdhip64 (ROCm) nor libcuda (NVIDIA) can be loaded for one";
-        findings.push(about(Code::NoGpu, "GPUs").is(Failure, reason, PASS_GPUS_IN));
+        let (reason, cure) = match inventory.is_passive {
+            true => (
+                "the PCI bus has no working GPU with a driver",
+                "Look for the GPUs with `lspci -k`, and in the kernel's log",
+            ),
+            false => (
+                "no GPU was found: neither libamdhip64 (ROCm) nor libcuda (NVIDIA) can be loaded for one",
+                PASS_GPUS_IN,
+            ),
+        };
+        findings.push(about(Code::NoGpu, "GPUs").is(Failure, reason, cure));
     }
 
-    if let Err(error) = &inventory.verbs {
+    if let Err(error) = &inventory.verbs
+        && !inventory.is_passive
+    {
         findings.push(about(Code::Libibverbs, "libibverbs").is(Failure, error, INSTALL_VERBS));
     } else if let Some(error) = &inventory.nic_listing_error {
         findings.push(about(Code::NoNic, "NICs").is(
@@ -140,13 +151,15 @@ fn absences(inventory: &Inventory) -> Vec<Finding> {
 fn fault_of(nic: &Nic) -> Option<Finding> {
     const UNLISTED: &str = "the kernel has this NIC, but libibverbs leaves it out";
     let code = match nic.access {
-        Access::Open(_) => Code::NicDown,
+        Access::Open(_) | Access::NotOpened => Code::NicDown,
         Access::Unresponsive(_) => Code::NicUnresponsive,
         _ => Code::NicUnusable,
     };
     let (reason, cure) = match &nic.access {
-        Access::Open(_) if nic.is_active => return None,
-        Access::Open(_) => ("the NIC is down: it has no active port".into(), "Bring its link up"),
+        Access::Open(_) | Access::NotOpened if nic.is_active => return None,
+        Access::Open(_) | Access::NotOpened => {
+            ("the NIC is down: it has no active port".into(), "Bring its link up")
+        }
         Access::CannotOpen(error) => (error.clone(), PASS_NICS_IN),
         Access::Unresponsive(ending) => (
             format!("the NIC does not answer the process that opens it: {ending}"),

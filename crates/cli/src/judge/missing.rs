@@ -64,6 +64,12 @@ impl Judge<'_> {
         if is_met || self.plan.basis == Basis::Named { Warning } else { Failure }
     }
 
+    /// A job is not failed for a GPU that is none of its own.
+    fn has_only_a_share(&self) -> bool {
+        let mut absences = self.inventory.unlisted_gpus.iter().map(|gpu| &gpu.absence);
+        absences.any(|absence| matches!(absence, Some(Absence::Variable(_) | Absence::Withheld)))
+    }
+
     fn has_the_baselines_gpus(&self) -> bool {
         let count = |gpus: &[Gpu]| gpus.iter().unique_by(|gpu| gpu.device()).count();
         let baseline = self.request.baseline.as_ref();
@@ -90,6 +96,7 @@ impl Judge<'_> {
             Some(Absence::Withheld) => "this container or job was not given it".into(),
             Some(Absence::PassedThrough) => "it is passed through to a VM".into(),
             Some(Absence::Mig) => "with MIG on, CUDA lists only one instance".into(),
+            Some(Absence::OtherModel) => "it is not of the node's usual model".into(),
             None => "why is unknown".to_owned(),
         };
         let reason = format!("sysfs has this GPU, and it is not available here: {why}");
@@ -102,7 +109,8 @@ impl Judge<'_> {
         // With no GPU listed, the runtime's own error is the finding.
         let is_wanted = self.request.selection.gpus.is_empty()
             && !self.inventory.gpus.is_empty()
-            && !self.has_the_baselines_gpus();
+            && !self.has_the_baselines_gpus()
+            && !self.has_only_a_share();
         match gpu.is_faulty() && is_wanted && self.inventory.is_like_a_listed_gpu(gpu) {
             true => subject.is(self.status_of_missing_gpu(), reason, cure),
             false => subject.skipped(format!("not tested: {reason}")),

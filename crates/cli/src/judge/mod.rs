@@ -16,6 +16,7 @@ mod links;
 pub mod loopback;
 mod missing;
 mod node;
+mod passive;
 mod report;
 mod setup;
 #[cfg(test)]
@@ -55,7 +56,10 @@ pub fn check(record: &Record) -> Report<'_> {
 pub fn doctor(node: &NodeRecord) -> Vec<Finding> {
     let NodeRecord { inventory, request, .. } = node;
     let plan = Plan::new(inventory, &request.selection);
-    let mut findings = setup::findings(inventory, &plan.pairs);
+    let mut findings = match inventory.is_passive {
+        true => passive::findings(&plan),
+        false => setup::findings(inventory, &plan.pairs),
+    };
     findings.extend(before_trials(node, &plan));
     findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
     findings

@@ -22,14 +22,10 @@ pub struct Share {
 }
 
 pub fn of(gpu: &Function, share: &Share) -> Absence {
-    if has_fallen_off(gpu) {
-        Absence::FallenOff
-    } else if gpu.is_passed_through() {
-        Absence::PassedThrough
+    if let Some(absence) = on_the_bus(gpu, share.shows_drivers) {
+        absence
     } else if let Some(variable) = share.hiding_variable() {
         Absence::Variable(variable.into())
-    } else if share.shows_drivers && gpu.link("driver").is_none() {
-        Absence::NoDriver
     } else if share.vendor == Vendor::Cuda && has_mig_instances() {
         Absence::Mig
     } else if share.lacks_device_nodes() {
@@ -39,8 +35,19 @@ pub fn of(gpu: &Function, share: &Share) -> Absence {
     }
 }
 
+/// What keeps every process from using this GPU, if sysfs shows anything.
+pub fn on_the_bus(gpu: &Function, shows_drivers: bool) -> Option<Absence> {
+    if has_fallen_off(gpu) {
+        Some(Absence::FallenOff)
+    } else if gpu.is_passed_through() {
+        Some(Absence::PassedThrough)
+    } else {
+        (shows_drivers && gpu.link("driver").is_none()).then_some(Absence::NoDriver)
+    }
+}
+
 /// sysfs keeps the ids of a device that has gone, but reads its configuration space from the bus.
-pub fn has_fallen_off(gpu: &Function) -> bool {
+fn has_fallen_off(gpu: &Function) -> bool {
     let mut vendor_id = [0; 2];
     let read = File::open(gpu.file("config")).and_then(|mut file| file.read_exact(&mut vendor_id));
     read.is_ok() && vendor_id == [0xff; 2]

@@ -18,15 +18,7 @@ pub fn gpus(vendor: Vendor) -> Option<Result<Vec<GpuProbe>>> {
 }
 
 fn inspect(id: GpuId) -> GpuProbe {
-    let mut facts = GpuProbe {
-        id,
-        pci_address: None,
-        capacity: None,
-        is_coherent: false,
-        export_error: None,
-        is_busy: false,
-        fabric_status: None,
-    };
+    let mut facts = GpuProbe::untried(id);
     // A full GPU has no room for a context, and must still be found on the bus.
     if id.vendor == Vendor::Cuda {
         facts.pci_address = Cuda::pci_address_of(id.index as i32).ok();

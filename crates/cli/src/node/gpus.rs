@@ -4,11 +4,12 @@ use super::absence::{self, Share};
 use super::bus::Function;
 use super::{identity, inspection, place};
 use crate::limits::Deadline;
-use crate::record::{BusGpu, Gpu};
+use crate::record::{Absence, BusGpu, Gpu};
 use crate::sysfs;
 use diagnosis::{amdgpu, pci::PciPath};
 use gpu_memory::Vendor;
-use jobs::GpuProbe;
+use itertools::Itertools;
+use jobs::{GpuId, GpuProbe};
 
 const MAKERS: [(&str, &str, Option<Vendor>); 10] = [
     ("0x10de", "NVIDIA", Some(Vendor::Cuda)),
@@ -30,6 +31,7 @@ fn read(probe: GpuProbe) -> Gpu {
         identity: identity::of_gpu(&path),
         largest_bar: path.largest_bar(),
         is_apu: amdgpu::keeps_buffers_in_system_ram(&path),
+        is_unprobed: false,
         place: place::read(path),
     }
 }
@@ -84,4 +86,35 @@ pub fn unlisted(functions: &[Function], listed: &[Gpu], is_confined: bool) -> Ve
         Some(BusGpu { absence, ..gpu })
     };
     functions.iter().filter(|function| !is_listed(function)).filter_map(examine).collect()
+}
+
+/// Takes each GPU of the commonest model that the bus shows nothing against for one that works, and
+/// gives those and then the others.
+pub fn unprobed(functions: &[Function]) -> (Vec<Gpu>, Vec<BusGpu>) {
+    let found = functions.iter().filter_map(|function| Some((function, on_the_bus(function)?)));
+    let found = Vec::from_iter(found);
+    let served = found.iter().filter(|(_, gpu)| gpu.vendor.is_some());
+    let models = served.map(|(_, gpu)| gpu.place.model).counts();
+    let usual_model = models.into_iter().max_by_key(|&(model, count)| (count, model));
+    let shows_drivers = found.iter().any(|(function, _)| function.link("driver").is_some())
+        || sysfs::names_in("/sys/bus/pci/drivers").iter().any(|driver| driver == "pcieport");
+
+    let (mut working, mut others) = (Vec::new(), Vec::new());
+    for (function, gpu) in found {
+        let absence = absence::on_the_bus(function, shows_drivers);
+        let is_usual = usual_model.is_some_and(|(model, _)| model == gpu.place.model);
+        match gpu.vendor.filter(|_| absence.is_none() && is_usual) {
+            Some(vendor) => working.push(Gpu {
+                is_unprobed: true,
+                ..read(GpuProbe {
+                    pci_address: Some(gpu.address),
+                    // Only the runtime can tell, and NVIDIA's Arm servers are coherent.
+                    is_coherent: cfg!(target_arch = "aarch64") && vendor == Vendor::Cuda,
+                    ..GpuProbe::untried(GpuId { vendor, index: working.len() as u32 })
+                })
+            }),
+            None => others.push(BusGpu { absence: absence.or(Some(Absence::OtherModel)), ..gpu }),
+        }
+    }
+    (working, others)
 }

@@ -13,6 +13,7 @@ use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeSet;
 use std::env;
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 
 pub fn read(gpus: &[Gpu], nics: &[Nic], fabric: fabric::Settings, deadline: Deadline) -> Host {
     let has = |vendor| gpus.iter().any(|gpu| gpu.probe.id.vendor == vendor);
@@ -20,18 +21,9 @@ pub fn read(gpus: &[Gpu], nics: &[Nic], fabric: fabric::Settings, deadline: Dead
     let bridges: BTreeSet<&String> = places.flat_map(|place| place.path.bridges()).collect();
     let with_acs = |bridge: &String| Some((bridge.clone(), pci::redirects_peer_traffic(bridge)?));
     Host {
-        name: diagnosis::host_name(),
-        architecture: env::consts::ARCH.into(),
-        kernel_release: kernel::release().unwrap_or_default(),
-        boot_id: sysfs::read("/proc/sys/kernel/random/boot_id"),
-        gpu_driver: ["nvidia", "amdgpu"]
-            .into_iter()
-            .find_map(|name| sysfs::module_version(format!("/sys/module/{name}"))),
         variables: variables(),
         ignored_settings: Settings::from_environment().1,
         fabric,
-        is_in_pod: diagnosis::cures::is_in_pod(),
-        is_virtual_machine: mentions("/proc/cpuinfo", " hypervisor"),
         has_iommu_groups: !names_in("/sys/kernel/iommu_groups").is_empty(),
         has_imex_channel: !names_in("/dev/nvidia-caps-imex-channels").is_empty(),
         acs: bridges.into_iter().filter_map(with_acs).collect(),
@@ -41,7 +33,32 @@ pub fn read(gpus: &[Gpu], nics: &[Nic], fabric: fabric::Settings, deadline: Dead
         has_peer_memory_interface: None,
         missing_device_nodes: missing_device_nodes(|vendor| gpus.is_empty() || has(vendor)),
         rocm: has(Vendor::Rocm).then(|| rocm(gpus, nics, deadline)),
+        ..read_kernel()
     }
+}
+
+/// The part that holds for every process of the node.
+pub fn read_kernel() -> Host {
+    Host {
+        name: diagnosis::host_name(),
+        architecture: env::consts::ARCH.into(),
+        kernel_release: kernel::release().unwrap_or_default(),
+        boot_id: sysfs::read("/proc/sys/kernel/random/boot_id"),
+        gpu_driver: ["nvidia", "amdgpu"]
+            .into_iter()
+            .find_map(|name| sysfs::module_version(format!("/sys/module/{name}"))),
+        is_in_pod: diagnosis::cures::is_in_pod(),
+        is_virtual_machine: is_virtual_machine(),
+        ..Host::default()
+    }
+}
+
+/// Only the first CPU's entry is read, since the kernel takes a while over each.
+fn is_virtual_machine() -> bool {
+    let Ok(file) = File::open("/proc/cpuinfo") else { return false };
+    let mut entry =
+        BufReader::new(file).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    entry.any(|line| line.contains(" hypervisor"))
 }
 
 pub fn has_peer_memory_interface() -> bool {

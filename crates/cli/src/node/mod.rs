@@ -45,6 +45,26 @@ pub fn read(fabric: fabric::Settings, selection: &Selection, deadline: Deadline)
         nic_listing_error,
         gpus,
         runtime_errors,
+        is_passive: false,
         is_cut_off: deadline.has_passed(),
+    }
+}
+
+/// Reads only sysfs and /proc, so that it is safe beside running jobs.
+pub fn read_passively(port: Option<u8>, selection: &Selection) -> Inventory {
+    let functions = bus::functions();
+    let nics = nics::unopened(port, &selection.nics);
+    let (gpus, unlisted_gpus) = gpus::unprobed(&functions);
+    Inventory {
+        host: host::read_kernel(),
+        verbs: Err("libibverbs was not loaded".into()),
+        vacancies: bus::vacancies(&functions, &nics),
+        nics,
+        nic_listing_error: None,
+        gpus,
+        unlisted_gpus,
+        runtime_errors: Vec::new(),
+        is_passive: true,
+        is_cut_off: false,
     }
 }

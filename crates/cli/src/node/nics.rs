@@ -87,6 +87,24 @@ pub fn all(port: Option<u8>, named: &[NicName], deadline: Deadline) -> Result<Ve
     Ok(read_each(found, port, &ports))
 }
 
+/// Lists the NICs from sysfs alone. A health check needs no device node, so having none hides nothing.
+pub fn unopened(port: Option<u8>, named: &[NicName]) -> Vec<Nic> {
+    let nodes = VerbsNodes::read();
+    let with_access = |name: String| {
+        let access = match nodes.obstacle(&name) {
+            Some(Access::NoDeviceNode) if nodes.in_dev.is_empty() => Access::NotOpened,
+            Some(obstacle) => obstacle,
+            None if nodes.by_nic.is_empty() || nodes.by_nic.contains_key(&name) => {
+                Access::NotOpened
+            }
+            None => Access::Unlisted(None),
+        };
+        (name, access)
+    };
+    let found = sysfs::names_in("/sys/class/infiniband").into_iter().map(with_access);
+    read_each(found.collect(), port, &named_ports(named))
+}
+
 /// The ports that the user has named, by the lower-case names of their NICs.
 fn named_ports(named: &[NicName]) -> BTreeMap<String, u8> {
     named.iter().filter_map(|nic| Some((nic.name.to_lowercase(), nic.port?))).collect()

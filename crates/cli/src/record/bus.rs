@@ -28,6 +28,8 @@ pub enum Absence {
     PassedThrough,
     /// With MIG on, CUDA lists only one instance.
     Mig,
+    /// It is not of the model that the node has most of.
+    OtherModel,
     /// Its configuration space reads as all ones.
     FallenOff,
     NoDriver,

@@ -26,11 +26,15 @@ pub struct Gpu {
     pub largest_bar: Option<u64>,
     /// Whether this is an APU, whose buffers are in system RAM from the start.
     pub is_apu: bool,
+    /// Whether it was only seen on the bus, so that the runtime's number for it is unknown.
+    #[serde(default)]
+    pub is_unprobed: bool,
 }
 
 impl Gpu {
     pub fn name(&self) -> String {
-        self.probe.id.to_string()
+        let address = self.place.address().filter(|_| self.is_unprobed);
+        address.map_or_else(|| self.probe.id.to_string(), Into::into)
     }
 
     /// A name that the partitions of one physical GPU share.
@@ -73,6 +77,8 @@ pub enum Access {
     NoDeviceNode,
     /// The NIC has no verbs node at all, and another on its PCI function has, as with an SMI sub-device.
     SubDevice,
+    /// Only sysfs was read, and shows nothing in the way.
+    NotOpened,
 }
 
 impl Nic {
@@ -82,7 +88,7 @@ impl Nic {
 
     /// Whether the link is up, and nothing is known to keep a program from using it.
     pub fn is_up(&self) -> bool {
-        self.can_be_tried()
+        self.is_active && matches!(self.access, Access::Open(_) | Access::NotOpened)
     }
 
     fn opened(&self) -> Option<&OpenNic> {

@@ -40,6 +40,7 @@ impl Inventory {
             unlisted_gpus: Vec::new(),
             runtime_errors: Vec::new(),
             vacancies: Default::default(),
+            is_passive: false,
             is_cut_off: false,
         }
     }
@@ -56,15 +57,7 @@ impl Inventory {
 
     pub fn add_gpu(&mut self, switch: Option<usize>) {
         let index = self.gpus.len() as u32;
-        let probe = GpuProbe {
-            id: GpuId { vendor: Vendor::Cuda, index },
-            pci_address: None,
-            capacity: None,
-            is_coherent: false,
-            export_error: None,
-            is_busy: false,
-            fabric_status: None,
-        };
+        let probe = GpuProbe::untried(GpuId { vendor: Vendor::Cuda, index });
         let place = place(switch, format!("gpu{index}.0"), 0);
         self.gpus.push(Gpu {
             probe,
@@ -72,6 +65,7 @@ impl Inventory {
             identity: Identity::default(),
             largest_bar: None,
             is_apu: false,
+            is_unprobed: false,
         });
     }
 

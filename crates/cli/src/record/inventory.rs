@@ -27,6 +27,9 @@ pub struct Inventory {
     pub vacancies: Vacancies,
     /// The runtimes that are installed, but give no GPU.
     pub runtime_errors: Vec<(Vendor, String)>,
+    /// Whether only sysfs and /proc were read, with no library loaded and no device opened.
+    #[serde(default)]
+    pub is_passive: bool,
     /// Whether the deadline passed during the reading, so that devices may be missing here.
     pub is_cut_off: bool,
 }
