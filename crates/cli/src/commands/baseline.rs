@@ -18,12 +18,15 @@ impl BaselineOption {
     pub fn add_to(&self, mut request: Request) -> Result<Request, WrongCall> {
         let Some(path) = &self.baseline else { return Ok(request) };
         let baseline = Baseline::new(&replay::read(path)?, &diagnosis::host_name());
-        let has_devices = |baseline: &Baseline| {
-            !Plan::new(&baseline.inventory, &baseline.selection).pairs.is_empty()
-        };
-        let baseline = baseline.filter(has_devices).ok_or_else(|| {
-            WrongCall(format!("{path:?} cannot be a baseline: its node had no GPU or no rail"))
-        })?;
+        let unfit =
+            || WrongCall(format!("{path:?} cannot be a baseline: its node had no GPU or no rail"));
+        let baseline = baseline.ok_or_else(unfit)?;
+        let plan = Plan::new(&baseline.inventory, &baseline.selection);
+        if plan.pairs.is_empty() {
+            return Err(unfit());
+        }
+        let addresses = plan.siblings.iter().filter_map(|nic| nic.place.physical_address());
+        request.selection.known_rails = addresses.map(Into::into).collect();
         if request.selection.nics.is_empty() {
             request.selection.nics.clone_from(&baseline.selection.nics);
         }

@@ -44,7 +44,12 @@ impl DeviceOptions {
             )));
         }
         let gpus = self.gpu.iter().flat_map(|names| names.0.clone()).collect();
-        Ok(Selection { gpus, nics: self.nic.clone(), all_pairs: self.all_pairs })
+        Ok(Selection {
+            gpus,
+            nics: self.nic.clone(),
+            all_pairs: self.all_pairs,
+            ..Selection::default()
+        })
     }
 
     pub fn fabric(&self) -> fabric::Settings {

@@ -30,8 +30,6 @@ pub fn of_totals(counters: &NodeCounters, plan: &Plan) -> Vec<Finding> {
     let steadiest = of_rails.map(|rail| flaps(&rail.totals)).min().filter(|_| plan.rails.len() > 1);
     let mut findings = Vec::new();
     for (device, totals) in counters.iter().map(|(device, each)| (device, &each.totals)) {
-        let subject = subject_of(plan, device);
-        let about_it = |code| about(code, format!("counters of {device}")).on(subject.clone());
         let notable = totals.iter().filter(|counter| match counter.kind {
             CounterKind::LinkDown => {
                 counter.value >= MANY_FLAPS.saturating_add(steadiest.unwrap_or(0))
@@ -42,17 +40,21 @@ pub fn of_totals(counters: &NodeCounters, plan: &Plan) -> Vec<Finding> {
         let notable =
             notable.map(|it| format!("{} of {} is {}", it.name, it.holder, it.value)).join(", ");
         if !notable.is_empty() {
-            findings.push(about_it(Code::ErrorTotals).is(
+            let subject = about(Code::ErrorTotals, format!("counters of {device}"));
+            findings.push(subject.on(subject_of(plan, device)).is(
                 Warning,
                 format!("it has flapped or failed at some time since it started: {notable}"),
                 "To see whether that goes on, save a record now with --save, and give it as --baseline later. A link_downed of 255 has stopped counting, and needs a reset first",
             ));
         }
-        if subject.nic().is_some() && !totals.cover_the_link() {
-            findings.push(about_it(Code::CountersUnread).skipped(
-                "its error counters were not read: sysfs does not show them, as in a container with a network of its own",
-            ));
-        }
+    }
+    let is_unread =
+        |name: &String| counters.get(name).is_some_and(|it| !it.totals.cover_the_link());
+    let unread = Vec::from_iter(plan.rails.iter().map(|nic| nic.name.clone()).filter(is_unread));
+    if !unread.is_empty() {
+        findings.push(about(Code::CountersUnread, "counters").on(Subject::Nics(unread)).skipped(
+            "the error counters were not read: sysfs does not show them, as in a container with a network of its own",
+        ));
     }
     findings
 }

@@ -54,7 +54,9 @@ pub fn obstacles(inventory: &Inventory, plan: &Plan, selection: &Selection) -> V
     if let Some(nic) = inventory.nics.first()
         && inventory.nics.iter().all(is_unlisted)
     {
-        obstacles.extend(fault_of(nic).map(Finding::with_topic_in_reason));
+        let of_all =
+            |first: Finding| Finding { subject: Subject::Node, ..first.with_topic_in_reason() };
+        obstacles.extend(fault_of(nic).map(of_all));
     }
     obstacles.retain(|finding| finding.status == Failure);
     if obstacles.is_empty() && plan.pairs.is_empty() {

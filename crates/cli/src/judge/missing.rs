@@ -174,14 +174,16 @@ impl Judge<'_> {
         let front_end = Vec::from_iter(front_end.map(|nic| nic.place.card_model()));
         let mut beside = self.shape.served().flat_map(|group| &group.rails);
         let has_rail = self.shape.serves_half_of_the_gpus()
-            || beside.any(|nic| !front_end.contains(&nic.place.card_model()));
+            || beside.any(|nic| {
+                !front_end.contains(&nic.place.card_model()) && !nic.is_for_management()
+            });
         if has_rail || vacant < FEWEST_SWITCHES_WITH_RAILS || 2 * vacant < switches.count() {
             return None;
         }
         Some(about(Code::NoRail, "rails").is(
             self.status_of_missing_rail(),
             format!(
-                "the rails are missing: {vacant} of the GPUs' PCIe switches have a port with no NIC, and only front-end or storage NICs are left"
+                "the rails are missing: {vacant} of the GPUs' PCIe switches have a port with no NIC, and only front-end, storage or management NICs are left"
             ),
             &self.cure_for_missing_rail(self.inventory.gpu_places().into_iter()),
         ))

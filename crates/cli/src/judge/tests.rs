@@ -110,19 +110,46 @@ fn a_link_fails_only_below_both_its_ends_and_its_ports_need() {
 }
 
 #[test]
-fn a_shortfall_fails_only_if_it_is_expected() {
+fn a_shortfall_fails_unless_it_is_expected() {
     let mut node = Inventory::with_rails(3, false);
     node.nics.pop();
-    for (gpus, rails, rate, expected) in [
-        (Some(3), Some(2), Some(400.0), &[][..]),
-        (Some(4), None, None, &["Node"]),
-        (None, Some(3), None, &["Node"]),
-        (None, None, Some(800.0), &["r0", "r1"]),
+    for (gpus, rails, rate, failures, warnings) in [
+        (None, None, None, &["cuda:2"][..], &[][..]),
+        (Some(3), Some(2), Some(400.0), &[], &["cuda:2"]),
+        (Some(4), Some(2), None, &["Node"], &["cuda:2"]),
+        (None, Some(3), None, &["Node", "cuda:2"], &[]),
+        (None, Some(2), Some(800.0), &["r0", "r1"], &["cuda:2"]),
     ] {
         assert_eq!(
             subjects(&node, &Expectations { gpus, rails, rate }, &|_, _, _| false),
-            [expected, &["cuda:2"]]
+            [failures, warnings]
         );
+    }
+}
+
+#[test]
+fn on_a_flat_bus_the_totals_show_a_missing_device() {
+    for (gpus, cards, is_whole) in [
+        (8, 8, true),
+        (8, 4, true),
+        (8, 1, true),
+        (8, 32, true),
+        (8, 10, true),
+        (6, 2, true),
+        (1, 3, true),
+        (8, 7, false),
+        (8, 6, false),
+        (8, 3, false),
+        (8, 31, false),
+        (7, 8, false),
+        (7, 7, false),
+        (3, 4, false),
+    ] {
+        let mut node = Inventory::empty();
+        (0..gpus).for_each(|_| node.add_gpu(None));
+        (0..cards).for_each(|card| _ = node.add_nic(&format!("r{card}"), None, CONNECTX_7));
+        let [failures, warnings] = subjects(&node, &Expectations::default(), &|_, _, _| false);
+        assert_eq!((failures.is_empty(), warnings), (is_whole, vec![]), "{gpus} and {cards}");
     }
 }
 
@@ -140,13 +167,13 @@ enum Fault {
 /// A PCIe switch: whether its GPU is broken, and the fault of each of its rails.
 type Switch = (bool, Vec<Fault>);
 
-fn random_switch() -> impl Strategy<Value = Switch> {
+fn random_switch(rails: usize) -> impl Strategy<Value = Switch> {
     use Fault::*;
     let faults =
         prop::sample::select(&[Down, Unlisted, Slow, Narrow, Broken, BrokenBesideOthers][..]);
     (
         prop::bool::weighted(0.15),
-        prop::collection::vec(prop_oneof![3 => Just(None), 1 => faults], 1..=3),
+        prop::collection::vec(prop_oneof![3 => Just(None), 1 => faults], rails),
     )
 }
 
@@ -185,9 +212,12 @@ fn build(
 #[test]
 fn the_judge_names_exactly_the_faults_that_are_planted_in_a_random_node() {
     // One switch is always healthy, because a culprit shows only beside a partner that works.
-    let switches = prop::collection::vec(random_switch(), 0..8).prop_map(|mut switches| {
-        switches.push((false, vec![Fault::None]));
-        switches
+    let counts = (prop::sample::select(&[1, 2, 4, 8][..]), 1..=3usize);
+    let switches = counts.prop_flat_map(|(gpus, rails)| {
+        prop::collection::vec(random_switch(rails), gpus - 1).prop_map(move |mut switches| {
+            switches.push((false, vec![Fault::None; rails]));
+            switches
+        })
     });
     let config = Config {
         cases: 500,
@@ -209,6 +239,11 @@ fn the_judge_names_exactly_the_faults_that_are_planted_in_a_random_node() {
                 };
                 planted.iter().any(|(name, fault)| (name == gpu || name == nic) && shows(*fault))
             };
+            let is_healthy = |name: &str| planted.iter().all(|(faulty, _)| faulty != name);
+            let pairs = Plan::new(&node, &Default::default()).pairs;
+            prop_assume!(
+                pairs.iter().any(|it| is_healthy(&it.gpu.name()) && is_healthy(&it.nic.name))
+            );
             let mut expected: Vec<_> = planted.iter().map(|(name, _)| name.clone()).collect();
             expected.sort();
             prop_assert_eq!(

@@ -71,7 +71,7 @@ impl Interface {
     }
 
     fn is_physical(&self) -> bool {
-        sysfs::link_target(format!("{}/device", self.folder)).is_some()
+        std::fs::read_link(format!("{}/device", self.folder)).is_ok()
     }
 
     fn has_rdma_device(&self) -> bool {

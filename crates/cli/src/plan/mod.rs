@@ -68,6 +68,7 @@ impl<'a> Plan<'a> {
         };
         let gpus = Vec::from_iter(inventory.gpus.iter().filter(is_wanted));
         let mut sorted = rails::sort(inventory);
+        sorted.restore(&selection.known_rails);
         let siblings = sorted.rails.clone();
         sorted.leave_out_what_is_not_here(inventory);
         let is_selected = |pair: &Pair| gpus.iter().any(|gpu| pair.has_gpu(gpu));

@@ -90,6 +90,19 @@ impl<'a> Sorted<'a> {
         self.rails = rails;
     }
 
+    /// Takes back what was only assumed about the physical functions at these addresses.
+    pub fn restore(&mut self, addresses: &[String]) {
+        use LeftOut::{DefaultRoute, FarFromGpus, OtherModel, Spare, Surplus};
+        let is_known = |(nic, why): &mut (&Nic, LeftOut)| {
+            matches!(why, FarFromGpus | OtherModel | Spare | DefaultRoute | Surplus)
+                && addresses.iter().any(|address| nic.place.physical_address() == Some(address))
+        };
+        self.rails.extend(self.left_out.extract_if(.., is_known).map(|(nic, _)| nic));
+        if !addresses.is_empty() {
+            self.rails.sort_by_key(|nic| nic.place.address());
+        }
+    }
+
     /// A container sees all of the host's devices in sysfs, also those that it was not given.
     pub fn leave_out_what_is_not_here(&mut self, inventory: &Inventory) {
         self.leave_out(LeftOut::NoDeviceNode, |nic, _| matches!(nic.access, Access::NoDeviceNode));
@@ -167,8 +180,8 @@ fn kind(nic: &Nic) -> impl Ord {
     (nic.place.card_model(), &nic.identity.board, &nic.wiring.port.link_layer, link)
 }
 
-/// The kind that is beside the GPUs wins, then that with the most cards, then that with the wider link.
-/// Kinds that tie are all taken.
+/// The kind that is beside the GPUs wins, then one that is for data, then that with the most cards, and
+/// then that with the wider link. Kinds that tie are all taken.
 fn of_the_commonest_kind<'a>(
     nics: &[&'a Nic],
     gpus: &[&Place],
@@ -179,7 +192,8 @@ fn of_the_commonest_kind<'a>(
         let back_end = without(&alike, |other| front_end.contains(other.card()));
         let is_beside_gpus = Shape::new(gpus, &alike).serves_half_of_the_gpus();
         let link = nic.place.best_link.filter(|_| !is_beside_gpus).map(|it| it.payload() as u64);
-        (is_beside_gpus, card_count(&back_end), link)
+        let is_for_data = !alike.iter().all(|other| other.is_for_management());
+        (is_beside_gpus, is_for_data, card_count(&back_end), link)
     };
     nics.iter().copied().max_set_by_key(rank)
 }

@@ -155,6 +155,9 @@ fn the_options_limit_or_widen_the_plan() {
     ] {
         let gpus = gpus.iter().copied().map(GpuName::Index).collect();
         let nics = nics.iter().map(|&name| NicName { name: name.into(), port: None }).collect();
-        assert_eq!(outline(&node, &Selection { gpus, nics, all_pairs }), expected);
+        assert_eq!(
+            outline(&node, &Selection { gpus, nics, all_pairs, ..Selection::default() }),
+            expected
+        );
     }
 }

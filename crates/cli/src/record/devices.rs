@@ -120,6 +120,12 @@ impl Nic {
         NicDriver::named(self.driver.as_ref().unwrap_or(&self.name))
     }
 
+    /// Whether the card is built with a PCIe link for less than a third of its rate, as an NVSwitch's
+    /// management port is.
+    pub fn is_for_management(&self) -> bool {
+        self.place.best_link.zip(self.rate).is_some_and(|(link, rate)| 3.0 * link.payload() < rate)
+    }
+
     /// Whether one of its GIDs is an address of this network namespace.
     pub fn has_local_address(&self) -> bool {
         self.port().is_some_and(|port| port.gids.iter().any(|gid| gid.is_local))

@@ -23,6 +23,9 @@ pub struct Selection {
     pub gpus: Vec<GpuName>,
     pub nics: Vec<NicName>,
     pub all_pairs: bool,
+    /// The PCI addresses of the baseline's rails, which stay rails however the node looks now.
+    #[serde(default)]
+    pub known_rails: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -91,26 +91,25 @@ impl Layout {
     fn card(&mut self, parent: &str, model: [&str; 2], rates: &[u32]) {
         let slot = self.next_slot();
         for (function, rate) in rates.iter().enumerate() {
-            let (index, card) = (
-                self.nics.len(),
-                self.device(parent, &format!("{slot}.{function}"), "0x020700", model),
-            );
-            let (name, node) = (format!("mlx5_{index}"), format!("uverbs{index}"));
-            let nic = format!("{card}/infiniband/{name}");
-            self.set(format!("{nic}/ports/1/rate"), format!("{rate} Gb/sec (4X NDR)"));
-            self.set(
-                format!("{nic}/ports/1/state"),
-                if *rate == 0 { "1: DOWN" } else { "4: ACTIVE" },
-            );
-            self.set(format!("{nic}/device"), "-> ../..");
-            self.set(
-                format!("/sys/class/infiniband/{name}"),
-                format!("-> ../..{}", &nic["/sys".len()..]),
-            );
-            self.set(format!("/sys/class/infiniband_verbs/{node}/ibdev"), &name);
-            self.set(format!("/dev/infiniband/{node}"), "");
-            self.nics.push(if *rate == 0 { name + ":down=1" } else { name });
+            self.function(parent, &format!("{slot}.{function}"), model, rate);
         }
+    }
+
+    fn function(&mut self, parent: &str, address: &str, model: [&str; 2], rate: &u32) {
+        let index = self.nics.len();
+        let card = self.device(parent, address, "0x020700", model);
+        let (name, node) = (format!("mlx5_{index}"), format!("uverbs{index}"));
+        let nic = format!("{card}/infiniband/{name}");
+        self.set(format!("{nic}/ports/1/rate"), format!("{rate} Gb/sec (4X NDR)"));
+        self.set(format!("{nic}/ports/1/state"), if *rate == 0 { "1: DOWN" } else { "4: ACTIVE" });
+        self.set(format!("{nic}/device"), "-> ../..");
+        self.set(
+            format!("/sys/class/infiniband/{name}"),
+            format!("-> ../..{}", &nic["/sys".len()..]),
+        );
+        self.set(format!("/sys/class/infiniband_verbs/{node}/ibdev"), &name);
+        self.set(format!("/dev/infiniband/{node}"), "");
+        self.nics.push(if *rate == 0 { name + ":down=1" } else { name });
     }
 
     /// The folder of the NIC's PCI function.
@@ -121,6 +120,47 @@ impl Layout {
 
     fn route_by_default_through_the_last_nic(&mut self) {
         self.set(self.card_of(self.nics.len() - 1) + "/net/front/mtu", 1500);
+    }
+
+    /// The folder of the NIC's RDMA device.
+    pub fn nic(&self, nic: usize) -> String {
+        format!("{}/infiniband/mlx5_{nic}", self.card_of(nic))
+    }
+
+    /// Gives the NIC's function an Ethernet interface, and gives that interface's folder.
+    pub fn interface(&mut self, nic: usize, name: &str, gbps: u32) -> String {
+        self.set(self.nic(nic) + "/ports/1/link_layer", "Ethernet");
+        self.interface_of(&self.card_of(nic), name, gbps)
+    }
+
+    fn interface_of(&mut self, function: &str, name: &str, gbps: u32) -> String {
+        let folder = format!("{function}/net/{name}");
+        self.set(format!("{folder}/speed"), gbps * 1000);
+        self.set(format!("{folder}/device"), "-> ../..");
+        self.set(format!("/sys/class/net/{name}"), format!("-> ../..{}", &folder["/sys".len()..]));
+        folder
+    }
+
+    /// Takes a device off the bus, and leaves the port that it was behind.
+    fn unplug(&mut self, folder: &str) {
+        let is_inside = |path: &str| path.contains(&format!("{}/", &folder["/sys".len()..]));
+        self.files.retain(|path, text| !is_inside(path) && !is_inside(&format!("{text}/")));
+    }
+
+    pub fn unplug_nic(&mut self, nic: usize) {
+        self.unplug(&self.card_of(nic));
+        self.nics.retain(|each| each.split(':').next() != Some(&format!("mlx5_{nic}")));
+    }
+
+    /// The mock runtime lists the first GPUs, so only the last can go.
+    pub fn unplug_last_gpu(&mut self) {
+        self.listed_gpus -= 1;
+        self.unplug(&self.gpu_folder(self.listed_gpus));
+    }
+
+    pub fn gpu_folder(&self, gpu: usize) -> String {
+        self.files[&format!("{DEVICES}/0000:00:{:02x}.0", 0x10 + gpu)]
+            .replace("-> ../../..", "/sys")
     }
 
     pub fn launch(&self) -> Launch {
@@ -219,6 +259,108 @@ impl Layout {
         node.files.retain(|path, _| !path.starts_with("/dev/infiniband/"));
         given.iter().for_each(|index| node.set(format!("/dev/infiniband/uverbs{index}"), ""));
         node.nics = given.map(|index| node.nics[index].clone()).into();
+        node
+    }
+
+    /// Four rails, each a bond `bondN` of the ports `ethNa` and `ethNb` of one card.
+    pub fn bonds() -> Self {
+        let mut node = Self::with_rails(4);
+        for rail in 0..4 {
+            let first = node.card_of(rail);
+            let (port, address) = first.rsplit_once('/').unwrap();
+            let second = node.device(port, &address.replace(".0", ".1"), "0x020000", CONNECTX_7);
+            let bond = format!("/sys/class/net/bond{rail}");
+            node.set(format!("{bond}/bonding/slaves"), format!("eth{rail}a eth{rail}b"));
+            node.set(format!("{bond}/speed"), 800_000);
+            let members = [
+                node.interface(rail, &format!("eth{rail}a"), 400),
+                node.interface_of(&second, &format!("eth{rail}b"), 400),
+            ];
+            for member in members {
+                node.set(format!("{member}/master"), format!("-> ../bond{rail}"));
+                node.set(format!("{member}/bonding_slave/mii_status"), "up");
+            }
+        }
+        node
+    }
+
+    /// Two rails whose ports 1 and 3 are planes of 200 Gb/s. Port 2 is never up.
+    pub fn planes() -> Self {
+        let mut node = Self::with_rails(2);
+        for rail in 0..2 {
+            for (port, state) in [(1, "4: ACTIVE"), (2, "1: DOWN"), (3, "4: ACTIVE")] {
+                node.set(format!("{}/ports/{port}/state", node.nic(rail)), state);
+                node.set(format!("{}/ports/{port}/rate", node.nic(rail)), "200 Gb/sec (2X NDR)");
+            }
+        }
+        node
+    }
+
+    /// Two rails, each with a sub-device `smiN` of two planes, and four NVSwitch management ports of
+    /// the rails' own PCI id, each a card of its own.
+    pub fn with_management_ports() -> Self {
+        let mut node = Self::with_rails(2);
+        for rail in 0..2 {
+            let folder = format!("{}/infiniband/smi{rail}", node.card_of(rail));
+            (1..=2).for_each(|port| node.set(format!("{folder}/ports/{port}/state"), "4: ACTIVE"));
+            let link = format!("-> ../..{}", &folder["/sys".len()..]);
+            node.set(format!("/sys/class/infiniband/smi{rail}"), link);
+        }
+        node.add_management_ports();
+        node
+    }
+
+    fn add_management_ports(&mut self) {
+        for _ in 0..4 {
+            let root = self.root_complex();
+            self.card(&root, CONNECTX_7, &[100]);
+            let card = self.card_of(self.nics.len() - 1);
+            self.set(format!("{card}/max_link_speed"), "8.0 GT/s PCIe");
+            self.set(format!("{card}/max_link_width"), 2);
+        }
+    }
+
+    /// A VM with two GPUs and two whole cards, which the management ports outnumber.
+    pub fn small_vm() -> Self {
+        let mut node = Self::new(Vendor::Cuda);
+        for _ in 0..2 {
+            node.gpu("/sys/devices/pci0000:00");
+            let root = node.root_complex();
+            node.card(&root, CONNECTX_7, &[400]);
+        }
+        node.add_management_ports();
+        node.set("/proc/cpuinfo".into(), "flags\t: fpu hypervisor");
+        node
+    }
+
+    /// Four rails, and under the first one's switch the storage card mlx5_1, of the same model.
+    pub fn storage_beside_a_gpu() -> Self {
+        let mut node = Self::new(Vendor::Cuda);
+        for gpu in 0..4 {
+            let [to_gpu, to_rail, to_storage] = node.switch();
+            node.gpu(&to_gpu);
+            node.card(&to_rail, CONNECTX_7, &[400]);
+            if gpu == 0 {
+                node.card(&to_storage, CONNECTX_7, &[200]);
+            }
+        }
+        node
+    }
+
+    /// A privileged pod on a node with two rails. It can open every NIC, and has addresses only on the
+    /// virtual functions mlx5_3 and mlx5_4, which have these numbers on their cards.
+    pub fn pod_with_virtual_functions(functions: [usize; 2]) -> Self {
+        let mut node = Self::with_rails(2);
+        for (rail, function) in functions.into_iter().enumerate() {
+            node.nics[rail] += ":no_address=1";
+            node.set(node.nic(rail) + "/ports/1/link_layer", "Ethernet");
+            let card = node.card_of(rail);
+            let (port, physical) = card.rsplit_once('/').unwrap();
+            let address = physical.replace(".0", &format!(".{function}"));
+            node.function(port, &address, ["0x15b3", "0x101e"], &400);
+            node.set(format!("{port}/{address}/physfn"), format!("-> ../{physical}"));
+            node.interface(3 + rail, &format!("net{rail}"), 400);
+        }
         node
     }
 }

@@ -1,18 +1,22 @@
 //! The `dmabuf-shim` command, on a mock host with mock GPUs and mock verbs.
 
 mod bandwidth;
+mod baseline;
 mod check;
 mod children;
 mod cluster;
+mod counters;
 mod doctor;
 mod enable;
 mod fabric;
 mod identity;
 mod layouts;
 mod loopback;
+mod machines;
 mod manual;
 mod memory_saver;
 mod metrics;
+mod passive;
 mod rails;
 mod released;
 mod replay;

@@ -6,7 +6,7 @@ use crate::{assert_says, json, shim};
 use serde_json::Value;
 
 /// The subjects of the findings with this status, each as its GPU and NIC.
-fn subjects(report: &Value, status: &str) -> Vec<String> {
+pub fn subjects(report: &Value, status: &str) -> Vec<String> {
     let findings =
         report["findings"].as_array().unwrap().iter().filter(|finding| finding["status"] == status);
     let name = |finding: &Value| {
@@ -16,7 +16,7 @@ fn subjects(report: &Value, status: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn check(node: &Layout, options: &[&str], failures: &[&str]) -> Value {
+pub fn check(node: &Layout, options: &[&str], failures: &[&str]) -> Value {
     let report =
         json(&node.launch(), &[&["check"], options].concat(), (!failures.is_empty()).into());
     assert_eq!(subjects(&report, "failure"), failures, "{report:#}");
@@ -125,15 +125,10 @@ fn the_front_end_nics_state_and_rate_change_nothing() {
 }
 
 #[test]
-fn a_missing_device_is_named_and_fails_if_it_is_expected() {
-    let mut node = with_fault("unlisted", 3);
-    node.files.remove("/sys/class/infiniband/mlx5_3");
-    assert_eq!(subjects(&check(&node, &[], &[]), "warning"), ["cuda:3"]);
-    check(&node, &["--expect-rails", "8"], &[""]);
-    check(&node, &["--expect-rails", "8", "--all-pairs", "--gpu", "0"], &[""]);
-
-    let mut node = Layout::eight_rails();
-    node.listed_gpus = 7;
+fn a_device_that_is_expected_and_not_here_fails() {
+    let node = Layout::pod();
+    check(&node, &["--expect-rails", "3"], &[""]);
+    check(&node, &["--expect-rails", "3", "--all-pairs", "--gpu", "0"], &[""]);
     assert!(subjects(&check(&node, &[], &[]), "skipped").contains(&"0000:00:17.0".into()));
     check(&node, &["--expect-gpus", "8"], &[""]);
     assert_says(&json(&node.launch(), &["doctor", "--expect-gpus", "8"], 1), "too_few_gpus");
