@@ -1,4 +1,4 @@
-"""The example Slurm script under Debian's real Slurm, whose three nodes all run in the guest, on mock NICs."""
+"""The example Slurm scripts under Debian's real Slurm, whose three nodes all run in the guest, on mock NICs."""
 
 import os
 import socket
@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 from ranks import COMMAND, TOP
+from sysfs_tree import lay_out
 
+HEALTH_CHECK = TOP / "examples/deploy/slurm-health-check.sh"
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -20,6 +22,8 @@ SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
 MessageTimeout=60
 ReturnToService=2
+HealthCheckProgram={health_check}
+HealthCheckInterval=10
 SlurmdParameters=config_overrides
 NodeName=gpu[01-03] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003]
 PartitionName=all Nodes=ALL Default=YES
@@ -30,6 +34,10 @@ nics=NICS_$SLURMD_NODENAME
 export LD_LIBRARY_PATH={TOP}/target/mocks/verbs:{TOP}/target/mocks/cuda MOCK_NICS=${{!nics:-a,b}}
 unset MOCK_UDMABUF
 exec unshare --mount sh -c 'mount -t tmpfs tmpfs /sys/class/infiniband && exec "$@"' - {COMMAND} "$@"
+"""
+# The health check finds the command where it is installed, and each node has a sysfs of its own.
+INSTALLED = f"""#!/bin/bash
+LD_PRELOAD={TOP}/target/mocks/libmock_host.so MOCK_HOST_ROOT=/tmp/sysfs-$SLURMD_NODENAME exec {COMMAND} "$@"
 """
 
 
@@ -44,11 +52,16 @@ def slurm(tmp_path_factory):
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup"], check=True)
     for path in ["/etc/slurm", "/run/munge", *(f"{folder}/spool-gpu0{n}" for n in (1, 2, 3))]:
         Path(path).mkdir(exist_ok=True)
-    Path("/etc/slurm/slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder))
+    Path("/etc/slurm/slurm.conf").write_text(CONFIGURATION.format(host=host, folder=folder, health_check=HEALTH_CHECK))
     Path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (folder / "key").write_bytes(os.urandom(128))
     (folder / "dmabuf-shim").write_text(WRAPPER)
     (folder / "dmabuf-shim").chmod(0o755)
+    Path("/usr/local/bin").mkdir(parents=True, exist_ok=True)
+    Path("/usr/local/bin/dmabuf-shim").write_text(INSTALLED)
+    Path("/usr/local/bin/dmabuf-shim").chmod(0o755)
+    for n in 1, 2, 3:
+        lay_out(Path(f"/tmp/sysfs-gpu0{n}"), gpus=2, rails_for_each=1)
 
     munged = ["/usr/sbin/munged", "--force", "--syslog", f"--key-file={folder}/key", f"--seed-file={folder}/seed"]
     subprocess.run(munged, check=True)
@@ -84,3 +97,19 @@ def test_sbatch_keeps_off_the_host_with_a_bad_rail(slurm):
     job = ["sbatch", "--wait", "--nodes=2", f"--exclude={bad_hosts.strip()}", "--output=nodes"]
     subprocess.run([*job, "--wrap=echo $SLURM_JOB_NODELIST"], cwd=slurm, check=True, timeout=120)
     assert (slurm / "nodes").read_text() == "gpu[01,03]\n"
+
+
+def wait_for_states(*expected):
+    deadline = time.monotonic() + 180
+    while (states := subprocess.check_output(["sinfo", "-Nho", "%t %E"], text=True).splitlines()) != list(expected):
+        assert time.monotonic() < deadline, states
+        time.sleep(1)
+
+
+def test_the_health_check_drains_a_node_with_a_rail_down_and_resumes_only_what_it_has_drained(slurm):
+    subprocess.run(["scontrol", "update", "NodeName=gpu03", "State=DRAIN", "Reason=new disks"], check=True)
+    state = Path("/tmp/sysfs-gpu02/sys/class/infiniband/mlx5_1/ports/1/state")
+    state.write_text("1: DOWN\n")
+    wait_for_states("idle none", "drain dmabuf-shim: fail: mlx5_1 nic_down", "drain new disks")
+    state.write_text("4: ACTIVE\n")
+    wait_for_states("idle none", "idle none", "drain new disks")
