@@ -61,6 +61,8 @@ pub fn doctor(node: &NodeRecord) -> Vec<Finding> {
         false => setup::findings(inventory, &plan.pairs),
     };
     findings.extend(before_trials(node, &plan));
+    // An image may hold the runtime of a vendor whose GPU is absent, which is not worth a line.
+    findings.retain(|finding| (finding.code, finding.status) != (Code::GpuRuntime, Status::Skipped));
     findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
     findings
 }

@@ -214,7 +214,7 @@ fn a_node_that_has_more_than_the_others_gets_only_warnings() {
     let report = job.report(&ranks, &[], 0);
     assert_eq!(
         codes(&report["nodes"][1], "warning"),
-        ["gpu_without_rail", "gpu_count_differs", "rail_count_differs", "rate_differs"]
+        ["gpu_count_differs", "rail_count_differs", "rate_differs"]
     );
     assert_says(&report["nodes"][1]["findings"], "not tested across the fabric");
 }

@@ -167,7 +167,8 @@ fn it_tells_whether_migration_may_be_allowed() {
         );
         assert_says(&pair["reason"], "moves the buffer to system RAM");
     }
-    let crashing = "ionic_0:crash_after=1";
+    // The first transfer is a write, and the read that flushes it.
+    let crashing = "ionic_0:crash_after=2";
     assert_says(
         &pair(amdgpu("doubles").nics(crashing), &[], "not_curable")["reason"],
         "--mem-fraction-static",

@@ -128,7 +128,7 @@ fn the_front_end_nics_state_and_rate_change_nothing() {
 fn a_device_that_is_expected_and_not_here_fails() {
     let node = Layout::pod();
     check(&node, &["--expect-rails", "3"], &[""]);
-    check(&node, &["--expect-rails", "3", "--all-pairs", "--gpu", "0"], &[""]);
+    check(&node, &["--expect-rails", "4", "--all-pairs", "--gpu", "0"], &[""]);
     assert!(subjects(&check(&node, &[], &[]), "skipped").contains(&"0000:00:17.0".into()));
     check(&node, &["--expect-gpus", "8"], &[""]);
     assert_says(&json(&node.launch(), &["doctor", "--expect-gpus", "8"], 1), "too_few_gpus");

@@ -16,6 +16,7 @@ const FREE_TEXT: [&str; 10] = [
 ];
 const MEASURED: [&str; 5] = ["pid", "write_gbps", "read_gbps", "host_gbps", "host_read_gbps"];
 const CHECKS_OF_THIS_MACHINE: [&str; 3] = ["memlock", "open files", "pidfd_getfd"];
+const NOTES: &str = "status=\"skipped\"} ";
 
 fn redact(value: &mut Value, key: &str) {
     match value {
@@ -42,8 +43,18 @@ fn contains(today: &Value, released: &Value) -> bool {
             let mut rest = today.iter();
             released.iter().all(|item| rest.any(|today| contains(today, item)))
         }
+        (Value::String(today), Value::String(released)) if released.contains(NOTES) => {
+            counts_as_many_notes(today, released)
+        }
         _ => today == released,
     }
+}
+
+/// A later release may add notes, and so raises the metric that counts them.
+fn counts_as_many_notes(today: &str, released: &str) -> bool {
+    let [today, released] =
+        [today, released].map(|line| line.split_once(NOTES).unwrap_or_default());
+    today.0 == released.0 && today.1.parse::<u32>().unwrap() >= released.1.parse().unwrap()
 }
 
 fn without_measured_value(line: &str) -> String {
