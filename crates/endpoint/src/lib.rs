@@ -9,7 +9,7 @@ mod region;
 mod transport;
 
 pub use nic::Nic;
-pub use queue_pair::{Operation, QueuePair, TransferError};
+pub use queue_pair::{NotConnected, Operation, QueuePair, TransferError};
 pub use region::{
     ALL_RIGHTS, Binding, Piece, READ_AND_WRITE, RELAXED_ORDERING, REMOTE_ATOMIC, Region,
 };

@@ -2,10 +2,11 @@
 
 use crate::transport::{self, Path, Transport};
 use crate::{ALL_RIGHTS, Nic, Piece};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use diagnosis::Errno;
 use fabric::{Address, Port, Settings};
 use ibverbs_sys::*;
+use std::fmt;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,25 @@ pub enum TransferError {
     Status(u32),
     NoCompletion,
 }
+
+/// Why a queue pair cannot be connected with its settings.
+#[derive(Debug)]
+pub enum NotConnected {
+    /// The NIC lacks the port, the GID or the partition key.
+    NoSuchEntry(anyhow::Error),
+    Refused(Errno),
+}
+
+impl fmt::Display for NotConnected {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoSuchEntry(error) => error.fmt(f),
+            Self::Refused(errno) => write!(f, "cannot connect the queue pair: {errno}"),
+        }
+    }
+}
+
+impl std::error::Error for NotConnected {}
 
 pub struct QueuePair<'a> {
     pub nic: &'a Nic,
@@ -47,8 +67,8 @@ impl<'a> QueuePair<'a> {
 
     /// Up to `depth` requests may be in flight on the pair.
     pub fn new(nic: &'a Nic, port: &Port, settings: Settings, depth: u32) -> Result<Self> {
-        let gid = port.gid(&settings).with_context(|| nic.name.clone())?;
-        port.ensure_has_pkey(settings.pkey_index).with_context(|| nic.name.clone())?;
+        let gid = port.gid(&settings).map_err(NotConnected::NoSuchEntry)?;
+        port.ensure_has_pkey(settings.pkey_index).map_err(NotConnected::NoSuchEntry)?;
         let read_depth = nic.attributes()?.max_qp_rd_atom.clamp(1, u8::MAX.into()) as u8;
         // A send to oneself has two completions.
         let completions = CompletionQueue::new(nic, 2 * depth)?;
@@ -90,7 +110,9 @@ impl<'a> QueuePair<'a> {
                 ..Default::default()
             };
         }
-        self.transport.connect(Path { route, pkey_index, ours: self.address, theirs }, rights)
+        let mtu = self.settings.mtu.filter(|&mtu| mtu != self.address.mtu);
+        let mtu = mtu.unwrap_or(self.address.mtu.min(theirs.mtu));
+        self.transport.connect(Path { route, pkey_index, mtu, ours: self.address, theirs }, rights)
     }
 
     /// Runs one operation to its end. For `Send`, `remote` is where the message is received.

@@ -2,24 +2,13 @@
 //! links libibverbs.
 
 mod port;
+mod settings;
 
 pub use port::{Gid, GidKind, Port};
+pub use settings::{Setting, Settings};
 
 use serde::{Deserialize, Serialize};
 use std::net::Ipv6Addr;
-
-/// What the site's fabric may require of a queue pair.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    /// `None` stands for the first active port.
-    pub port: Option<u8>,
-    /// `None` stands for the port's best GID, or for none if the port needs none.
-    pub gid_index: Option<u8>,
-    pub traffic_class: u8,
-    pub service_level: u8,
-    pub pkey_index: u16,
-}
 
 /// Where a queue pair is reached.
 #[derive(Clone, Copy, Serialize, Deserialize)]

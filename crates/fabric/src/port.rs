@@ -112,7 +112,7 @@ impl Gid {
 
     /// A key that sorts first what fabrics route: RoCE v2, then a routable address, then one of
     /// this namespace, then IPv4.
-    fn rank(&self) -> impl Ord {
+    pub fn rank(&self) -> impl Ord + use<> {
         (
             self.kind != GidKind::RoceV2,
             !self.is_routable(),

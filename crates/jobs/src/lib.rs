@@ -21,7 +21,10 @@ pub enum Job {
     /// One round with another node. Standard input is a socket, on which the command answers each
     /// `Step` with the other node's. Answered by `Measurement`.
     Exchange { gpu: GpuId, link: Link },
-    /// Standard input is as for `Exchange`, unless the role is `Alone`. Answered by `Measurement`.
+    /// Moves host memory only. Standard input is as for `Exchange`, unless the role is `Alone`.
+    /// Answered by `Measurement`.
+    Experiment { link: Link, role: Role },
+    /// Standard input is as for `Experiment`. Answered by `Measurement`.
     Bandwidth { gpu: GpuId, link: Link, role: Role },
     /// Answered by `SweepProgress`. With no GPU, it sweeps host memory.
     Sweep { goal: Goal, gpu: Option<GpuId>, nic: String, cap: usize },
@@ -94,6 +97,15 @@ pub struct OpenNic {
     pub abilities: Abilities,
     /// The answer to a dma-buf registration of descriptor -1. EBADF means that the NIC supports it.
     pub dmabuf_probe_errno: i32,
+    #[serde(default)]
+    pub queues: Option<QueueLimits>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct QueueLimits {
+    pub shared_receive_queues: u32,
+    pub reads_in_flight: u32,
+    pub depth: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +163,8 @@ pub struct Measurement {
     pub failed_on: Option<String>,
     /// Whether it was moving host memory, which comes before GPU memory, when it ended.
     pub on_host_memory: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconnected: Option<Unconnected>,
     /// Whether bytes that did not match were right a little later.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_late: bool,
@@ -161,6 +175,32 @@ pub struct Measurement {
     pub gpu_is_busy: bool,
     /// The command fills this in if the worker did not run to its end.
     pub ending: Option<Ending>,
+}
+
+impl Measurement {
+    /// Whether the queue pair did not connect, or carried not even host memory.
+    pub fn had_no_traffic(&self) -> bool {
+        self.unconnected.is_some()
+            || self.on_host_memory
+                && matches!(self.result, CaseResult::WcError | CaseResult::Timeout)
+    }
+}
+
+/// Why a queue pair was not connected.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unconnected {
+    /// The NIC lacks the port, the GID or the partition key.
+    NoSuchEntry,
+    /// The errno of a step from one state to the next.
+    Refused(i32),
+}
+
+impl Unconnected {
+    /// On RoCE, the kernel looks up the route and the MAC address for the peer in the step to RTR.
+    pub fn is_unreachable(self) -> bool {
+        matches!(self, Self::Refused(libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH))
+    }
 }
 
 /// How a process stopped before its end.

@@ -5,12 +5,12 @@
 
 use crate::connection::{Connection, Shape};
 use crate::flush::Flush;
-use crate::measure::Stop;
+use crate::measure::{self, Stop};
 use crate::scratch::{Arrival, Layout, Scratch, remote_piece};
 use crate::{answer, numa};
 use anyhow::anyhow;
 use endpoint::bandwidth::{DEPTH, QUEUE_PAIRS, Streamed};
-use endpoint::{Nic, Operation, RELAXED_ORDERING};
+use endpoint::{Nic, Operation};
 use jobs::{Bandwidth, CaseResult, GpuId, Link, Measurement, Moved, OfferedMemory, Role};
 use std::ops::Range;
 
@@ -26,7 +26,7 @@ pub fn run(
     // Queues and host buffers land on the NUMA node of the CPU that first touches them.
     let is_near_the_nic = numa::move_near(&link.nic).is_some();
     let (nic, device) = (Nic::open(&link.nic)?, id.vendor.open(id.index)?);
-    let rights = nic.rights() | RELAXED_ORDERING;
+    let rights = nic.rights() | measure::ordering(link, true);
     let layout = Layout { length: STREAMED.end + GUARD, registered: STREAMED, rights };
     let gpu = Scratch::new(&nic, Some(&*device), &layout)?;
     let (host, staging) = (Scratch::new(&nic, None, &layout)?, Scratch::new(&nic, None, &layout)?);

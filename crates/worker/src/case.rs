@@ -53,7 +53,7 @@ pub fn run(
     let region = match &gpu {
         None => Region::plain(&nic, Binding::Linked, start, size, nic.rights())
             .map_err(|errno| measure::refused_host(&nic, errno, size))?,
-        Some(gpu) => register(case, &nic, (id.vendor, &**gpu), &buffer, &range)?,
+        Some(gpu) => register(case, &nic, link, (id.vendor, &**gpu), &buffer, &range)?,
     };
     measurement.registered = true;
     meter.sample(measurement);
@@ -72,13 +72,15 @@ pub fn run(
 fn register<'a>(
     case: Case,
     nic: &'a Nic,
+    link: &Link,
     (vendor, gpu): (Vendor, &dyn Gpu),
     buffer: &Buffer,
     range: &Range<usize>,
 ) -> Result<Region<'a>, Stop> {
     let (address, length) = (buffer.address() + range.start, range.len());
     let plain = |binding| {
-        Region::plain(nic, binding, address, length, rights(case, nic)).map_err(Stop::RefusedPlain)
+        let access = rights(case, nic) | measure::ordering(link, false);
+        Region::plain(nic, binding, address, length, access).map_err(Stop::RefusedPlain)
     };
     let without_offset =
         |address, length| gpu.export_without_offset(address, length).map(|fd| (fd, 0));

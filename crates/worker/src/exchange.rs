@@ -4,10 +4,10 @@
 use crate::answer;
 use crate::connection::{Connection, Shape};
 use crate::flush::Flush;
-use crate::measure::Stop;
+use crate::measure::{self, Stop};
 use crate::scratch::{Arrival, Layout, Scratch, remote_piece};
 use endpoint::{Nic, Operation};
-use jobs::{CaseResult, GpuId, Link, Measurement, OfferedMemory};
+use jobs::{CaseResult, GpuId, Link, Measurement, OfferedMemory, Role};
 use std::ops::Range;
 
 const BUFFER: usize = 4 << 20;
@@ -25,8 +25,7 @@ const READ_INTO: Range<usize> = part(3);
 
 pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<CaseResult, Stop> {
     let (nic, device) = (Nic::open(&link.nic)?, id.vendor.open(id.index)?);
-    let registered = WRITTEN_FROM.start..READ_INTO.end;
-    let layout = Layout { length: BUFFER, registered, rights: nic.rights() };
+    let layout = layout(&nic, link);
     let gpu = Scratch::new(&nic, Some(&*device), &layout)?;
     let host = Scratch::new(&nic, None, &layout)?;
     measurement.registered = true;
@@ -42,6 +41,25 @@ pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<Case
     exchange(&connection, &gpu, connection.theirs.gpu)?;
     measurement.transfers = 2;
     Ok(CaseResult::DataOk)
+}
+
+/// Moves host memory alone, which needs no GPU runtime and so starts at once.
+pub fn experiment(
+    link: &Link,
+    role: Role,
+    measurement: &mut Measurement,
+) -> Result<CaseResult, Stop> {
+    let nic = Nic::open(&link.nic)?;
+    let host = Scratch::new(&nic, None, &layout(&nic, link))?;
+    let shape = Shape { queue_pairs: 1, depth: 1, is_looped: role == Role::Alone };
+    let connection = Connection::open(&nic, link, shape, &host, &host)?;
+    measurement.on_host_memory = true;
+    exchange(&connection, &host, connection.theirs.host).map(|()| CaseResult::DataOk)
+}
+
+fn layout(nic: &Nic, link: &Link) -> Layout {
+    let rights = nic.rights() | measure::ordering(link, false);
+    Layout { length: BUFFER, registered: WRITTEN_FROM.start..READ_INTO.end, rights }
 }
 
 fn exchange(connection: &Connection, ours: &Scratch, theirs: OfferedMemory) -> Result<(), Stop> {

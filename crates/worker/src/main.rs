@@ -14,7 +14,7 @@ mod sweep;
 
 use anyhow::{Context, Result};
 use endpoint::{Binding, Nic, Region};
-use jobs::{Job, NicProbe, OpenNic};
+use jobs::{Job, NicProbe, OpenNic, QueueLimits};
 use serde::Serialize;
 
 fn main() -> Result<()> {
@@ -35,6 +35,11 @@ fn main() -> Result<()> {
         }
         Job::Exchange { gpu, link } => {
             measure::run(link.patience, |measurement| exchange::run(gpu, &link, measurement));
+        }
+        Job::Experiment { link, role } => {
+            measure::run(link.patience, |measurement| {
+                exchange::experiment(&link, role, measurement)
+            });
         }
         Job::Bandwidth { gpu, link, role } => {
             measure::run(link.patience, |measurement| {
@@ -66,6 +71,7 @@ fn list_nics(names: impl Iterator<Item = String>, port_of: impl Fn(&str) -> Opti
 fn inspect(name: &str, port: Option<u8>) -> Result<OpenNic> {
     Nic::open(name).and_then(|nic| {
         let limits = nic.limits()?;
+        let attributes = nic.attributes()?;
         let port = nic.active_port(port).ok();
         Ok(OpenNic {
             has_active_port: port.is_some() || nic.first_active_port()?.is_some(),
@@ -73,6 +79,12 @@ fn inspect(name: &str, port: Option<u8>) -> Result<OpenNic> {
             max_mr_size: limits.max_mr_size,
             has_atomics: limits.has_atomics,
             abilities: nic.abilities,
+            queues: Some(QueueLimits {
+                shared_receive_queues: attributes.max_srq as u32,
+                reads_in_flight: attributes.max_qp_rd_atom.min(attributes.max_qp_init_rd_atom)
+                    as u32,
+                depth: attributes.max_qp_wr as u32,
+            }),
             dmabuf_probe_errno: Region::dmabuf(&nic, Binding::Linked, (-1, 0), 0, 4096, 1)
                 .err()
                 .map_or(0, |errno| errno.0),

@@ -5,9 +5,11 @@ use crate::flush::Flush;
 use anyhow::Result;
 use diagnosis::{Errno, FailedRegistration, Refusal};
 use endpoint::check::{Failure, Target};
-use endpoint::{Binding, Nic, Operation, QueuePair, Region, TransferError};
+use endpoint::{
+    Binding, Nic, NotConnected, Operation, QueuePair, RELAXED_ORDERING, Region, TransferError,
+};
 use gpu_memory::{Buffer, Gpu, Host, Usage};
-use jobs::{CaseResult, Link, Measurement};
+use jobs::{CaseResult, Link, Measurement, Unconnected};
 use std::time::Duration;
 
 pub enum Stop {
@@ -44,6 +46,10 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<Case
         }
         Err(Stop::NotExported(error)) => (CaseResult::RegFailed, error.to_string()),
         Err(Stop::Check(Failure::Runtime(error))) => {
+            measurement.unconnected = error.downcast_ref().map(|why| match why {
+                NotConnected::NoSuchEntry(_) => Unconnected::NoSuchEntry,
+                NotConnected::Refused(errno) => Unconnected::Refused(errno.0),
+            });
             measurement.gpu_is_busy = gpu_memory::means_busy(&error);
             (CaseResult::SetupFailed, format!("{error:#}"))
         }
@@ -68,6 +74,11 @@ pub fn run(patience: Duration, job: impl FnOnce(&mut Measurement) -> Result<Case
     answer(&measurement);
 }
 
+/// The access flag for the link's ordering. `is_usual` tells whether the job relaxes it by default.
+pub fn ordering(link: &Link, is_usual: bool) -> u32 {
+    if link.settings.relaxed_ordering.unwrap_or(is_usual) { RELAXED_ORDERING } else { 0 }
+}
+
 /// Makes `count` queue pairs, each of which holds `depth` requests.
 pub fn queue_pairs<'a>(
     nic: &'a Nic,
@@ -75,7 +86,7 @@ pub fn queue_pairs<'a>(
     count: usize,
     depth: u32,
 ) -> Result<Vec<QueuePair<'a>>> {
-    let port = nic.active_port(link.settings.port)?;
+    let port = nic.active_port(link.settings.port).map_err(NotConnected::NoSuchEntry)?;
     let make = |_| {
         let mut pair = QueuePair::new(nic, &port, link.settings, depth)?;
         pair.patience = link.patience;

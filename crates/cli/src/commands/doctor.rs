@@ -2,7 +2,7 @@
 
 use super::baseline::BaselineOption;
 use super::exit_code;
-use super::options::{DeviceOptions, ExpectOptions};
+use super::options::{ClientOption, DeviceOptions, ExpectOptions};
 use super::replay::SaveOptions;
 use super::view::{self, FormOptions};
 use crate::limits::Deadline;
@@ -23,10 +23,12 @@ use std::process::ExitCode;
 Exits 1 if any line is a failure.")]
 pub struct Options {
     /// Read only sysfs: start no GPU runtime, register nothing and send nothing. This is safe beside running jobs
-    #[arg(long, conflicts_with = "gpu")]
+    #[arg(long, conflicts_with_all = ["gpu", "client"])]
     passive: bool,
     #[command(flatten)]
     devices: DeviceOptions,
+    #[command(flatten)]
+    client: ClientOption,
     #[command(flatten)]
     expected: ExpectOptions,
     #[command(flatten)]
@@ -48,6 +50,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     } else {
         let mut inventory = node::read(fabric, &request.selection, Deadline::default());
         inventory.host.has_peer_memory_interface = Some(node::has_peer_memory_interface());
+        options.client.intent(&options.devices, Default::default()).add_to(&mut inventory);
         inventory
     };
     let counters = node::counters::read(&Plan::new(&inventory, &request.selection));

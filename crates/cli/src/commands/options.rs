@@ -1,9 +1,11 @@
 //! The options that `check`, `doctor` and `loopback` share.
 
 use super::values::{self, GpuNames};
+use crate::clients::Intent;
 use crate::limits::{Deadline, Limits};
-use crate::record::{Expectations, NicName, Selection};
+use crate::record::{Client, Expectations, NicName, Selection};
 use crate::wrong_call::WrongCall;
+use fabric::Setting;
 use itertools::Itertools;
 use std::time::Duration;
 
@@ -24,15 +26,15 @@ pub struct DeviceOptions {
     /// The index of the GID to use [default: on RoCE, the first v2 IPv4 one; on InfiniBand, none unless the port requires it]
     #[arg(long)]
     gid_index: Option<u8>,
-    /// The traffic class that the site's RoCE fabric requires, from 0 to 255. It is four times the DSCP
-    #[arg(long, value_name = "CLASS", default_value_t = 0, allow_negative_numbers = true, value_parser = traffic_class)]
-    traffic_class: u8,
-    /// The service level, from 0 to 15
-    #[arg(long, value_name = "LEVEL", default_value_t = 0, allow_negative_numbers = true, value_parser = service_level)]
-    service_level: u8,
-    /// The index of the InfiniBand partition key. `doctor` lists the keys
-    #[arg(long, value_name = "INDEX", default_value_t = 0, allow_negative_numbers = true, value_parser = pkey_index)]
-    pkey_index: u16,
+    /// The traffic class that the site's RoCE fabric requires, from 0 to 255. It is four times the DSCP [default: 0, or the client's]
+    #[arg(long, value_name = "CLASS", allow_negative_numbers = true, value_parser = traffic_class)]
+    traffic_class: Option<u8>,
+    /// The service level, from 0 to 15 [default: 0, or the client's]
+    #[arg(long, value_name = "LEVEL", allow_negative_numbers = true, value_parser = service_level)]
+    service_level: Option<u8>,
+    /// The index of the InfiniBand partition key. `doctor` lists the keys [default: 0, or the client's]
+    #[arg(long, value_name = "INDEX", allow_negative_numbers = true, value_parser = pkey_index)]
+    pkey_index: Option<u16>,
 }
 
 impl DeviceOptions {
@@ -56,10 +58,39 @@ impl DeviceOptions {
         fabric::Settings {
             port: self.port,
             gid_index: self.gid_index,
-            traffic_class: self.traffic_class,
-            service_level: self.service_level,
-            pkey_index: self.pkey_index,
+            traffic_class: self.traffic_class.unwrap_or(0),
+            service_level: self.service_level.unwrap_or(0),
+            pkey_index: self.pkey_index.unwrap_or(0),
+            ..Default::default()
         }
+    }
+
+    fn explicit(&self) -> Vec<Setting> {
+        let given = [
+            (Setting::Port, self.port.is_some()),
+            (Setting::GidIndex, self.gid_index.is_some()),
+            (Setting::TrafficClass, self.traffic_class.is_some()),
+            (Setting::ServiceLevel, self.service_level.is_some()),
+            (Setting::PkeyIndex, self.pkey_index.is_some()),
+        ];
+        given.into_iter().filter(|(_, is_given)| *is_given).map(|(setting, _)| setting).collect()
+    }
+}
+
+#[derive(Clone, clap::Args)]
+pub struct ClientOption {
+    /// Test as this client would, with its NICs, settings, routes between rails and needs: mooncake, mori, nixl or nccl
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = client)]
+    client: Vec<Client>,
+}
+
+impl ClientOption {
+    /// What the options say about clients. `server` is what `run`'s command says, and they win over it.
+    pub fn intent(&self, devices: &DeviceOptions, server: Intent) -> Intent {
+        let named = Vec::from_iter(self.client.iter().copied().unique());
+        let clients = if named.is_empty() { server.clients } else { named };
+        let servers_nics = if devices.nic.is_empty() { server.servers_nics } else { Vec::new() };
+        Intent { clients, servers_nics, explicit: devices.explicit(), variables: server.variables }
     }
 }
 
@@ -93,6 +124,12 @@ impl ExpectOptions {
     pub fn expectations(&self) -> Expectations {
         Expectations { gpus: self.expect_gpus, rails: self.expect_rails, rate: self.expect_rate }
     }
+}
+
+fn client(text: &str) -> Result<Client, &'static str> {
+    let name = text.trim().to_lowercase().replace("rccl", "nccl").replace("ucx", "nixl");
+    let named = Client::ALL.into_iter().find(|client| client.name() == name);
+    named.ok_or("the clients are mooncake, mori, nixl and nccl")
 }
 
 fn traffic_class(text: &str) -> Result<u8, &'static str> {

@@ -76,7 +76,11 @@ pub fn run(options: Options) -> Result<ExitCode> {
         }
     }
     if options.check {
-        command.envs(proved_mapping(check::needs(&options.check_options, variables)?)?);
+        command.envs(proved_mapping(check::needs(
+            &options.check_options,
+            variables,
+            Default::default(),
+        )?)?);
     }
     if let Some(trace) = options.trace {
         prepare_trace(&trace)

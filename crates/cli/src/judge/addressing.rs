@@ -1,9 +1,8 @@
-//! Judges how each rail joins the fabric, and advises on settings when traffic does not get through.
+//! Judges how each rail joins the fabric.
 
 use super::Status::{Failure, Warning};
 use super::finding::about;
 use super::{Code, Finding, Subject, efa};
-use crate::clients::{self, ClientSetting, Flag};
 use crate::record::{Host, Nic};
 use fabric::Port;
 use itertools::Itertools;
@@ -12,7 +11,8 @@ pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
     let Some(port) = nic.port().filter(|_| nic.transport().is_some()) else { return Vec::new() };
     let subject =
         |code, topic| about(code, format!("NIC {} {topic}", nic.name)).on(Subject::of_nic(nic));
-    let (settings, mut findings) = (&host.fabric, Vec::new());
+    let settings = &nic.settings(&host.fabric);
+    let mut findings = Vec::new();
 
     if port.needs_gid && port.gids.is_empty() {
         let cure = match host.is_in_pod {
@@ -26,7 +26,11 @@ pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
         findings.push(subject(Code::NoGid, "GID").is(Failure, "the port has no GID", cure));
     }
     let choices = port.routable_gids();
-    if port.is_ethernet && settings.gid_index.is_none() && choices.len() > 1 {
+    if port.is_ethernet
+        && host.fabric.gid_index.is_none()
+        && host.clients.is_empty()
+        && choices.len() > 1
+    {
         let reason = format!(
             "the port has several routable addresses, so a client may choose another than `check` does: {}",
             choices.iter().join(", ")
@@ -51,45 +55,12 @@ pub fn findings(host: &Host, nic: &Nic) -> Vec<Finding> {
             subject(Code::SettingWithoutEffect, "settings")
                 .skipped("--traffic-class and --service-level have no effect on EFA"),
         );
-    } else if settings.traffic_class != 0 && nic.gid(settings).is_none() {
+    } else if host.fabric.traffic_class != 0 && nic.gid(&host.fabric).is_none() {
         findings.push(subject(Code::SettingWithoutEffect, "settings").skipped(
             "--traffic-class has no effect on a port that routes by LID, which takes --service-level instead",
         ));
     }
     findings
-}
-
-/// The cure for a queue pair on which not even host memory gets through.
-pub fn settings_to_try(host: &Host, nic: &Nic) -> String {
-    const OPTIONS: &str = "--traffic-class, --service-level, --pkey-index, --gid-index or --port";
-    if efa::is_efa(nic) {
-        return efa::OPEN_THE_SECURITY_GROUP.into();
-    }
-    let (settings, gid) = (&host.fabric, nic.gid(&host.fabric));
-    let mut candidates = Vec::new();
-    for ClientSetting { flag, value, variable } in clients::settings(&host.variables) {
-        candidates.push((flag, value, format!("as {variable} is set")));
-    }
-    if let Some(port) = nic.port() {
-        if let Some((index, key)) = port.other_full_pkey(settings.pkey_index) {
-            candidates.push((Flag::PkeyIndex, index, format!("the key {key:#06x}")));
-        }
-        for other in port.routable_gids().into_iter().filter(|_| port.is_ethernet) {
-            candidates.push((Flag::GidIndex, other.index.into(), other.address().to_string()));
-        }
-    }
-    let in_use = fabric::Settings { gid_index: gid.map(|gid| gid.index), ..*settings };
-    candidates.retain(|(flag, value, _)| flag.value_in(&in_use) != Some(*value));
-    let suggestions = candidates
-        .into_iter()
-        .map(|(flag, value, source)| (format!("{flag} {value}"), source))
-        .unique_by(|(option, _)| option.clone())
-        .map(|(option, source)| format!("{option} ({source})"))
-        .join(", or ");
-    match suggestions.is_empty() {
-        true => format!("Give the {OPTIONS} that your site requires"),
-        false => format!("Try {suggestions}. Your site may also require another {OPTIONS}"),
-    }
 }
 
 /// The cure for a rail whose MTU is not the one that its peers have.

@@ -186,7 +186,7 @@ pub fn gaps(speed: &Speed, nic: &Nic, minimum: Minimum) -> Vec<Finding> {
 /// Gives each pair the speed that it reached by itself, and finds those that are slow.
 pub fn judge(pairs: &mut [JudgedPair], minimum: Minimum) -> Vec<Finding> {
     for JudgedPair { host, pair, trials, speed, .. } in pairs.iter_mut() {
-        let measured = trials.iter().find_map(|trial| trial.measurement().bandwidth);
+        let measured = trials.iter().find_map(|trial| trial.usual_bandwidth());
         *speed = measured.map(|measured| Speed::new(host, *pair, measured, host, pair.nic));
     }
     let typical = Typical::of(pairs.iter().filter_map(|judged| judged.speed));

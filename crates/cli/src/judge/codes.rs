@@ -85,6 +85,12 @@ codes! {
     LargeRegionUntested "large_region_untested",
     CheckFailed "check_failed",
 
+    ClientFails "client_fails",
+    ClientSlow "client_slow",
+    ClientNeed "client_need",
+    ClientChoice "client_choice",
+    ClientVariable "client_variable",
+
     SlowGpuPath "slow_gpu_path",
     SlowRail "slow_rail",
     NoCeiling "no_ceiling",

@@ -5,6 +5,8 @@ use crate::plan::Pair;
 use crate::record::{Inventory, Outcome, TrialRecord};
 use itertools::Itertools;
 
+const CHECK_THE_NIC: &str = "The same settings work on another rail, so compare this NIC's address, VLAN, partition and firmware with that one's, and look in the kernel's log";
+
 /// Gives one finding for each culprit of the trials that have the outcome `bad`.
 pub fn findings(inventory: &Inventory, records: &[&TrialRecord], bad: Outcome) -> Vec<Finding> {
     let failed = records.iter().filter(|record| record.outcome() == bad);
@@ -14,7 +16,7 @@ pub fn findings(inventory: &Inventory, records: &[&TrialRecord], bad: Outcome) -
         for record in records.iter().filter(|record| record.trial == trial) {
             let pair = Pair::of_trial(inventory, record);
             if record.outcome() == bad {
-                evidence.failed.push((pair, explain::of_trial(inventory, record)));
+                evidence.failed.push((pair, explain::of_trial(inventory, record, None)));
             } else {
                 let nics = record.nics.iter().filter_map(|name| inventory.nic(name));
                 evidence.passed.extend(nics.map(|nic| Pair { nic, ..pair }));
@@ -29,7 +31,11 @@ pub fn findings(inventory: &Inventory, records: &[&TrialRecord], bad: Outcome) -
             };
             if !named.contains(&subject) {
                 named.push(subject.clone());
-                findings.push(Finding { subject, ..failure.clone() }.with_topic_in_reason());
+                let mut finding = Finding { subject, ..failure.clone() }.with_topic_in_reason();
+                if !evidence.passed.is_empty() {
+                    finding = finding.with_settings_ruled_out(CHECK_THE_NIC);
+                }
+                findings.push(finding);
             }
         }
     }

@@ -205,6 +205,7 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
             "its interface and its addresses are in another network namespace"
         }
         LeftOut::GpuIsNotHere => "the GPU beside it is not available here",
+        LeftOut::NotInClientsList => "the client's list of NICs leaves it out",
         LeftOut::NotSelected => "--gpu or --nic leaves it out",
     };
     let fault = fault_of(nic)
@@ -227,7 +228,7 @@ fn lacks_its_rail(gpu: &Gpu, plan: &Plan) -> Option<Finding> {
         about(Code::GpuWithoutRail, format!("rail of {}", gpu.name())).on(Subject::of_gpu(gpu)).is(
             Warning,
             "the rail beside this GPU is not available here, so its traffic takes a slower path",
-            "Give the container the NIC that is beside each of its GPUs",
+            "Give the container, and the client's list, the NIC that is beside each GPU",
         ),
     )
 }

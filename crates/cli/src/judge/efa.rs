@@ -5,9 +5,10 @@ use super::finding::about;
 use super::{Code, Finding, Subject};
 use crate::record::{Nic, Trial, TrialRecord};
 use fabric::TransportKind;
+use jobs::Measurement;
 
 const AMAZON: u32 = 0x1d0f;
-pub const OPEN_THE_SECURITY_GROUP: &str =
+const OPEN_THE_SECURITY_GROUP: &str =
     "Give the instances a security group that allows all traffic to and from that same group";
 
 pub fn is_efa(nic: &Nic) -> bool {
@@ -23,6 +24,10 @@ pub fn cure_for_status(status: u32) -> Option<&'static str> {
         20 => Some(OPEN_THE_SECURITY_GROUP),
         _ => None,
     }
+}
+
+pub fn cure_for_no_traffic(measurement: &Measurement) -> &'static str {
+    measurement.wc_status.and_then(cure_for_status).unwrap_or(OPEN_THE_SECURITY_GROUP)
 }
 
 pub fn what_is_unproven(nic: &Nic, trials: &[TrialRecord]) -> Vec<Finding> {

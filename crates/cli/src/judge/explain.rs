@@ -2,9 +2,9 @@
 
 use super::Status::{Failure, Skipped};
 use super::finding::{Symptom, about};
-use super::{Code, Finding, Subject, addressing, efa};
+use super::{Code, Finding, Subject, efa, no_traffic};
 use crate::plan::Pair;
-use crate::record::{Host, Inventory, Placement, Trial, TrialRecord};
+use crate::record::{Host, Inventory, Nic, Placement, Trial, TrialRecord};
 use diagnosis::{Cause, Size};
 use gpu_memory::Vendor;
 use jobs::{CaseResult, Ending, Measurement};
@@ -28,6 +28,7 @@ impl fmt::Display for Trial {
             Self::Large(size) => write!(f, "a region of {}", Size(*size as u64)),
             Self::Exchange => f.write_str("the exchange with the other node"),
             Self::Bandwidth => f.write_str("the bandwidth test"),
+            Self::Experiment => f.write_str("an experiment"),
         }
     }
 }
@@ -87,11 +88,24 @@ pub fn of_untested(inventory: &Inventory, trial: &TrialRecord) -> Finding {
     about(Code::GpuBusy, "trials").on(Subject::of_gpu(pair.gpu)).is(Skipped, reason, FREE_THE_GPU)
 }
 
-/// The failure that a trial shows, before it is laid at any device.
-pub fn of_trial(inventory: &Inventory, trial: &TrialRecord) -> Finding {
+/// The failure that a trial shows, before it is laid at any device. `peer` is its other end.
+pub fn of_trial(
+    inventory: &Inventory,
+    trial: &TrialRecord,
+    peer: Option<(&Host, &Nic)>,
+) -> Finding {
     let pair = Pair::of_trial(inventory, trial);
-    let finding = of_placement(trial.placement())
-        .unwrap_or_else(|| of_failure(&inventory.host, pair, trial.measurement()));
+    let ends = Vec::from_iter([(&inventory.host, pair.nic)].into_iter().chain(peer));
+    let finding = if trial.measurement().had_no_traffic() {
+        no_traffic::explain(&ends, trial)
+    } else {
+        let mut finding = of_placement(trial.placement())
+            .unwrap_or_else(|| of_failure(&inventory.host, pair, trial.measurement()));
+        if let Some(client) = trial.client {
+            finding.reason = format!("with {client}'s settings, {}", finding.reason);
+        }
+        finding
+    };
     Finding { topic: trial.trial.to_string(), ..finding }
 }
 
@@ -118,7 +132,7 @@ pub fn of_placement(placement: Placement) -> Option<Finding> {
 
 /// Explains GPU memory that has failed under the shim.
 pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding {
-    if let Some(finding) = of_the_fabric(host, pair, measurement) {
+    if let Some(finding) = of_the_fabric(pair, measurement) {
         return finding;
     }
     let seen = observation(measurement);
@@ -159,24 +173,27 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding
     failure(code, format!("{reading} ({seen})"), &cure)
 }
 
-pub fn of_the_fabric(host: &Host, pair: Pair, measurement: &Measurement) -> Option<Finding> {
-    let efa_status = measurement.wc_status.filter(|_| efa::is_efa(pair.nic));
-    let efa_cure = efa_status.and_then(efa::cure_for_status);
+pub fn of_the_fabric(pair: Pair, measurement: &Measurement) -> Option<Finding> {
+    let is_efa = efa::is_efa(pair.nic);
     let (code, reading, cure) = match measurement.result {
-        _ if !measurement.on_host_memory => {
-            (Code::NoTraffic, "the NIC cannot reach its peer", efa_cure?.into())
+        _ if measurement.had_no_traffic() => {
+            let cure = match is_efa {
+                true => efa::cure_for_no_traffic(measurement),
+                false => "Run `dmabuf-shim check`, which tries other settings",
+            };
+            return Some(failure(Code::NoTraffic, no_traffic::reading(measurement), cure));
         }
-        CaseResult::WcError | CaseResult::Timeout => (
-            Code::NoTraffic,
-            "not even host memory gets through, so the GPU is not at fault",
-            efa_cure.map_or_else(|| addressing::settings_to_try(host, pair.nic), Into::into),
-        ),
+        _ if !measurement.on_host_memory => {
+            let cure = efa::cure_for_status(measurement.wc_status.filter(|_| is_efa)?)?;
+            (Code::NoTraffic, "the NIC cannot reach its peer", cure)
+        }
         CaseResult::DataMismatch | CaseResult::Crashed => {
-            (Code::HostMemoryFails, "even host memory fails on this NIC", READ_THE_LOG.into())
+            (Code::HostMemoryFails, "even host memory fails on this NIC", READ_THE_LOG)
         }
         _ => return None,
     };
-    Some(failure(code, format!("{reading} ({})", observation(measurement)), &cure))
+    let reason = format!("{reading} ({})", observation(measurement));
+    Some(Finding { has_evident_cure: true, ..failure(code, reason, cure) })
 }
 
 fn is_unreachable(measurement: &Measurement) -> bool {
@@ -200,7 +217,7 @@ fn acs_evidence(host: &Host, pair: Pair) -> String {
 pub(super) fn symptoms(trial: &TrialRecord) -> Vec<Symptom> {
     let measurement = trial.measurement();
     let of_result = match measurement.result {
-        _ if measurement.on_host_memory => None,
+        _ if measurement.on_host_memory || measurement.had_no_traffic() => None,
         CaseResult::SetupFailed => Some(Symptom::NotSetUp),
         CaseResult::RegFailed => Some(Symptom::Refused),
         CaseResult::DataMismatch if measurement.is_late => None,

@@ -2,7 +2,7 @@
 
 use super::Code;
 use crate::plan::Pair;
-use crate::record::{Gpu, Identity, Inventory, Nic};
+use crate::record::{Gpu, Identity, Inventory, Nic, Variables};
 use diagnosis::Cause;
 
 /// From best to worst.
@@ -114,6 +114,10 @@ pub struct Finding {
     /// Neither this nor the cure ends in a full stop.
     pub reason: String,
     pub cure: Option<String>,
+    /// Whether this fault's own evidence has chosen the cure, so that other rails' cannot better it.
+    pub has_evident_cure: bool,
+    /// The variables that the cure asks for.
+    pub exports: Variables,
     /// The devices that a warning or a failure is about.
     pub devices: Vec<Device>,
     /// `check` shows a finding about the set-up only if a trial has one of these symptoms.
@@ -131,6 +135,8 @@ pub fn about(code: Code, topic: impl ToString) -> About {
         status: Status::Ok,
         reason: String::new(),
         cure: None,
+        has_evident_cure: false,
+        exports: Variables::new(),
         devices: Vec::new(),
         explains: &[],
     })
@@ -169,7 +175,24 @@ impl Finding {
 
     /// Whether the fault is in the NIC, the fabric or their settings, so that no GPU is to blame.
     pub fn is_of_the_fabric(&self) -> bool {
-        matches!(self.code, Code::NoTraffic | Code::HostMemoryFails | Code::SlowRail)
+        matches!(
+            self.code,
+            Code::NoTraffic | Code::ClientFails | Code::HostMemoryFails | Code::SlowRail
+        )
+    }
+
+    /// A single trial's cure for the fabric is other settings. This gives it `cure` instead, for when
+    /// the same settings work elsewhere.
+    pub(super) fn with_settings_ruled_out(self, cure: &str) -> Self {
+        match self.is_of_the_fabric() && !self.has_evident_cure {
+            true => Self { cure: Some(cure.into()), ..self },
+            false => self,
+        }
+    }
+
+    /// The same finding in other words, about another subject.
+    pub(super) fn retold(&self, subject: Subject, topic: &str, reason: String) -> Self {
+        Self { subject, topic: topic.into(), reason, ..self.clone() }
     }
 
     /// Looks up the subject's devices on their node, unless they are known already.

@@ -17,7 +17,10 @@ pub fn driver_version(driver: &Option<String>) -> &str {
 
 pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
     let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.is_up()).collect();
-    let lacks_rate = |nic| lost_member(nic, plan).or_else(|| slow_port(nic, plan, expected.rate));
+    let lacks_rate = |nic| {
+        lost_member(nic, plan)
+            .or_else(|| slow_port(nic, plan, expected.rate.filter(|_| plan.is_rail(nic))))
+    };
     let mut findings = Vec::from_iter(working.iter().copied().filter_map(lacks_rate));
     findings.extend(shortfall(Code::TooFewGpus, "GPUs", plan.gpus.len(), expected.gpus));
     findings.extend(shortfall(Code::TooFewRails, "rails", plan.rail_count(), expected.rails));

@@ -99,7 +99,7 @@ fn unverified(how: &str) -> String {
 }
 
 fn host_failure(node: &Host, pair: Pair, host: &Measurement) -> String {
-    if let Some(explanation) = explain::of_the_fabric(node, pair, host) {
+    if let Some(explanation) = explain::of_the_fabric(pair, host) {
         return explanation.in_full();
     }
     let advice = if host.cause.is_some() {

@@ -4,6 +4,8 @@
 mod addressing;
 pub mod bandwidth;
 mod baseline;
+mod client_choices;
+mod client_fit;
 pub mod cluster;
 mod codes;
 mod counters;
@@ -15,6 +17,7 @@ mod finding;
 mod links;
 pub mod loopback;
 mod missing;
+mod no_traffic;
 mod node;
 mod passive;
 mod report;
@@ -62,15 +65,17 @@ pub fn doctor(node: &NodeRecord) -> Vec<Finding> {
     };
     findings.extend(before_trials(node, &plan));
     // An image may hold the runtime of a vendor whose GPU is absent, which is not worth a line.
-    findings.retain(|finding| (finding.code, finding.status) != (Code::GpuRuntime, Status::Skipped));
+    findings
+        .retain(|finding| (finding.code, finding.status) != (Code::GpuRuntime, Status::Skipped));
     findings.iter_mut().for_each(|finding| finding.identify(&inventory.host.name, inventory));
     findings
 }
 
-/// What `check` and `doctor` both know of a node with no trial.
+/// What `check` and `doctor` both say of a node, whatever its trials have shown.
 fn before_trials<'a>(node: &'a NodeRecord, plan: &Plan<'a>) -> Vec<Finding> {
     let mut findings = devices(&node.inventory, plan, &node.request);
     findings.extend(counters::of_totals(&node.counters, plan));
+    findings.extend(client_fit::findings(node, plan));
     if let Some(comparison) = Comparison::new(node, plan) {
         comparison.judge(plan, &mut findings);
     }

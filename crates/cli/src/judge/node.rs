@@ -1,10 +1,12 @@
 //! Judges what one node has, and its trials that need no other node.
 
 use super::Status::{Failure, Skipped, Warning};
+use super::bandwidth::Speed;
 use super::explain::{self, PLACEMENT_IS_UNKNOWN};
 use super::finding::about;
 use super::{
-    Code, Finding, JudgedPair, NodeReport, Subject, Verdict, bandwidth, culprits, efa, setup,
+    Code, Finding, JudgedPair, NodeReport, Subject, Verdict, bandwidth, client_choices, culprits,
+    efa, setup,
 };
 use crate::plan::{Pair, Plan};
 use crate::record::{
@@ -102,12 +104,42 @@ fn judge_own_trials<'a>(
         let subject = about(Code::NotTested, "trials").on(Subject::of_gpu(gpu));
         report.findings.push(subject.skipped("not tested: no rail works"));
     }
-    for trial in node.trials().filter(|trial| trial.outcome() == Outcome::Untested) {
+    let all_trials = node.trials().chain(&node.client_trials);
+    for trial in all_trials.filter(|trial| trial.outcome() == Outcome::Untested) {
         report.leave_unverified();
         report.findings.push(explain::of_untested(inventory, trial));
     }
     report.findings.extend(bandwidth::judge(&mut report.pairs, request.minimum));
+    report.findings.extend(of_client_trials(node, &mut report.pairs));
+    report.findings.extend(client_choices::findings(node, plan));
     report.cross_checks = &node.cross_checks;
+}
+
+/// A pair that a client slows down gets that client's speed.
+fn of_client_trials<'a>(node: &'a NodeRecord, pairs: &mut [JudgedPair<'a>]) -> Vec<Finding> {
+    let host = &node.inventory.host;
+    let mut findings = Vec::new();
+    for trial in &node.client_trials {
+        let pair = Pair::of_trial(&node.inventory, trial);
+        let Some(judged) = pairs.iter_mut().find(|judged| judged.pair == pair) else { continue };
+        judged.trials.push(trial);
+        if trial.outcome() == Outcome::Fails {
+            let failure = explain::of_trial(&node.inventory, trial, None);
+            findings.push(Finding { subject: Subject::of_nic(pair.nic), ..failure });
+        }
+        let usual = judged.trials.iter().find_map(|trial| trial.usual_bandwidth());
+        if let (Some(client), Some(usual), Some(theirs)) =
+            (trial.client, usual, trial.measurement().bandwidth)
+        {
+            let speeds =
+                [usual, theirs].map(|measured| Speed::new(host, pair, measured, host, pair.nic));
+            let slowness =
+                client_choices::slowness(client, &[(host, pair.nic)], speeds, node.request.minimum);
+            judged.speed = slowness.as_ref().map(|_| speeds[1]).or(judged.speed);
+            findings.extend(slowness);
+        }
+    }
+    findings
 }
 
 fn of_trials(node: &NodeRecord) -> Vec<Finding> {

@@ -28,12 +28,13 @@ pub fn simulate(node: &Inventory, request: Request, fails: Fails) -> NodeRecord 
     let schedule = Schedule {
         trials: &Trial::for_each_pair(request.size),
         measures_bandwidth: false,
-        settings: &node.host.settings(),
+        host: &node.host,
         measure: &measure,
         on_pair_done: &|_| (),
     };
-    let (pairs, cross_checks) = schedule.run(&Plan::new(node, &request.selection)).unwrap();
-    NodeRecord { pairs, cross_checks, ..NodeRecord::without_trials(request, node.clone()) }
+    let mut record = NodeRecord::without_trials(request, node.clone());
+    schedule.run(&Plan::new(node, &record.request.selection)).unwrap().add_to(&mut record);
+    record
 }
 
 /// The failures and the warnings, each as its GPU and NIC.

@@ -5,7 +5,7 @@ use super::Status::{Failure, Skipped};
 use super::cluster::JudgedRoute;
 use super::finding::about;
 use super::{Code, Finding, JudgedPair, NodeReport, Report, Subject, Verdict};
-use crate::record::{Purpose, RouteOutcome, Trial};
+use crate::record::{Purpose, RouteOutcome, Trial, TrialRecord};
 
 const SEE_THE_PEER: &str = "See that node's own report";
 
@@ -66,14 +66,19 @@ fn of_peer(peer: &NodeReport, finding: &Finding) -> Finding {
 fn exchanges<'a>(own: &NodeReport<'a>, route: &JudgedRoute<'a>) -> Vec<JudgedPair<'a>> {
     let side = usize::from(route.ends[1].record.rank == own.rank);
     let mut pairs = Vec::new();
-    for trials in route.ends[side].record.trials.chunk_by(|_, next| next.trial != Trial::Exchange) {
+    let is_same_turn =
+        |_: &_, next: &TrialRecord| next.trial != Trial::Exchange || next.client.is_some();
+    for trials in route.ends[side].record.trials.chunk_by(is_same_turn) {
         let is_it = |judged: &&JudgedPair| {
             judged.pair.gpu.probe.id == trials[0].gpu && judged.pair.has_nic(route.ends[side].nic)
         };
         let Some(mut judged) = own.pairs.iter().find(is_it).cloned() else { continue };
         judged.peer = Some(route.ends[1 - side]);
         judged.trials.splice(..0, trials);
-        judged.speed = trials.iter().find_map(|trial| route.speed(side, trial));
+        judged.speed = trials
+            .iter()
+            .filter_map(|trial| route.speed(side, trial))
+            .min_by(|one, other| one.slower().total_cmp(&other.slower()));
         if judged.verdict == Verdict::Pass {
             judged.reason = "the bytes are right on both nodes.".into();
         }

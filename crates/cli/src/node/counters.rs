@@ -14,7 +14,10 @@ type Values = BTreeMap<String, u64>;
 /// Gives the totals of each rail and GPU.
 pub fn read(plan: &Plan) -> NodeCounters {
     // The firmware answers each read, so a NIC that hangs would hang the command too.
-    let rails = plan.rails.iter().filter(|nic| !matches!(nic.access, Access::Unresponsive(_)));
+    let rails = plan
+        .rails
+        .iter()
+        .filter(|nic| plan.is_rail(nic) && !matches!(nic.access, Access::Unresponsive(_)));
     let of_rails = rails.map(|nic| (nic.name.clone(), of_rail(&nic.name, &nic.place)));
     let of_gpus = plan.gpus.iter().map(|gpu| (gpu.name(), of_pcie(&gpu.place)));
     let with_no_rise =

@@ -1,6 +1,6 @@
 //! The kernel, the container and this process's limits.
 
-use super::inspection;
+use super::{client_files, inspection};
 use crate::clients;
 use crate::limits::Deadline;
 use crate::record::{Gpu, Host, MissingNodes, Nic, RocmHost, Variables};
@@ -22,6 +22,7 @@ pub fn read(gpus: &[Gpu], nics: &[Nic], fabric: fabric::Settings, deadline: Dead
     let with_acs = |bridge: &String| Some((bridge.clone(), pci::redirects_peer_traffic(bridge)?));
     Host {
         variables: variables(),
+        configured: client_files::read(has(Vendor::Rocm)),
         ignored_settings: Settings::from_environment().1,
         fabric,
         has_iommu_groups: !names_in("/sys/kernel/iommu_groups").is_empty(),

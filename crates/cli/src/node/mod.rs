@@ -3,6 +3,7 @@
 
 mod absence;
 mod bus;
+mod client_files;
 pub mod counters;
 mod gpu_probe;
 mod gpus;

@@ -58,6 +58,7 @@ fn read(
         identity: identity::of_nic(&name, &path),
         place: place::read(path),
         named_port,
+        client_settings: None,
         is_active,
         rate,
         wiring,

@@ -35,6 +35,7 @@ pub fn read(nic: &str, interfaces: &[Interface], choice: PortChoice) -> (Wiring,
         has_interface: !interfaces.is_empty(),
         is_switched_off: !interfaces.is_empty()
             && interfaces.iter().all(Interface::is_switched_off),
+        traffic_class: best.and_then(|port| global_traffic_class(nic, port.number)),
         ..Wiring::default()
     };
     let mut rate = chosen.iter().filter_map(|port| rate_of(port)).reduce(|sum, rate| sum + rate);
@@ -55,6 +56,11 @@ pub fn read(nic: &str, interfaces: &[Interface], choice: PortChoice) -> (Wiring,
 /// An SMI sub-device has a port for each plane of the NIC that it belongs to.
 pub fn planes(sub_device: &str) -> Vec<Member> {
     ports_of(sub_device).iter().map(|port| port.as_member("plane")).collect()
+}
+
+fn global_traffic_class(nic: &str, port: u8) -> Option<u8> {
+    let rules = sysfs::read(format!("/sys/class/infiniband/{nic}/tc/{port}/traffic_class"))?;
+    rules.lines().find_map(|rule| rule.strip_prefix("Global tclass=")?.parse().ok())
 }
 
 fn ports_of(nic: &str) -> Vec<Port> {

@@ -49,7 +49,14 @@ pub fn print_alike(mut out: Stream, subjects: &str, alike: &[&Finding]) -> io::R
     let width = out.width().unwrap_or(USUAL_WIDTH).saturating_sub(INDENT.len());
     let mut lines = paragraphs.iter().flat_map(|paragraph| wrap(&harmless(paragraph), width));
     let status = out.paint(colour_of(alike[0].status)).apply_to(status_name(alike[0].status));
-    writeln!(out, "{status}  {}", lines.join(&format!("\n{INDENT}")))
+    writeln!(out, "{status}  {}", lines.join(&format!("\n{INDENT}")))?;
+    // These lines are never wrapped, so that they can be pasted into a shell.
+    for (name, value) in &alike[0].exports {
+        let value = harmless(value);
+        let quoted = shlex::try_quote(&value).expect("a harmless text has no NUL");
+        writeln!(out, "{INDENT}export {name}={quoted}")?;
+    }
+    Ok(())
 }
 
 /// A sentence for each device of a failure, unless its host shows nothing of it.

@@ -2,7 +2,7 @@
 
 use crate::judge::bandwidth::Speed;
 use crate::judge::{Device, Finding, Status, Verdict, explain};
-use crate::record::{Host, Identity, Nic, Placement};
+use crate::record::{Host, Identity, Nic, Placement, Variables};
 use fabric::GidKind;
 use jobs::{CaseResult, Measurement};
 use serde::Serialize;
@@ -54,6 +54,8 @@ pub struct FindingJson<'a> {
     nic: Option<&'a str>,
     reason: &'a str,
     cure: Option<&'a str>,
+    #[serde(skip_serializing_if = "Variables::is_empty")]
+    exports: &'a Variables,
     devices: Vec<DeviceJson<'a>>,
 }
 
@@ -78,7 +80,9 @@ impl<'a> From<&'a Device> for DeviceJson<'a> {
 }
 
 impl<'a> From<&'a Finding> for FindingJson<'a> {
-    fn from(Finding { code, status, subject, reason, cure, devices, .. }: &'a Finding) -> Self {
+    fn from(
+        Finding { code, status, subject, reason, cure, exports, devices, .. }: &'a Finding,
+    ) -> Self {
         Self {
             code: code.name(),
             status: status_name(*status),
@@ -86,6 +90,7 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
             nic: subject.nic(),
             reason,
             cure: cure.as_deref(),
+            exports,
             devices: devices.iter().map(Into::into).collect(),
         }
     }

@@ -1,9 +1,10 @@
 //! A member's side of one trial with another node.
 
 use super::messages::{Answer, Assignment, Tested, Turn};
+use crate::clients;
 use crate::node::counters;
 use crate::plan::Pair;
-use crate::record::{NodeRecord, Trial};
+use crate::record::{Change, NodeRecord, Trial};
 use crate::runner::{Exchange, Task, Workers};
 use anyhow::{Context, Result};
 
@@ -32,9 +33,18 @@ pub fn run(
 }
 
 fn task_for<'a>(node: &'a NodeRecord, assignment: &Assignment) -> Option<Task<'a>> {
-    let Assignment { gpu, nic, trial, .. } = assignment;
-    let own = node.pair(*gpu, nic)?;
-    let pair = Pair { gpu: node.inventory.gpu(*gpu)?, nic: node.inventory.nic(nic)? };
-    matches!(trial, Trial::Exchange | Trial::Bandwidth)
-        .then(|| Task::new(*trial, pair, &own.settings))
+    let &Assignment { gpu, ref nic, trial, client, change, .. } = assignment;
+    let host = &node.inventory.host;
+    let own = node.pair(gpu, nic)?;
+    let pair = Pair { gpu: node.inventory.gpu(gpu)?, nic: node.inventory.nic(nic)? };
+    let mut settings = client.map(|client| clients::predict(client, host, pair.nic).settings);
+    if let Some(Change { setting, value }) = change {
+        let unchanged = settings.unwrap_or_else(|| pair.nic.settings(&host.fabric));
+        settings = Some(setting.allows(value).then(|| unchanged.with(setting, value))?);
+    }
+    matches!(trial, Trial::Exchange | Trial::Bandwidth | Trial::Experiment).then(|| Task {
+        settings,
+        client,
+        ..Task::new(trial, pair, &own.settings)
+    })
 }

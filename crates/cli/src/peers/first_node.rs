@@ -5,13 +5,20 @@ use super::admission::{Admission, Arrival};
 use super::messages::{Answer, Assignment, Conclusion, Order, Tested, Turn};
 use super::schedule::Tester;
 use super::wire::Wire;
+use crate::clients;
 use crate::limits::Deadline;
-use crate::plan::Pair;
 use crate::plan::cluster::End;
+use crate::plan::experiments::FailedEnd;
+use crate::plan::route_trials::{self, RouteTrial};
+use crate::plan::{self, Pair};
 use crate::record::{
-    EndRecord, Loss, Purpose, RankRecord, Record, RouteOutcome, RouteRecord, Trial, joint_request,
+    Change, EndRecord, Experiment, Loss, Outcome, Purpose, RankRecord, Record, RouteOutcome,
+    RouteRecord, Trial, joint_request,
 };
+use crate::runner::experiments;
+use fabric::Setting;
 use jobs::Role;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard};
 use std::thread;
@@ -24,6 +31,9 @@ pub struct FirstNode {
     deadline: Deadline,
     is_cut_off: AtomicBool,
     connections: Vec<Mutex<Connection>>,
+    /// For each rank's NIC that has been in experiments, the setting whose change helped. One that
+    /// nothing helped is in no more of them, since each costs a time-out.
+    experimented: Mutex<BTreeMap<(usize, String), Option<Setting>>>,
 }
 
 /// The connection to a rank, or why there is none.
@@ -43,7 +53,16 @@ impl FirstNode {
         }
         let measures_bandwidth = joint_request(&ranks).measures_bandwidth;
         let is_cut_off = AtomicBool::new(false);
-        (Self { measures_bandwidth, deadline: waits.deadline, is_cut_off, connections }, ranks)
+        (
+            Self {
+                measures_bandwidth,
+                deadline: waits.deadline,
+                is_cut_off,
+                connections,
+                experimented: Mutex::default(),
+            },
+            ranks,
+        )
     }
 
     /// Notes what has become of each rank, and whether the deadline kept a round from starting.
@@ -78,8 +97,8 @@ impl FirstNode {
             rise: Default::default(),
         };
         let mut route = RouteRecord { purpose, ends: ends.map(untested), is_complete: true };
-        for (trial, pairs) in self.trials_for(ends, purpose) {
-            let answers = run_trial(&mut connections, trial, pairs);
+        for trial in route_trials::of_route(ends, purpose, self.measures_bandwidth) {
+            let answers = run_trial(&mut connections, trial, None);
             for (end, answer) in route.ends.iter_mut().zip(answers) {
                 route.is_complete &= answer.is_some();
                 if let Some(Tested { record, was_interrupted, rise }) = answer {
@@ -89,28 +108,60 @@ impl FirstNode {
                 }
             }
             if route.outcome() != RouteOutcome::Works {
+                self.narrow_down(&mut route, &mut connections, ends, trial);
                 break;
             }
         }
         route
     }
 
-    fn trials_for<'a>(&self, ends: [&End<'a>; 2], purpose: Purpose) -> Vec<(Trial, [Pair<'a>; 2])> {
-        if matches!(purpose, Purpose::Crossing | Purpose::Probe) {
-            let nearest = |end: &End<'a>| end.pairs.iter().copied().max_by_key(Pair::nearness);
-            return vec![(
-                Trial::Exchange,
-                ends.map(|end| nearest(end).expect("the end is usable")),
-            )];
+    /// Adds experiments to a route whose last trial has had no traffic.
+    fn narrow_down(
+        &self,
+        route: &mut RouteRecord,
+        connections: &mut [MutexGuard<Connection>; 2],
+        ends: [&End; 2],
+        failed: RouteTrial,
+    ) {
+        let names = ends.map(|end| (end.rank, end.nic.name.clone()));
+        let history = || self.experimented.lock().expect("no holder panics");
+        let known = Vec::from_iter(names.iter().filter_map(|name| history().get(name).copied()));
+        let mut trials = route.ends.iter().filter_map(EndRecord::failed_trial);
+        let Some(trial) = trials.find(|trial| trial.calls_for_experiments()) else { return };
+        if route.purpose == Purpose::Probe || !route.is_complete || known.contains(&None) {
+            return;
         }
-        let mut trials = Vec::new();
-        for turn in 0..ends[0].pairs.len().max(ends[1].pairs.len()) {
-            // The end with fewer GPUs on this rail goes round again.
-            let pairs = ends.map(|end| end.pairs[turn % end.pairs.len()]);
-            trials.push((Trial::Exchange, pairs));
-            trials.extend(self.measures_bandwidth.then_some((Trial::Bandwidth, pairs)));
+        let failed_ends = ends.map(|End { inventory, nic, .. }| {
+            let host = &inventory.host;
+            let of_client =
+                failed.client.map(|client| clients::predict(client, host, nic).settings);
+            FailedEnd {
+                host,
+                nic,
+                settings: of_client.unwrap_or_else(|| nic.settings(&host.fabric)),
+            }
+        });
+        let mut changes = plan::experiments::for_route(failed_ends, trial.measurement());
+        changes.sort_by_key(|[change, _]| !known.contains(&Some(change.setting)));
+
+        let done = experiments::search(changes, |changes| {
+            let experiment = RouteTrial { trial: Trial::Experiment, ..failed };
+            let [first, second] = run_trial(connections, experiment, changes);
+            let worst = first?.record.outcome().max(second?.record.outcome());
+            (!self.deadline.has_passed()).then_some(worst == Outcome::Works)
+        });
+        let helped = done.iter().find(|it| it.works).and_then(|it| Some(it.change?[0].setting));
+        history().extend(names.map(|name| (name, helped)));
+        for (side, end) in route.ends.iter_mut().enumerate() {
+            let own = |it: &Experiment<[Change; 2]>| Experiment {
+                change: it.change.map(|both| both[side]),
+                works: it.works,
+            };
+            end.trials
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.experiments = done.iter().map(own).collect());
         }
-        trials
     }
 }
 
@@ -135,15 +186,27 @@ impl Tester for FirstNode {
 /// Gives each end's side of the trial, unless that node is lost.
 fn run_trial(
     connections: &mut [MutexGuard<Connection>; 2],
-    trial: Trial,
-    pairs: [Pair; 2],
+    RouteTrial { trial, pairs, client }: RouteTrial,
+    changes: Option<[Change; 2]>,
 ) -> [Option<Tested>; 2] {
     if connections.iter().any(|connection| connection.0.is_err()) {
         return [None, None];
     }
     let [first, second] = connections;
-    first.assign(trial, pairs[0], Role::First);
-    second.assign(trial, pairs[1], Role::Second);
+    let order = |side: usize, role| {
+        let Pair { gpu, nic } = pairs[side];
+        let change = changes.map(|both| both[side]);
+        Order::Test(Assignment {
+            gpu: gpu.probe.id,
+            nic: nic.name.clone(),
+            trial,
+            role,
+            client,
+            change,
+        })
+    };
+    first.send(order(0, Role::First));
+    second.send(order(1, Role::Second));
     for _ in 0..MOST_TURNS {
         let turns = [first.receive_turn(), second.receive_turn()];
         let has_ended = turns.iter().any(|turn| matches!(turn, Turn::End));
@@ -162,11 +225,6 @@ impl Connection {
         if let Ok(wire) = &self.0 {
             wire.send(&order);
         }
-    }
-
-    fn assign(&mut self, trial: Trial, pair: Pair, role: Role) {
-        let nic = pair.nic.name.clone();
-        self.send(Order::Test(Assignment { gpu: pair.gpu.probe.id, nic, trial, role }));
     }
 
     /// A node that is lost ends the trial for its partner.

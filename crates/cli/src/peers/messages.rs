@@ -1,6 +1,6 @@
 //! What the first node and a member say to each other once the member has joined.
 
-use crate::record::{Counters, NodeRecord, Record, Trial, TrialRecord, Variables};
+use crate::record::{Change, Client, Counters, NodeRecord, Record, Trial, TrialRecord, Variables};
 use jobs::{GpuId, Role, Step};
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,10 @@ pub struct Assignment {
     pub nic: String,
     pub trial: Trial,
     pub role: Role,
+    /// The client whose settings replace the usual ones.
+    pub client: Option<Client>,
+    /// What an experiment changes in those.
+    pub change: Option<Change>,
 }
 
 /// From a member.

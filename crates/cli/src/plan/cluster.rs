@@ -2,7 +2,10 @@
 
 use super::matching::{NIC_KEYS, counterparts};
 use super::{Pair, Plan};
-use crate::record::{EndRecord, Inventory, Nic, NodeRecord, PairRecord, RankRecord};
+use crate::clients;
+use crate::record::{
+    Client, EndRecord, Inventory, Nic, NodeRecord, Outcome, PairRecord, RankRecord,
+};
 use itertools::Itertools;
 use std::cmp::Ordering;
 
@@ -31,6 +34,8 @@ pub struct End<'a> {
     /// The pairs that moved the right bytes by themselves. Only these are tested with other nodes,
     /// so that a known fault costs no partner a time-out.
     pub pairs: Vec<Pair<'a>>,
+    /// The clients whose settings fail on this NIC by itself.
+    pub failed_clients: Vec<Client>,
     /// `--all-pairs` adds the front-end NICs, which no client would cross with a rail.
     pub is_front_end: bool,
     /// Whether it is of another rail, and here only because this one works on a single node.
@@ -61,17 +66,29 @@ impl<'a> ClusterPlan<'a> {
     }
 }
 
+/// Whether the routes from one rail to another are tested: on request, or for a named client that uses them.
+pub fn crosses_rails(ranks: &[RankRecord]) -> bool {
+    ranks.iter().filter_map(|rank| rank.node.as_ref()).any(|node| {
+        let host = &node.inventory.host;
+        node.request.selection.all_pairs
+            || host.clients.iter().any(|&client| clients::crosses_rails(client, host))
+    })
+}
+
 impl<'a> End<'a> {
     fn new(rank: usize, node: &'a NodeRecord, plan: &Plan<'a>, nic: &'a Nic) -> Self {
         let moves_bytes = |pair: &Pair| {
             pair.has_nic(nic)
                 && node.pair(pair.gpu.probe.id, &nic.name).is_some_and(PairRecord::moves_bytes)
         };
+        let of_clients = node.client_trials.iter().filter(|trial| trial.nic == nic.name);
+        let failed = of_clients.filter(|trial| trial.outcome() == Outcome::Fails);
         Self {
             rank,
             inventory: &node.inventory,
             nic,
             pairs: plan.pairs.iter().copied().filter(moves_bytes).collect(),
+            failed_clients: failed.filter_map(|trial| trial.client).collect(),
             is_front_end: !plan.is_rail(nic),
             is_stand_in: false,
         }

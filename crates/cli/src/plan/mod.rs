@@ -3,15 +3,18 @@
 pub mod ceiling;
 pub mod cluster;
 pub mod evidence;
+pub mod experiments;
 pub mod loopback;
 pub mod matching;
 mod rails;
+pub mod route_trials;
 pub mod shape;
 #[cfg(test)]
 mod tests;
 
 pub use rails::{Basis, LeftOut};
 
+use crate::clients;
 use crate::record::{Gpu, Inventory, Nic, Selection, TrialRecord};
 use std::cmp::Reverse;
 
@@ -84,6 +87,10 @@ impl<'a> Plan<'a> {
                 .iter()
                 .filter(|nic| nic.can_be_tried() || contains(&nics, nic))
                 .collect();
+        } else if let Some(of_clients) = of_named_clients(inventory, &nics) {
+            let unused = nics.iter().filter(|nic| !contains(&of_clients, nic));
+            sorted.left_out.extend(unused.map(|&nic| (nic, LeftOut::NotInClientsList)));
+            nics = of_clients;
         }
         let pairs = if selection.all_pairs {
             gpus.iter().flat_map(|&gpu| nics.iter().map(move |&nic| Pair { gpu, nic })).collect()
@@ -108,10 +115,22 @@ impl<'a> Plan<'a> {
         self.rails.iter().filter(|nic| self.is_rail(nic)).count()
     }
 
-    /// With --all-pairs the plan holds front-end NICs too, and this tells the rails from those.
+    /// With --all-pairs or --client the plan holds front-end NICs too, and this tells the rails from those.
     pub fn is_rail(&self, nic: &Nic) -> bool {
         self.basis == Basis::Named || contains(&self.siblings, nic)
     }
+}
+
+/// The rails that the named clients may use, whatever their state, and the other NICs that they would.
+fn of_named_clients<'a>(inventory: &'a Inventory, rails: &[&'a Nic]) -> Option<Vec<&'a Nic>> {
+    let host = &inventory.host;
+    let is_used = |nic: &&Nic| {
+        host.clients.iter().any(|&client| match contains(rails, nic) {
+            true => clients::may_use(client, host, nic),
+            false => contains(&clients::nics_of(client, inventory), nic),
+        })
+    };
+    Some(Vec::from_iter(inventory.nics.iter().filter(is_used))).filter(|nics| !nics.is_empty())
 }
 
 pub fn contains(nics: &[&Nic], nic: &Nic) -> bool {

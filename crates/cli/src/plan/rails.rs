@@ -33,6 +33,7 @@ pub enum LeftOut {
     NoDeviceNode,
     OtherNamespace,
     GpuIsNotHere,
+    NotInClientsList,
     NotSelected,
 }
 

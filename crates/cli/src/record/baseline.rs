@@ -32,7 +32,7 @@ impl Baseline {
         let ends =
             record.routes.iter().flat_map(|route| &route.ends).filter(|end| end.rank == rank);
         let speed = |trial: &TrialRecord| {
-            let measured = trial.measurement().bandwidth?;
+            let measured = trial.usual_bandwidth()?;
             Some(SavedSpeed { gpu: trial.gpu, nic: trial.nic.clone(), measured })
         };
         let trials = node.trials().chain(ends.flat_map(|end| &end.trials));

@@ -2,7 +2,7 @@
 
 use super::{Place, Wiring};
 use diagnosis::NicDriver;
-use fabric::{Abilities, Gid, Port, TransportKind};
+use fabric::{Abilities, Gid, Port, Settings, TransportKind};
 use jobs::{Ending, GpuProbe, OpenNic};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,9 @@ pub struct Nic {
     pub access: Access,
     /// The port that the user has named for this NIC.
     pub named_port: Option<u8>,
+    /// What its trials use in place of the command's own settings, if the user has named a client.
+    #[serde(default)]
+    pub client_settings: Option<Settings>,
     pub is_active: bool,
     /// The sum of the rates at which its members have trained, in Gb/s.
     pub rate: Option<f64>,
@@ -91,7 +94,7 @@ impl Nic {
         self.is_active && matches!(self.access, Access::Open(_) | Access::NotOpened)
     }
 
-    fn opened(&self) -> Option<&OpenNic> {
+    pub fn opened(&self) -> Option<&OpenNic> {
         match &self.access {
             Access::Open(open) => Some(open),
             _ => None,
@@ -104,8 +107,23 @@ impl Nic {
     }
 
     /// The GID that trials use, if they use one.
-    pub fn gid(&self, settings: &fabric::Settings) -> Option<Gid> {
-        self.port()?.gid(settings).ok()?
+    pub fn gid(&self, options: &Settings) -> Option<Gid> {
+        self.port()?.gid(&self.settings(options)).ok()?
+    }
+
+    /// What trials use, given the command's options.
+    pub fn settings(&self, options: &Settings) -> Settings {
+        self.client_settings.unwrap_or_else(|| self.own_settings(options))
+    }
+
+    /// The options, with what they leave to the port filled in, so that they compare with a client's.
+    pub fn own_settings(&self, options: &Settings) -> Settings {
+        let Some(port) = self.port() else {
+            return Settings { port: self.named_port.or(options.port), ..*options };
+        };
+        let best_gid = port.gid(options).ok().flatten().map(|gid| gid.index);
+        let gid_index = options.gid_index.or(best_gid);
+        Settings { port: Some(port.number), gid_index, mtu: Some(port.mtu), ..*options }
     }
 
     pub fn abilities(&self) -> Option<Abilities> {

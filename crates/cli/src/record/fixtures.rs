@@ -78,6 +78,7 @@ impl Inventory {
             has_atomics: true,
             abilities: Abilities::RC,
             dmabuf_probe_errno: libc::EBADF,
+            queues: None,
         };
         let address = if name.contains('.') { name.into() } else { format!("{name}.0") };
         self.nics.push(Nic {
@@ -86,6 +87,7 @@ impl Inventory {
             identity: Identity::default(),
             access: Access::Open(open),
             named_port: None,
+            client_settings: None,
             is_active: true,
             rate: Some(400.0),
             wiring: Wiring::default(),

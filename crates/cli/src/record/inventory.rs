@@ -1,6 +1,6 @@
 //! What a node has: its devices, its kernel, and the command's environment and limits there.
 
-use super::{BusGpu, Gpu, Nic, Place, Vacancies};
+use super::{BusGpu, Client, Gpu, Nic, Place, Vacancies};
 use diagnosis::amdgpu::Amdgpu;
 use diagnosis::settings::Settings;
 use gpu_memory::Vendor;
@@ -48,8 +48,20 @@ pub struct Host {
     pub variables: Variables,
     /// What the shim says of each of its variables whose value it ignores.
     pub ignored_settings: Vec<String>,
+    /// The clients' settings that their configuration files give.
+    #[serde(default)]
+    pub configured: BTreeMap<String, Configured>,
     /// What the command's own queue pairs are set up with.
     pub fabric: fabric::Settings,
+    /// Those of `fabric` that an option has given, and that no client's therefore replace.
+    #[serde(default)]
+    pub explicit: Vec<fabric::Setting>,
+    /// The clients that the user, or the server's command line, has named.
+    #[serde(default)]
+    pub clients: Vec<Client>,
+    /// The NICs that the server's command line gives its client.
+    #[serde(default)]
+    pub servers_nics: Vec<String>,
     pub is_in_pod: bool,
     pub is_virtual_machine: bool,
     pub has_iommu_groups: bool,
@@ -64,6 +76,12 @@ pub struct Host {
     pub missing_device_nodes: Vec<MissingNodes>,
     /// This is read only if a ROCm GPU is listed.
     pub rocm: Option<RocmHost>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Configured {
+    pub value: String,
+    pub file: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

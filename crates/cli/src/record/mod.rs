@@ -23,11 +23,11 @@ pub use baseline::Baseline;
 pub use bus::{Absence, BusGpu, Vacancies};
 pub use counters::{CounterKind, Counters, DeviceCounters, NodeCounters};
 pub use devices::{Access, Gpu, Identity, Nic};
-pub use inventory::{Host, Inventory, Libibverbs, MissingNodes, RocmHost, Variables};
+pub use inventory::{Configured, Host, Inventory, Libibverbs, MissingNodes, RocmHost, Variables};
 pub use place::{Lanes, PcieLink, Place};
-pub use request::{Expectations, GpuName, Minimum, NicName, Request, Selection};
+pub use request::{Client, Expectations, GpuName, Minimum, NicName, Request, Selection};
 pub use routes::{EndRecord, Loss, Purpose, RouteOutcome, RouteRecord};
-pub use trials::{Outcome, PairRecord, Placement, Trial, TrialRecord};
+pub use trials::{Change, Experiment, Outcome, PairRecord, Placement, Trial, TrialRecord};
 pub use wiring::{LogicalState, Member, PortState, Wiring};
 
 use jobs::GpuId;
@@ -73,6 +73,9 @@ pub struct NodeRecord {
     pub pairs: Vec<PairRecord>,
     /// The trials that were run outside those pairs, to find a fault's culprit.
     pub cross_checks: Vec<TrialRecord>,
+    /// The trials that were run again with a client's settings, on pairs that work.
+    #[serde(default)]
+    pub client_trials: Vec<TrialRecord>,
     #[serde(default)]
     pub counters: NodeCounters,
     /// Why the command could not run its trials, such as a missing file of its own.
@@ -123,6 +126,7 @@ impl NodeRecord {
             inventory,
             pairs: Vec::new(),
             cross_checks: Vec::new(),
+            client_trials: Vec::new(),
             counters: NodeCounters::new(),
             error: None,
         }
@@ -137,11 +141,11 @@ impl NodeRecord {
     }
 
     pub fn has_hung_on(&self, nic: &str) -> bool {
-        self.trials().any(|trial| trial.nic == nic && trial.has_hung())
+        self.trials().chain(&self.client_trials).any(|trial| trial.nic == nic && trial.has_hung())
     }
 
     pub fn is_consistent(&self) -> bool {
-        self.trials().all(|trial| self.has_devices_of(trial))
+        self.trials().chain(&self.client_trials).all(|trial| self.has_devices_of(trial))
     }
 
     fn has_devices_of(&self, trial: &TrialRecord) -> bool {
@@ -154,7 +158,6 @@ impl NodeRecord {
 pub fn joint_request(ranks: &[RankRecord]) -> Request {
     let mut joint = Request::default();
     for NodeRecord { request, .. } in ranks.iter().filter_map(|rank| rank.node.as_ref()) {
-        joint.selection.all_pairs |= request.selection.all_pairs;
         joint.measures_bandwidth |= request.measures_bandwidth;
         joint.minimum = joint.minimum.and(request.minimum);
     }

@@ -17,6 +17,31 @@ pub struct Request {
     pub baseline: Option<Box<Baseline>>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Client {
+    Mooncake,
+    Mori,
+    /// NIXL on UCX.
+    Nixl,
+    /// NCCL or RCCL.
+    Nccl,
+}
+
+impl Client {
+    pub const ALL: [Self; 4] = [Self::Mooncake, Self::Mori, Self::Nixl, Self::Nccl];
+
+    /// The name in options and in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mooncake => "mooncake",
+            Self::Mori => "mori",
+            Self::Nixl => "nixl",
+            Self::Nccl => "nccl",
+        }
+    }
+}
+
 /// The devices that the user has named. An empty list stands for the default.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Selection {

@@ -1,9 +1,10 @@
 //! The things that clients do, each of which `check` tries in a process of its own, and how each went.
 
-use super::Variables;
+use super::{Client, Variables};
 use diagnosis::Cause;
+use fabric::Setting;
 use gpu_memory::Usage;
-use jobs::{CaseResult, Ending, GpuId, Measurement};
+use jobs::{Bandwidth, CaseResult, Ending, GpuId, Measurement};
 use serde::{Deserialize, Serialize};
 
 /// The completion statuses with which a NIC declines an operation that it lacks: `IBV_WC_LOC_QP_OP_ERR`
@@ -21,6 +22,8 @@ pub enum Trial {
     Large(usize),
     Exchange,
     Bandwidth,
+    /// Host memory alone, with one setting changed.
+    Experiment,
 }
 
 impl Trial {
@@ -66,6 +69,25 @@ pub struct TrialRecord {
     pub first: Measurement,
     /// The same trial with no other running, if the memory counters moved during the first.
     pub repeat: Option<Measurement>,
+    /// The client whose settings replaced those of the node's other trials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<Client>,
+    /// What was tried after no traffic had got through.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub experiments: Vec<Experiment<Change>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Experiment<C> {
+    /// `None` stands for the settings that had failed.
+    pub change: Option<C>,
+    pub works: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Change {
+    pub setting: Setting,
+    pub value: u32,
 }
 
 /// From best to worst.
@@ -102,6 +124,19 @@ impl TrialRecord {
             }
             outcome => outcome,
         }
+    }
+
+    /// A NIC that hangs its worker would do so with any settings.
+    pub fn calls_for_experiments(&self) -> bool {
+        let measurement = self.measurement();
+        self.outcome() == Outcome::Fails
+            && measurement.had_no_traffic()
+            && measurement.ending.is_none()
+    }
+
+    /// The speed, if this trial has measured one with the usual settings.
+    pub fn usual_bandwidth(&self) -> Option<Bandwidth> {
+        self.measurement().bandwidth.filter(|_| self.client.is_none())
     }
 
     pub fn has_hung(&self) -> bool {

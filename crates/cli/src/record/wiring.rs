@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Wiring {
     /// The port that trials use, or of a NIC that is down, the one that is nearest to being up.
     pub port: PortState,
@@ -15,6 +16,8 @@ pub struct Wiring {
     pub has_interface: bool,
     /// Whether all of those interfaces have been set down.
     pub is_switched_off: bool,
+    /// The traffic class that the administrator has set for the port, in NVIDIA's own driver.
+    pub traffic_class: Option<u8>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

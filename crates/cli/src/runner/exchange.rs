@@ -24,9 +24,10 @@ impl<'a> Exchange<'a> {
     pub fn start(workers: &Workers, task: Task<'a>, role: Role) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let gpu = task.pair.gpu.probe.id;
-        let link = workers.options.link(task.pair.nic);
+        let link = workers.options.link_for(&task);
         let job = match task.trial {
             Trial::Bandwidth => Job::Bandwidth { gpu, link, role },
+            Trial::Experiment => Job::Experiment { link, role },
             _ => Job::Exchange { gpu, link },
         };
         Ok(Self {

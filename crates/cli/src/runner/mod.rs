@@ -1,6 +1,7 @@
 //! Runs trials in worker processes, and records what happened without judging it.
 
 mod exchange;
+pub mod experiments;
 pub mod loopback;
 mod measured;
 pub mod one_node;

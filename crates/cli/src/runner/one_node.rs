@@ -1,17 +1,22 @@
-//! The order of `check`'s trials on one node. It runs in four stages:
+//! The order of `check`'s trials on one node. It runs in five stages:
 //!
-//! 1. Each pair has its own trials, until one fails.
+//! 1. Each pair has its own trials, until one fails. If no traffic gets through, experiments follow.
 //! 2. Each end of a failed pair is tried with a partner that works, which shows the end at fault.
 //! 3. Each GPU registers one buffer on all the NICs that work, less any that then fails.
 //! 4. If that was asked for, each pair that works has its bandwidth measured, one at a time.
+//! 5. Each rail that works is tried again with the settings of each client that has others.
 
-use super::Task;
 use super::remedy::{ALLOW_MIGRATION, MAPPING, Search};
+use super::{Task, experiments};
+use crate::clients;
 use crate::parallel;
+use crate::plan::experiments::{FailedEnd, changes};
 use crate::plan::{Pair, Plan};
-use crate::record::{Nic, Outcome, PairRecord, Placement, Trial, TrialRecord, Variables};
+use crate::record::{
+    Change, Host, Nic, NodeRecord, Outcome, PairRecord, Placement, Trial, TrialRecord, Variables,
+};
 use anyhow::Result;
-use diagnosis::settings::Settings;
+use itertools::Itertools;
 
 struct PairRun<'a> {
     pair: Pair<'a>,
@@ -29,17 +34,30 @@ impl<'a> PairRun<'a> {
     }
 }
 
+pub struct Trials {
+    pairs: Vec<PairRecord>,
+    cross_checks: Vec<TrialRecord>,
+    of_clients: Vec<TrialRecord>,
+}
+
+impl Trials {
+    pub fn add_to(self, node: &mut NodeRecord) {
+        node.pairs = self.pairs;
+        node.cross_checks = self.cross_checks;
+        node.client_trials = self.of_clients;
+    }
+}
+
 pub struct Schedule<'s> {
     pub trials: &'s [Trial],
     pub measures_bandwidth: bool,
-    pub settings: &'s Settings,
+    pub host: &'s Host,
     pub measure: &'s (dyn Fn(&Task) -> Result<TrialRecord> + Sync),
     pub on_pair_done: &'s (dyn Fn(Pair) + Sync),
 }
 
 impl Schedule<'_> {
-    /// Gives the record of each pair, and the trials that were run outside those.
-    pub fn run(&self, plan: &Plan) -> Result<(Vec<PairRecord>, Vec<TrialRecord>)> {
+    pub fn run(&self, plan: &Plan) -> Result<Trials> {
         let mut runs = for_each_device(
             plan.pairs.clone(),
             |pair| *pair,
@@ -65,7 +83,58 @@ impl Schedule<'_> {
             }
             run.record.trials.sort_by_key(|record| record.trial);
         }
-        Ok((runs.into_iter().map(|run| run.record).collect(), cross_checks))
+        let of_clients = self.run_as_clients(&runs)?;
+        Ok(Trials {
+            pairs: runs.into_iter().map(|run| run.record).collect(),
+            cross_checks,
+            of_clients,
+        })
+    }
+
+    fn run_as_clients<'a>(&self, runs: &[PairRun<'a>]) -> Result<Vec<TrialRecord>> {
+        let working = runs.iter().filter(|run| run.record.moves_bytes());
+        let working = Vec::from_iter(working.unique_by(|run| &run.record.nic));
+        let mut records = Vec::new();
+        for client in clients::in_use(self.host) {
+            let task = |run: &&PairRun<'a>, trial| {
+                let settings = Some(clients::predict(client, self.host, run.pair.nic).settings);
+                let task = Task { settings, client: Some(client), ..run.task(trial, run.pair) };
+                clients::needs_own_trial(client, self.host, run.pair.nic, trial).then_some(task)
+            };
+            let tasks = working.iter().filter_map(|run| task(run, Trial::Ordinary)).collect();
+            let of_bytes =
+                for_each_device(tasks, |task| task.pair, |task| self.measure_and_narrow(&task))?;
+            let has_failed = |nic: &str| {
+                of_bytes.iter().any(|it| it.nic == nic && it.outcome() != Outcome::Works)
+            };
+            let measured = working
+                .iter()
+                .filter(|run| self.measures_bandwidth && !has_failed(&run.record.nic));
+            let tasks = Vec::from_iter(measured.filter_map(|run| task(run, Trial::Bandwidth)));
+            records.extend(of_bytes);
+            for task in tasks {
+                records.push((self.measure)(&task)?);
+            }
+        }
+        Ok(records)
+    }
+
+    fn measure_and_narrow(&self, task: &Task) -> Result<TrialRecord> {
+        let mut record = (self.measure)(task)?;
+        if record.calls_for_experiments() {
+            let nic = task.pair.nic;
+            let settings = task.settings.unwrap_or_else(|| nic.settings(&self.host.fabric));
+            let changes =
+                changes(FailedEnd { host: self.host, nic, settings }, record.measurement());
+            record.experiments = experiments::search(changes, |change: Option<Change>| {
+                let settings = change.map_or(settings, |it| settings.with(it.setting, it.value));
+                let task =
+                    Task { trial: Trial::Experiment, settings: Some(settings), ..task.clone() };
+                let outcome = (self.measure)(&task).ok()?.outcome();
+                (outcome != Outcome::Untested).then_some(outcome == Outcome::Works)
+            });
+        }
+        Ok(record)
     }
 
     /// One variable sets the mapping for every pair, so each must work with the one that any needs.
@@ -91,7 +160,7 @@ impl Schedule<'_> {
         let nic = pair.nic.name.clone();
         let mut record = PairRecord { gpu: pair.gpu.probe.id, nic, settings, trials: Vec::new() };
         for &trial in self.trials.iter().filter(|_| pair.nic.can_be_tried()) {
-            let mut tried = (self.measure)(&Task::new(trial, pair, &record.settings))?;
+            let mut tried = self.measure_and_narrow(&Task::new(trial, pair, &record.settings))?;
             if trial == Trial::Ordinary && record.settings.is_empty() {
                 tried = self.search_for_settings(pair, tried, &mut record.settings)?;
             }
@@ -109,7 +178,7 @@ impl Schedule<'_> {
         mut tried: TrialRecord,
         found: &mut Variables,
     ) -> Result<TrialRecord> {
-        let mut search = Search::from(self.settings);
+        let mut search = Search::from(&self.host.settings());
         // No setting explains a trial that worked once and failed in its repeat.
         while tried.outcome() == Outcome::Fails
             && !tried.first.result.is_success()

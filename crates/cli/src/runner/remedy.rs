@@ -29,7 +29,7 @@ impl Search {
             untried_mappings.get_or_insert_with(|| vec!["default", "pcie"]);
         }
         // A wrong setting loses bytes or requests. A NIC that hangs its worker would do so with any.
-        if failed.on_host_memory || failed.ending == Some(Ending::Hung) {
+        if failed.on_host_memory || failed.had_no_traffic() || failed.ending == Some(Ending::Hung) {
             None
         } else if settings.mode == Mode::Off {
             settings.mode = Mode::Auto;

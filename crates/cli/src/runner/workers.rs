@@ -5,7 +5,7 @@ use super::remedy::ALLOW_MIGRATION;
 use crate::child::Child;
 use crate::limits::Limits;
 use crate::plan::Pair;
-use crate::record::{Nic, Trial, TrialRecord, Variables};
+use crate::record::{Client, Nic, Trial, TrialRecord, Variables};
 use anyhow::Result;
 use jobs::{Case, Job, Link, Measurement, Role};
 use std::sync::RwLock;
@@ -23,9 +23,22 @@ pub struct LinkOptions {
 
 impl LinkOptions {
     pub fn link(&self, nic: &Nic) -> Link {
-        let settings =
-            fabric::Settings { port: nic.named_port.or(self.fabric.port), ..self.fabric };
+        let settings = nic.settings(&self.fabric);
         Link { nic: nic.name.clone(), settings, patience: self.limits.patience() }
+    }
+
+    pub(super) fn link_for(&self, task: &Task) -> Link {
+        let mut link = self.link(task.pair.nic);
+        // The usual figure is the best that the pair can do. A client's own ordering has its own trial.
+        if task.trial == Trial::Bandwidth {
+            link.settings.relaxed_ordering = None;
+        }
+        link.settings = task.settings.unwrap_or(link.settings);
+        // Most experiments fail, and each waits this long.
+        if task.trial == Trial::Experiment {
+            link.patience /= 4;
+        }
+        link
     }
 }
 
@@ -37,11 +50,21 @@ pub struct Task<'a> {
     /// The pair's NIC, and for `EveryNic` the others too.
     pub nics: Vec<&'a Nic>,
     pub variables: Variables,
+    /// What replaces the NIC's usual settings, and the client that they are of.
+    pub settings: Option<fabric::Settings>,
+    pub client: Option<Client>,
 }
 
 impl<'a> Task<'a> {
     pub fn new(trial: Trial, pair: Pair<'a>, variables: &Variables) -> Self {
-        Self { trial, pair, nics: vec![pair.nic], variables: variables.clone() }
+        Self {
+            trial,
+            pair,
+            nics: vec![pair.nic],
+            variables: variables.clone(),
+            settings: None,
+            client: None,
+        }
     }
 
     pub fn record(&self, first: Measurement, repeat: Option<Measurement>) -> TrialRecord {
@@ -52,6 +75,8 @@ impl<'a> Task<'a> {
             nics: self.nics.iter().map(|nic| nic.name.clone()).collect(),
             first,
             repeat,
+            client: self.client,
+            experiments: Vec::new(),
         };
         let at_work =
             record.measurement().failed_on.clone().filter(|nic| record.nics.contains(nic));
@@ -100,7 +125,7 @@ impl Workers {
 
     fn run(&self, task: &Task) -> Result<Measurement> {
         let gpu = task.pair.gpu.probe.id;
-        let link = self.options.link(task.pair.nic);
+        let link = self.options.link_for(task);
         let limits = self.options.limits;
         let links = task.nics.iter().map(|nic| self.options.link(nic)).collect();
         let case = |case| (Job::Case { case, gpu, link: link.clone(), size: TRANSFER }, limits);
@@ -114,6 +139,7 @@ impl Workers {
             Trial::Bandwidth => {
                 (Job::Bandwidth { gpu, link, role: Role::Alone }, limits.for_long_steps())
             }
+            Trial::Experiment => (Job::Experiment { link, role: Role::Alone }, limits),
             Trial::Exchange => unreachable!("an exchange is run in steps, by `Exchange`"),
         };
         (self.on_progress)();

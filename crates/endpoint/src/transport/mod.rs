@@ -4,7 +4,7 @@ mod efadv;
 mod rc;
 mod srd;
 
-use crate::{Nic, Operation, Piece};
+use crate::{Nic, NotConnected, Operation, Piece};
 use anyhow::{Result, anyhow, bail, ensure};
 use diagnosis::Errno;
 use fabric::{Abilities, Address, TransportKind};
@@ -25,6 +25,8 @@ pub trait Transport {
 pub struct Path {
     pub route: ibv_ah_attr,
     pub pkey_index: u16,
+    /// In bytes.
+    pub mtu: u32,
     pub ours: Address,
     pub theirs: Address,
 }
@@ -88,7 +90,7 @@ impl RawPair {
             let mask = mask | ibv_qp_attr_mask::IBV_QP_STATE;
             // SAFETY: the pair is live, and the attributes hold all that the mask names.
             let errno = unsafe { ibv_modify_qp(self.as_ptr(), &mut attributes, mask.0 as i32) };
-            ensure!(errno == 0, "cannot connect the queue pair: {}", Errno(errno));
+            ensure!(errno == 0, NotConnected::Refused(Errno(errno)));
         }
         Ok(())
     }

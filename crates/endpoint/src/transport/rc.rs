@@ -51,14 +51,13 @@ impl Transport for Rc {
 
     fn connect(&mut self, path: Path, rights: u32) -> Result<()> {
         use ibv_qp_attr_mask as Mask;
-        let Path { route, pkey_index, ours, theirs } = path;
-        let mtu = theirs.mtu.min(ours.mtu).max(256);
+        let Path { route, pkey_index, mtu, ours, theirs } = path;
         let attributes = ibv_qp_attr {
             port_num: route.port_num,
             pkey_index,
             qp_access_flags: rights,
             ah_attr: route,
-            path_mtu: (mtu / 128).ilog2(),
+            path_mtu: (mtu.max(256) / 128).ilog2(),
             dest_qp_num: theirs.number,
             max_dest_rd_atomic: ours.read_depth,
             max_rd_atomic: theirs.read_depth.clamp(1, self.most_reads),

@@ -1,6 +1,7 @@
 //! Makes this node's own record: its inventory, and the trials that need no other node.
 
 use super::Options;
+use crate::clients::Intent;
 use crate::commands::view::Form;
 use crate::limits::Deadline;
 use crate::node;
@@ -19,13 +20,14 @@ pub struct Collector {
     link: LinkOptions,
     /// What `run` will add to the environment.
     variables: Variables,
+    intent: Intent,
     pub waits: Waits,
     /// The ranks of a cluster show none, since a launcher joins their output.
     shows_progress: bool,
 }
 
 impl Collector {
-    pub fn new(options: &Options, variables: Variables) -> Result<Self> {
+    pub fn new(options: &Options, variables: Variables, server: Intent) -> Result<Self> {
         let request = options.request()?;
         let deadline = Deadline::after(options.deadline);
         let link = LinkOptions {
@@ -36,7 +38,8 @@ impl Collector {
         let for_a_message = 2 * link.limits.for_pinning(request.size.unwrap_or_default()).start;
         let waits = Waits { to_join: options.wait, for_a_message, deadline };
         let shows_progress = !options.cluster && options.form() != Form::Brief;
-        Ok(Self { request, link, variables, waits, shows_progress })
+        let intent = options.client.intent(&options.devices, server);
+        Ok(Self { request, link, variables, intent, waits, shows_progress })
     }
 
     pub fn alone(&self) -> NodeRecord {
@@ -58,6 +61,7 @@ impl Collector {
         let mut inventory =
             node::read(self.link.fabric, &self.request.selection, self.waits.deadline);
         inventory.host.variables.extend(self.variables.clone());
+        self.intent.clone().add_to(&mut inventory);
         for complaint in &inventory.host.ignored_settings {
             eprintln!("dmabuf-shim: {complaint}");
         }
@@ -71,7 +75,7 @@ impl Collector {
         let schedule = Schedule {
             trials: &Trial::for_each_pair(self.request.size),
             measures_bandwidth: self.request.measures_bandwidth && is_alone,
-            settings: &inventory.host.settings(),
+            host: &inventory.host,
             measure: &|task| workers.measure(task),
             on_pair_done: &|pair| bar.iter().for_each(|bar| advance(bar, pair)),
         };
@@ -81,7 +85,7 @@ impl Collector {
         let mut node = NodeRecord::without_trials(self.request.clone(), inventory);
         node.counters = counters;
         match ran {
-            Ok(trials) => (node.pairs, node.cross_checks) = trials,
+            Ok(trials) => trials.add_to(&mut node),
             Err(error) => node.error = Some(format!("{error:#}")),
         }
         for (device, mut counters) in node.counters.clone() {

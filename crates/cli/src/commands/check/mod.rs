@@ -8,6 +8,7 @@ pub use options::{ABOUT, EXAMPLES, Options};
 
 use super::exit_code;
 use super::view::{self, Form};
+use crate::clients::Intent;
 use crate::judge::{self, Report, Verdict};
 use crate::output::metrics;
 use crate::output::screen::Stream;
@@ -20,17 +21,22 @@ use std::process::ExitCode;
 use std::time::UNIX_EPOCH;
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    Ok(exit_code(check(&options, Variables::new(), Stream::Stdout)?.passes))
+    Ok(exit_code(check(&options, Variables::new(), Intent::default(), Stream::Stdout)?.passes))
 }
 
 /// Checks for `run`, whose standard output is its command's. `variables` are those that `run` will add.
 /// Gives the CUDA mapping, if any, with which the node passes, or `None` if it needs more than that.
-pub fn needs(options: &Options, variables: Variables) -> Result<Option<Variables>> {
-    Ok(check(options, variables, Stream::Stderr)?.needs)
+pub fn needs(options: &Options, variables: Variables, server: Intent) -> Result<Option<Variables>> {
+    Ok(check(options, variables, server, Stream::Stderr)?.needs)
 }
 
-fn check(options: &Options, variables: Variables, out: Stream) -> Result<Conclusion> {
-    let collector = Collector::new(options, variables)?;
+fn check(
+    options: &Options,
+    variables: Variables,
+    server: Intent,
+    out: Stream,
+) -> Result<Conclusion> {
+    let collector = Collector::new(options, variables, server)?;
     if options.cluster {
         return check_cluster(options, collector, out);
     }

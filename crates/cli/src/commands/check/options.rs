@@ -1,7 +1,7 @@
 //! `check`'s flags.
 
 use crate::commands::baseline::BaselineOption;
-use crate::commands::options::{DeviceOptions, ExpectOptions, TimeoutOption};
+use crate::commands::options::{ClientOption, DeviceOptions, ExpectOptions, TimeoutOption};
 use crate::commands::replay::SaveOptions;
 use crate::commands::values::{count, duration, host_and_port, minimum, size};
 use crate::commands::view::{Form, FormOptions};
@@ -16,6 +16,7 @@ pub const ABOUT: &str =
     "Test whether GPU memory registers and moves the right bytes, on this node or on a cluster";
 pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check
+  dmabuf-shim check --client mooncake
   dmabuf-shim check --expect-gpus 8 --expect-rails 8 --expect-rate 400G --deadline 55s
   dmabuf-shim check --size 60G --save node7.json
   dmabuf-shim check --baseline node7.json
@@ -32,6 +33,8 @@ moves the right bytes with the environment as it is.";
 pub struct Options {
     #[command(flatten)]
     pub(super) devices: DeviceOptions,
+    #[command(flatten)]
+    pub(super) client: ClientOption,
     #[command(flatten)]
     pub(super) timeout: TimeoutOption,
     /// End the whole check after this long. What it cuts off is unverified

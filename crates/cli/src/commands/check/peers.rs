@@ -6,7 +6,7 @@ use crate::judge::cluster::grade;
 use crate::output::screen::harmless;
 use crate::peers::schedule::Schedule;
 use crate::peers::{Admission, Conclusion, FirstNode, Membership};
-use crate::plan::cluster::ClusterPlan;
+use crate::plan::cluster::{ClusterPlan, crosses_rails};
 use crate::record::{Record, Scope, joint_request};
 use anyhow::Result;
 use std::{env, thread};
@@ -63,7 +63,7 @@ fn lead(collector: Collector, admission: Admission, scope: Scope) -> Result<(Rec
     let schedule = Schedule {
         tester: &first_node,
         grade: &|rail, routes| grade(rail, routes, request.minimum),
-        crosses_rails: request.selection.all_pairs,
+        crosses_rails: crosses_rails(&ranks),
         on_rail: &|rail| eprintln!("testing rail {} between the nodes", harmless(rail.name)),
     };
     let routes = schedule.run(&ClusterPlan::new(&ranks));

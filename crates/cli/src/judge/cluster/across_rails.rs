@@ -2,11 +2,12 @@
 
 use super::TestedRail;
 use super::routes::{Culprit, JudgedRoute, RouteEnd};
+use crate::clients;
 use crate::judge::Status::Failure;
 use crate::judge::finding::about;
-use crate::judge::{Code, Report, Subject};
+use crate::judge::{Code, Finding, Report, Subject};
 use crate::plan::cluster::{ClusterRail, End};
-use crate::record::{Purpose, RouteOutcome};
+use crate::record::{Client, Purpose, RouteOutcome};
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -78,9 +79,10 @@ pub fn judge_crossings(report: &mut Report, rails: &[ClusterRail]) {
     let joined = BTreeSet::from_iter(working.map(|route| rails_of(route)));
     let mut isolated = 0;
     for route in &mut crossings {
-        let has_no_traffic =
-            route.problem.as_ref().is_some_and(|problem| problem.code == Code::NoTraffic);
-        if has_no_traffic && !joined.contains(&rails_of(route)) {
+        let has_no_traffic = route.problem.as_ref().is_some_and(|it| it.code == Code::NoTraffic);
+        let trials = route.record.ends.iter().flat_map(|end| &end.trials);
+        let can_work = trials.flat_map(|trial| &trial.experiments).any(|it| it.works);
+        if has_no_traffic && !can_work && !joined.contains(&rails_of(route)) {
             route.culprit = Some(Culprit::Route);
             isolated += 1;
         } else {
@@ -94,7 +96,16 @@ pub fn judge_crossings(report: &mut Report, rails: &[ClusterRail]) {
             "the rails are isolated from each other: {isolated} of the {} routes from one rail to another fail, though each of those rails works",
             crossings.len()
         );
-        let cure = "Add routes between the rails, or have the client keep each transfer on one rail (MORI_IO_RAIL_AFFINITY=1, MC_ENABLE_DEST_DEVICE_AFFINITY=1) and leave out --all-pairs";
-        report.findings.push(about(Code::RailsIsolated, "rails").is(Failure, reason, cure));
+        let mut hosts = report.nodes.iter().filter_map(|node| Some(&node.inventory?.host));
+        let in_use = hosts.next().map(clients::in_use).filter(|in_use| !in_use.is_empty());
+        let affinities = in_use
+            .unwrap_or(Client::ALL.into())
+            .into_iter()
+            .filter_map(|it| it.entry().rail_affinity);
+        let exports =
+            affinities.map(|choice| (choice.variable.into(), choice.value.into())).collect();
+        let cure = "Add routes between the rails, or have the client keep each transfer on one rail with its variable, and leave out --all-pairs";
+        let finding = about(Code::RailsIsolated, "rails").is(Failure, reason, cure);
+        report.findings.push(Finding { exports, ..finding });
     }
 }

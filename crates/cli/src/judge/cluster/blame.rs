@@ -3,7 +3,7 @@
 use super::TestedRail;
 use super::across_rails::Swapped;
 use super::islands::Islands;
-use super::routes::{Culprit, JudgedRoute, cure_or, verb};
+use super::routes::{Culprit, JudgedRoute, verb};
 use crate::judge::Status::Warning;
 use crate::judge::finding::{About, about};
 use crate::judge::{Code, Finding, NodeReport, Report, Subject};
@@ -14,6 +14,7 @@ use itertools::Itertools;
 pub const CANNOT_TELL: &str =
     "With no third node that works on this rail, the check cannot tell the ends apart";
 const CHECK_THE_END: &str = "Check this NIC's cable, switch port and slot, and compare its address, VLAN and partition with another node's";
+const CHECK_THE_RAIL: &str = "The same settings work on another rail, so check this one's cables, switches, addresses, VLAN and partition";
 
 pub struct Blame<'b, 'a> {
     tested: &'b TestedRail<'b, 'a>,
@@ -22,6 +23,8 @@ pub struct Blame<'b, 'a> {
     swapped: &'b Swapped<'a>,
     /// Whether the deadline may have kept away the retries that tell the ends of a route apart.
     is_cut_off: bool,
+    /// Whether some other rail works, with the same settings.
+    has_working_sibling: bool,
     /// The worst problem of each end that has never been good.
     problems: Vec<Option<Problem>>,
 }
@@ -40,9 +43,18 @@ impl<'b, 'a> Blame<'b, 'a> {
         islands: &'b Islands,
         swapped: &'b Swapped<'a>,
         is_cut_off: bool,
+        has_working_sibling: bool,
     ) -> Self {
         let problems = vec![None; tested.rail.ends.len()];
-        Self { tested, evidence: &tested.evidence, islands, swapped, is_cut_off, problems }
+        Self {
+            tested,
+            evidence: &tested.evidence,
+            islands,
+            swapped,
+            is_cut_off,
+            has_working_sibling,
+            problems,
+        }
     }
 
     pub fn judge(mut self, report: &mut Report) {
@@ -69,7 +81,7 @@ impl<'b, 'a> Blame<'b, 'a> {
                 let finding = judged.failure(side).or_else(|| judged.problem.clone());
                 let new = finding.map(|finding| Problem { finding, route: route.index, side });
                 let both = [new, self.problems[end].take()].into_iter().flatten();
-                self.problems[end] = both.max_by_key(|problem| problem.finding.status);
+                self.problems[end] = both.max_by_key(|problem| weight(&problem.finding));
             }
         }
     }
@@ -80,18 +92,22 @@ impl<'b, 'a> Blame<'b, 'a> {
         if problems.len() <= 2 || (0..self.problems.len()).any(|end| self.evidence.is_good(end)) {
             return None;
         }
-        let worst = *problems.iter().max_by_key(|each| each.status)?;
+        let worst = *problems.iter().max_by_key(|each| weight(each))?;
         let reason = format!(
             "this rail {} between all {} nodes: {}",
             verb(worst),
             problems.len(),
             worst.reason
         );
-        Some(Finding {
-            subject: Subject::Nic(self.tested.rail.name.into()),
-            reason,
-            ..worst.clone()
-        })
+        let finding = worst.retold(Subject::Nic(self.tested.rail.name.into()), "rail", reason);
+        Some(self.beside_siblings(finding))
+    }
+
+    fn beside_siblings(&self, finding: Finding) -> Finding {
+        match self.has_working_sibling && finding.code == Code::NoTraffic {
+            true => finding.with_settings_ruled_out(CHECK_THE_RAIL),
+            false => finding,
+        }
     }
 
     fn judge_ends(&self, report: &mut Report) {
@@ -134,16 +150,13 @@ impl<'b, 'a> Blame<'b, 'a> {
 
     fn end_finding(&self, report: &Report, end: usize, problem: &Problem) -> Finding {
         let Problem { finding, route, side } = problem;
-        let Finding { code, status, reason: detail, cure, .. } = finding;
+        let detail = &finding.reason;
+        let subject = Subject::of_nic(self.end(end).nic);
         if !self.is_at_fault(end) {
             let [from, to] = report.routes[*route].addresses(&report.nodes, *side);
             let reason =
                 format!("this rail {} from {from} to {to}: {detail}. {CANNOT_TELL}", verb(finding));
-            return self.about_end(*code, end).is(
-                *status,
-                reason,
-                cure.as_deref().unwrap_or(CHECK_THE_END),
-            );
+            return self.beside_siblings(finding.retold(subject, "rail", reason));
         }
         let name = |partner: usize| report.nodes[self.end(partner).rank].name();
         let witnesses = self.evidence.witnesses(end).map(name).join(", ");
@@ -151,7 +164,7 @@ impl<'b, 'a> Blame<'b, 'a> {
             "this rail {} with {witnesses}, and each of those is good with other nodes: {detail}",
             verb(finding)
         );
-        self.about_end(*code, end).is(*status, reason, cure_or(finding, CHECK_THE_END))
+        finding.retold(subject, "rail", reason).with_settings_ruled_out(CHECK_THE_END)
     }
 
     fn what_is_untested(&self, nodes: &[NodeReport], end: usize) -> Option<Finding> {
@@ -204,4 +217,9 @@ impl<'b, 'a> Blame<'b, 'a> {
             );
         }
     }
+}
+
+/// Of equally bad problems, one that experiments have narrowed down says more.
+fn weight(finding: &Finding) -> impl Ord + use<> {
+    (finding.status, finding.has_evident_cure)
 }

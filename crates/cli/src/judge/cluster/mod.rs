@@ -15,9 +15,9 @@ pub use routes::{Culprit, JudgedRoute, RouteEnd};
 
 use super::Status::Warning;
 use super::finding::about;
-use super::{Code, Finding, NodeReport, Report, Verdict, explain};
+use super::{Code, Finding, NodeReport, Report, Verdict, client_choices, explain};
 use crate::plan::Plan;
-use crate::plan::cluster::ClusterRail;
+use crate::plan::cluster::{ClusterRail, crosses_rails};
 use crate::plan::evidence::{Evidence, Groups, Health, RailRoute, routes_of};
 use crate::record::{Minimum, Outcome, Record, joint_request};
 use itertools::Itertools;
@@ -49,9 +49,18 @@ pub(super) fn judge<'a>(report: &mut Report<'a>, record: &'a Record, plans: &[Op
     let is_cut_off = judge_what_was_untested(report, record);
     let swapped = across_rails::judge_probes(report, &tested);
     let islands = islands::judge(report, &tested, &swapped);
+    let works =
+        |rail: &TestedRail| (0..rail.rail.ends.len()).any(|end| rail.evidence.has_right_bytes(end));
+    let working = tested.iter().filter(|rail| works(rail)).count();
     for (rail, islands) in tested.iter().zip(&islands) {
-        blame::Blame::new(rail, islands, &swapped, is_cut_off).judge(report);
+        let has_working_sibling = working > usize::from(works(rail));
+        blame::Blame::new(rail, islands, &swapped, is_cut_off, has_working_sibling).judge(report);
         speeds::judge_pairs(report, rail);
+    }
+    speeds::judge_clients(report, minimum);
+    if rails.len() > 1 && !crosses_rails(&record.ranks) {
+        let mut hosts = report.nodes.iter().filter_map(|node| Some(&node.inventory?.host));
+        report.findings.extend(hosts.find_map(client_choices::untested_crossings));
     }
     report.findings.extend(speeds::slow_rails(&tested));
     across_rails::judge_crossings(report, &rails);

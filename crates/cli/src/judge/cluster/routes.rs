@@ -3,7 +3,7 @@
 use crate::judge::Status::Failure;
 use crate::judge::bandwidth::Speed;
 use crate::judge::finding::about;
-use crate::judge::{Code, Device, Finding, NodeReport, explain};
+use crate::judge::{Code, Device, Finding, NodeReport, Subject, explain};
 use crate::plan::Pair;
 use crate::record::{EndRecord, Inventory, Nic, Record, RouteOutcome, RouteRecord, TrialRecord};
 
@@ -51,17 +51,16 @@ impl<'a> JudgedRoute<'a> {
         if self.record.outcome() != RouteOutcome::Fails {
             return None;
         }
-        let of_end =
-            |end: RouteEnd| Some(explain::of_trial(end.inventory, end.record.failed_trial()?));
+        let of_side = |side: usize| {
+            let [end, peer] = [self.ends[side], self.ends[1 - side]];
+            let peer = Some((&peer.inventory.host, peer.nic));
+            Some(explain::of_trial(end.inventory, end.record.failed_trial()?, peer))
+        };
         let out_of_step = || {
             let reason = "one end stopped before the exchange was done";
             about(Code::SetupFailed, "route").is(Failure, reason, "Look at both nodes' own output")
         };
-        Some(
-            of_end(self.ends[side])
-                .or_else(|| of_end(self.ends[1 - side]))
-                .unwrap_or_else(out_of_step),
-        )
+        Some(of_side(side).or_else(|| of_side(1 - side)).unwrap_or_else(out_of_step))
     }
 
     /// The speed that a trial of one end has measured.
@@ -103,20 +102,12 @@ impl<'a> JudgedRoute<'a> {
             problem.reason
         );
         let devices = self.ends.map(|end| Device::of_nic(&nodes[end.record.rank].name(), end.nic));
-        let finding = about(problem.code, "route").is(
-            problem.status,
-            reason,
-            cure_or(problem, CHECK_THE_ROUTE),
-        );
+        let finding =
+            problem.retold(Subject::Node, "route", reason).with_settings_ruled_out(CHECK_THE_ROUTE);
         Some(Finding { devices: devices.into(), ..finding })
     }
 }
 
 pub(super) fn verb(problem: &Finding) -> &'static str {
     if problem.code == Code::SlowRail { "is slow" } else { "fails" }
-}
-
-/// A single trial's cure for the fabric is other settings, but the same settings work elsewhere.
-pub(super) fn cure_or<'a>(problem: &'a Finding, for_the_fabric: &'a str) -> &'a str {
-    problem.cure.as_deref().filter(|_| !problem.is_of_the_fabric()).unwrap_or(for_the_fabric)
 }

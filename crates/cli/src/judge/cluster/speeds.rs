@@ -2,7 +2,7 @@
 
 use super::TestedRail;
 use crate::judge::bandwidth::{self, Shortfall, Speed, TOLERATED_SHARE, Typical};
-use crate::judge::{Finding, Report, Subject};
+use crate::judge::{Finding, Report, Subject, client_choices};
 use crate::plan::Pair;
 use crate::plan::cluster::ClusterRail;
 use crate::plan::evidence::{Health, RailRoute};
@@ -24,7 +24,7 @@ fn speeds_of(rail: &ClusterRail, route: &RailRoute) -> Vec<((usize, GpuId), Spee
         let inventory = rail.ends[route.ends[side]].inventory;
         let far_end = &rail.ends[route.ends[1 - side]];
         for trial in &route.record.ends[side].trials {
-            let Some(measured) = trial.measurement().bandwidth else { continue };
+            let Some(measured) = trial.usual_bandwidth() else { continue };
             let pair = Pair::of_trial(inventory, trial);
             let speed =
                 Speed::new(&inventory.host, pair, measured, &far_end.inventory.host, far_end.nic);
@@ -106,6 +106,37 @@ pub fn judge_pairs(report: &mut Report, TestedRail { rail, routes, norm, .. }: &
         if let Some(shortfall) = norm.shortfall(speed).filter(|each| each.points_at_pcie) {
             node.findings.push(shortfall.finding(Subject::of_pair(judged.pair), false));
         }
+    }
+}
+
+/// Finds the NICs that a client's settings slow down on every route, and gives their pairs that speed.
+pub fn judge_clients(report: &mut Report, minimum: Minimum) {
+    let mut best = BTreeMap::new();
+    for (route, side) in report.routes.iter().cartesian_product(0..2) {
+        let [end, peer] = [route.ends[side], route.ends[1 - side]];
+        let ends = [end, peer].map(|end| (&end.inventory.host, end.nic));
+        let trials = &end.record.trials;
+        for (trial, client) in trials.iter().filter_map(|trial| Some((trial, trial.client?))) {
+            let usual =
+                trials.iter().rfind(|it| it.gpu == trial.gpu && it.usual_bandwidth().is_some());
+            let [Some(usual), Some(theirs)] = [usual, Some(trial)].map(|it| route.speed(side, it?))
+            else {
+                continue;
+            };
+            let slowness = client_choices::slowness(client, &ends, [usual, theirs], minimum);
+            let new = (Pair::of_trial(end.inventory, trial), theirs, slowness);
+            let kept = best.entry((end.record.rank, &end.nic.name, client)).or_insert(new.clone());
+            if theirs.slower() > kept.1.slower() {
+                *kept = new;
+            }
+        }
+    }
+    for ((rank, ..), (pair, speed, slowness)) in best {
+        let node = &mut report.nodes[rank];
+        let slowed =
+            node.pairs.iter_mut().filter(|judged| judged.pair == pair && slowness.is_some());
+        slowed.for_each(|judged| judged.speed = Some(speed));
+        node.findings.extend(slowness);
     }
 }
 

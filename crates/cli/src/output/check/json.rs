@@ -1,13 +1,16 @@
 //! One node's report as JSON.
 
+use crate::clients;
 use crate::judge::{JudgedPair, NodeReport};
 use crate::output::findings;
 use crate::output::json::{
     BandwidthJson, FindingJson, MeasurementJson, PortJson, placement_name, verdict_name,
 };
 use crate::output::screen::{self, Stream};
-use crate::record::{Host, Trial, TrialRecord, Variables};
+use crate::record::{Client, Host, Trial, TrialRecord, Variables};
+use fabric::Settings;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::io;
 
 #[derive(Serialize)]
@@ -30,6 +33,8 @@ struct PairJson<'a> {
     nic: &'a str,
     #[serde(flatten)]
     port: PortJson,
+    /// What each client that is in use would set up its queue pairs with.
+    clients: BTreeMap<&'static str, SettingsJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     peer: Option<PeerJson<'a>>,
     verdict: &'static str,
@@ -39,6 +44,17 @@ struct PairJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     bandwidth: Option<BandwidthJson>,
     trials: Vec<TrialJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct SettingsJson {
+    port: Option<u8>,
+    gid_index: Option<u8>,
+    traffic_class: u8,
+    service_level: u8,
+    pkey_index: u16,
+    mtu: Option<u32>,
+    relaxed_ordering: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -52,6 +68,8 @@ struct PeerJson<'a> {
 #[derive(Serialize)]
 struct TrialJson<'a> {
     trial: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<&'static str>,
     #[serde(flatten)]
     measurement: MeasurementJson<'a>,
     placement: &'static str,
@@ -74,19 +92,45 @@ fn trial_json<'a>(host: &Host, record: &'a TrialRecord) -> TrialJson<'a> {
         Trial::Large(_) => "large",
         Trial::Exchange => "two_nodes",
         Trial::Bandwidth => "bandwidth",
+        Trial::Experiment => "experiment",
     };
     TrialJson {
         trial,
+        client: record.client.map(Client::name),
         measurement: MeasurementJson::new(host, record.measurement()),
         placement: placement_name(record.placement()),
     }
 }
 
 fn pair_json<'a>(judged: &'a JudgedPair) -> PairJson<'a> {
+    let with_settings = |client: Client| {
+        let Settings {
+            port,
+            gid_index,
+            traffic_class,
+            service_level,
+            pkey_index,
+            mtu,
+            relaxed_ordering,
+        } = clients::predict(client, judged.host, judged.pair.nic).settings;
+        (
+            client.name(),
+            SettingsJson {
+                port,
+                gid_index,
+                traffic_class,
+                service_level,
+                pkey_index,
+                mtu,
+                relaxed_ordering,
+            },
+        )
+    };
     PairJson {
         gpu: judged.pair.gpu.name(),
         nic: &judged.pair.nic.name,
         port: PortJson::new(judged.host, judged.pair.nic),
+        clients: clients::in_use(judged.host).into_iter().map(with_settings).collect(),
         peer: judged.peer.map(|end| PeerJson {
             host: &end.inventory.host.name,
             nic: &end.nic.name,
