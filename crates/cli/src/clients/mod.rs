@@ -3,6 +3,7 @@
 
 mod lists;
 mod prediction;
+pub mod server;
 mod syntax;
 mod table;
 

@@ -1,6 +1,8 @@
 //! `dmabuf-shim run` and `dmabuf-shim path`.
 
 use super::check;
+use crate::clients::Intent;
+use crate::clients::server::{self, Server};
 use crate::install::enable;
 use crate::install::files;
 use crate::install::memory_saver;
@@ -10,12 +12,12 @@ use crate::output::screen;
 use crate::record::Variables;
 use crate::runner::{MAPPING, MODE};
 use crate::wrong_call::WrongCall;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use diagnosis::settings::{Mode, Settings};
 use diagnosis::trace::{Destination, expand};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::IntoRawFd;
 use std::os::unix::{fs::FileTypeExt, fs::OpenOptionsExt, process::CommandExt};
 use std::path::{Path, PathBuf};
@@ -31,7 +33,7 @@ pub struct Options {
     /// When to use dma-buf for GPU memory: auto (if ibv_reg_mr fails), always or off
     #[arg(long, value_parser = mode)]
     mode: Option<&'static str>,
-    /// Run `dmabuf-shim check` first, and start the command only if it passes
+    /// Run `dmabuf-shim check` first, as the client that an SGLang or vLLM command names, and start the command only if it passes
     #[arg(long)]
     check: bool,
     /// Hook dlsym too. This is rarely needed, because the ioctl hook catches clients that use dlsym
@@ -76,11 +78,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
         }
     }
     if options.check {
-        command.envs(proved_mapping(check::needs(
-            &options.check_options,
-            variables,
-            Default::default(),
-        )?)?);
+        let needs = check::needs(&options.check_options, variables, intent_of(&options.command)?)?;
+        command.envs(proved_mapping(needs)?);
     }
     if let Some(trace) = options.trace {
         prepare_trace(&trace)
@@ -92,6 +91,23 @@ pub fn run(options: Options) -> Result<ExitCode> {
     eprintln!("dmabuf-shim: cannot run {:?}: {error}", options.command[0]);
     // As a shell would have it.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+fn intent_of(command: &[OsString]) -> Result<Intent, WrongCall> {
+    const LONGEST_MAP_OF_NICS: u64 = 1 << 20;
+    let read_file = |path: &str| {
+        let text =
+            File::open(path).and_then(|file| io::read_to_string(file.take(LONGEST_MAP_OF_NICS)));
+        text.with_context(|| format!("cannot read {path:?}"))
+    };
+    let arguments =
+        Vec::from_iter(command.iter().map(|argument| argument.to_string_lossy().into()));
+    let Server { intent, notes } = server::of_command(&arguments, read_file)
+        .map_err(|error| WrongCall(format!("{error:#}")))?;
+    for note in notes {
+        eprintln!("dmabuf-shim: {}.", screen::harmless(&note));
+    }
+    Ok(intent)
 }
 
 /// The one setting that `run` adds by itself: the mapping, where the shim could not choose and the
