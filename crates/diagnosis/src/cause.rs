@@ -137,6 +137,11 @@ impl Cause {
         Self::ALL.iter().copied().find(|cause| cause.code() == code)
     }
 
+    /// Whether its only cure is to have `doctor` look for one.
+    pub fn is_left_to_doctor(self) -> bool {
+        self.cure() == RUN_DOCTOR
+    }
+
     /// The cure for a process other than this one, which may be in a pod.
     pub fn cure_elsewhere(self, is_in_pod: bool) -> &'static str {
         if self == Self::Memlock { cures::raise_memlock(is_in_pod) } else { self.cure() }

@@ -3,7 +3,6 @@
 use std::env;
 
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
-pub const IOMMU_PASS_THROUGH: &str = if IS_ARM { "iommu.passthrough=1" } else { "iommu=pt" };
 
 /// The cure for a full BAR1 or IOMMU. An Arm server's GPU is usually coherent, and needs no BAR1.
 pub(crate) const MAKE_ROOM_TO_MAP: &str = match IS_ARM {

@@ -26,8 +26,11 @@ impl fmt::Display for CallFailed {
 
 impl std::error::Error for CallFailed {}
 
+pub fn status_of(error: &anyhow::Error) -> Option<u32> {
+    error.downcast_ref::<CallFailed>().map(|failed| failed.status)
+}
+
 /// Whether the call failed because other work fills the GPU, or has it to itself.
 pub fn means_busy(error: &anyhow::Error) -> bool {
-    let status = error.downcast_ref::<CallFailed>().map(|failed| failed.status);
-    matches!(status, Some(OUT_OF_MEMORY | TAKEN_BY_ANOTHER_PROCESS))
+    matches!(status_of(error), Some(OUT_OF_MEMORY | TAKEN_BY_ANOTHER_PROCESS))
 }

@@ -6,5 +6,5 @@ mod error;
 mod memory;
 pub mod rocm;
 
-pub use error::means_busy;
+pub use error::{means_busy, status_of};
 pub use memory::{Buffer, Gpu, Host, Memory, Usage, Vendor};

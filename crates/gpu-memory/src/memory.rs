@@ -23,6 +23,20 @@ impl Vendor {
         }
     }
 
+    /// The variables that limit which GPUs the runtime, or a container, has.
+    pub fn visibility_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Cuda => &["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"],
+            Self::Rocm => &[
+                "ROCR_VISIBLE_DEVICES",
+                "HIP_VISIBLE_DEVICES",
+                "CUDA_VISIBLE_DEVICES",
+                "GPU_DEVICE_ORDINAL",
+                "AMD_VISIBLE_DEVICES",
+            ],
+        }
+    }
+
     pub fn open(self, index: u32) -> Result<Box<dyn Gpu>> {
         Ok(match self {
             Self::Rocm => Box::new(Rocm::open(index)?),

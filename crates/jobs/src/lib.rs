@@ -51,6 +51,9 @@ pub struct GpuProbe {
     pub is_coherent: bool,
     /// Why a trial export failed.
     pub export_error: Option<String>,
+    /// The cause of that, as traces name it, if the GPU's attributes show one.
+    #[serde(default)]
+    pub export_cause: Option<String>,
     /// Whether other work left the GPU no room for that export.
     pub is_busy: bool,
     /// What `cuMemCreate` answers for a fabric handle, on a GPU that claims to support them.
@@ -65,6 +68,7 @@ impl GpuProbe {
             capacity: None,
             is_coherent: false,
             export_error: None,
+            export_cause: None,
             is_busy: false,
             fabric_status: None,
         }

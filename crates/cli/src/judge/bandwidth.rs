@@ -20,6 +20,7 @@ pub struct Speed {
     pub measured: Bandwidth,
     pub ceiling: Option<f64>,
     kind: Kind,
+    is_in_a_vm: bool,
 }
 
 /// Pairs of one kind should be equally fast. A GPU that is far from its NIC is slower with no fault.
@@ -39,6 +40,9 @@ pub struct Shortfall {
     reason: String,
     /// Whether host memory is much faster than GPU memory on the same NIC.
     pub points_at_pcie: bool,
+    speed: Speed,
+    /// Whether it is slow beside others that have the same settings.
+    is_relative: bool,
 }
 
 /// A rate with three significant digits, or more above 1,000.
@@ -67,7 +71,7 @@ impl Speed {
             shares_a_numa_node: pair.gpu.place.numa_node == pair.nic.place.numa_node,
         };
         let ceiling = lesser(ceiling::of_pair(host, pair), ceiling::of_far_end(far_host, far_end));
-        Self { measured, ceiling, kind }
+        Self { measured, ceiling, kind, is_in_a_vm: host.is_virtual_machine }
     }
 
     pub fn slower(&self) -> f64 {
@@ -97,7 +101,8 @@ impl Speed {
                 format!("which is {}% of the ceiling of {}", percent_of(ceiling), Gbps(ceiling)),
             )
         };
-        Some(self.falls_short(status, &comparison))
+        let is_relative = typical.is_some_and(|typical| gpu < TOLERATED_SHARE * typical);
+        Some(Shortfall { is_relative, ..self.falls_short(status, &comparison) })
     }
 
     /// `comparison` says what the speed is too low for.
@@ -113,7 +118,7 @@ impl Speed {
             Gbps(gpu),
             Gbps(host)
         );
-        Shortfall { status, reason, points_at_pcie }
+        Shortfall { status, reason, points_at_pcie, speed: *self, is_relative: true }
     }
 }
 
@@ -127,12 +132,23 @@ impl Shortfall {
         let (suspect, cure) = match (self.points_at_pcie, is_looped) {
             (true, _) => (
                 "the PCIe path to the GPU",
-                "Look for ACS, a translating IOMMU or a NIC far from the GPU with `dmabuf-shim doctor`",
+                match self.speed {
+                    Speed { is_in_a_vm: true, .. } => {
+                        "Have the host's operator check ACS and ATS between the two, and that they share a PCIe switch"
+                    }
+                    Speed { kind: Kind { shares_a_switch: false, .. }, .. } => {
+                        "The two share no PCIe switch, so use a NIC that is nearer to the GPU"
+                    }
+                    _ => "Look for ACS or a translating IOMMU, with `dmabuf-shim doctor` as root",
+                },
             ),
             (false, true) => (
                 "the NIC or its own PCIe link, since looped traffic does not use the fabric",
                 "Look at the NIC's slot, firmware and temperature, and for other jobs that use it",
             ),
+            (false, false) if self.is_relative => {
+                ("the fabric", "Look at the cables, and at the ports' error and pause counters")
+            }
             (false, false) => (
                 "the fabric",
                 "Look at the cables, the ports' error and pause counters, and --traffic-class",

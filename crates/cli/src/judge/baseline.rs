@@ -3,11 +3,11 @@
 use super::Status::{Failure, Skipped, Warning};
 use super::bandwidth::{Gbps, TOLERATED_SHARE};
 use super::finding::about;
-use super::links::{CHECK_THE_CABLE, RESEAT};
-use super::{Code, Device, Finding, NodeReport, Subject, counters};
+use super::links::RESEAT;
+use super::{Code, Device, Finding, NodeReport, Subject, counters, cures};
 use crate::plan::matching::{Key, NIC_KEYS, counterparts, successors};
 use crate::plan::{Plan, contains};
-use crate::record::{Baseline, Gpu, Identity, Inventory, Lanes, Nic, NodeRecord, PcieLink};
+use crate::record::{Baseline, Gpu, Host, Identity, Inventory, Lanes, Nic, NodeRecord, PcieLink};
 use itertools::Itertools;
 use jobs::Bandwidth;
 
@@ -83,7 +83,9 @@ impl<'a> Comparison<'a> {
         let mut found = self.missing();
         let working =
             self.present_rails().filter(|(_, now)| now.is_up() && contains(&plan.rails, now));
-        found.extend(working.filter_map(|(then, now)| slower_rail(then, now)));
+        found.extend(
+            working.filter_map(|(then, now)| slower_rail(&self.node.inventory.host, then, now)),
+        );
         found.extend(self.lower_links());
         found.extend(self.changed_versions());
         found.extend(self.risen_counters());
@@ -238,7 +240,7 @@ fn own_or_kernels(driver: &Option<String>) -> Option<String> {
     Some(super::links::driver_version(driver).into())
 }
 
-fn slower_rail(then: &Nic, now: &Nic) -> Option<Finding> {
+fn slower_rail(host: &Host, then: &Nic, now: &Nic) -> Option<Finding> {
     let (rate_then, rate_now) = then.rate.zip(now.rate)?;
     let members = [then, now].map(|nic| nic.wiring.members_up());
     let reason = if rate_now < rate_then {
@@ -249,7 +251,7 @@ fn slower_rail(then: &Nic, now: &Nic) -> Option<Finding> {
         return None;
     };
     let subject = about(Code::PortSlow, format!("NIC {} rate", now.name)).on(Subject::of_nic(now));
-    Some(subject.is(Failure, reason, CHECK_THE_CABLE))
+    Some(subject.is(Failure, reason, cures::for_link(host, now)))
 }
 
 /// The address of a link's lower end, and its lanes in the baseline and now.

@@ -1,8 +1,9 @@
 //! Judges error counters. Only a rise can fail a device, since a total may be months old.
 
 use super::Status::{Failure, Skipped, Warning};
+use super::cures::CHECK_THE_CABLE;
 use super::finding::about;
-use super::links::{CHECK_THE_CABLE, RESEAT};
+use super::links::RESEAT;
 use super::{Code, Finding, Report, Status, Subject};
 use crate::plan::Plan;
 use crate::record::{CounterKind, Counters, NodeCounters, NodeRecord, Record};

@@ -1,11 +1,12 @@
 //! Lays each failed trial at one subject: the GPU, the NIC, the pair, or every pair.
 
-use super::{Finding, Subject, explain};
+use super::{Code, Finding, Subject, explain};
 use crate::plan::Pair;
 use crate::record::{Inventory, Outcome, TrialRecord};
 use itertools::Itertools;
 
 const CHECK_THE_NIC: &str = "The same settings work on another rail, so compare this NIC's address, VLAN, partition and firmware with that one's, and look in the kernel's log";
+const NOT_ACS: &str = "ACS is on for pairs that work too, so compare this NIC's firmware settings, such as ATS, with theirs, and look in the kernel's log";
 
 /// Gives one finding for each culprit of the trials that have the outcome `bad`.
 pub fn findings(inventory: &Inventory, records: &[&TrialRecord], bad: Outcome) -> Vec<Finding> {
@@ -34,6 +35,14 @@ pub fn findings(inventory: &Inventory, records: &[&TrialRecord], bad: Outcome) -
                 let mut finding = Finding { subject, ..failure.clone() }.with_topic_in_reason();
                 if !evidence.passed.is_empty() {
                     finding = finding.with_settings_ruled_out(CHECK_THE_NIC);
+                }
+                let has_acs =
+                    |pair: &Pair| explain::bridge_with_acs(&inventory.host, *pair).is_some();
+                if finding.code == Code::GpuUnreachable
+                    && has_acs(pair)
+                    && evidence.passed.iter().any(has_acs)
+                {
+                    finding.cure = Some(NOT_ACS.into());
                 }
                 findings.push(finding);
             }

@@ -2,16 +2,14 @@
 
 use super::Status::{Failure, Skipped, Warning};
 use super::finding::about;
-use super::{Code, Finding, Subject};
+use super::{Code, Finding, Subject, cures};
 use crate::plan::{Basis, LeftOut, Plan};
-use crate::record::{Access, Gpu, Inventory, Nic, Selection};
+use crate::record::{Access, Gpu, Host, Inventory, Nic, Selection};
 use diagnosis::Cause;
 use itertools::Itertools;
 
-const INSTALL_VERBS: &str = "Install rdma-core: `apt install libibverbs1 ibverbs-providers`";
-const PASS_GPUS_IN: &str =
-    "In a container, pass the GPUs in (`--gpus all`, or `--device /dev/kfd --device /dev/dri`)";
-const PASS_NICS_IN: &str = "Load the NIC's driver and install its provider (ibverbs-providers); in a container, pass in /dev/infiniband";
+const INSTALL_VERBS: &str =
+    "Install rdma-core: `apt install libibverbs1 ibverbs-providers`, or `dnf install libibverbs`";
 const MATCH_PROVIDER: &str = "Install the provider that matches the host's driver, usually its vendor's own, in place of the distribution's";
 const NAME_THE_RAILS: &str = "If that is wrong, name the rails with --nic";
 
@@ -29,8 +27,8 @@ pub fn findings(inventory: &Inventory, plan: &Plan, selection: &Selection) -> Ve
                 .skipped("not tested, because of --gpu"),
         );
     }
-    findings.extend(plan.rails.iter().filter_map(|nic| fault_of(nic)));
-    findings.extend(plan.left_out.iter().map(|&(nic, why)| left_out(nic, why)));
+    findings.extend(plan.rails.iter().filter_map(|nic| fault_of(&inventory.host, nic)));
+    findings.extend(plan.left_out.iter().map(|&(nic, why)| left_out(&inventory.host, nic, why)));
 
     if plan.rails.is_empty() && !inventory.nics.is_empty() && plan.basis != Basis::Named {
         findings.push(about(Code::NoRail, "rails").is(
@@ -56,7 +54,7 @@ pub fn obstacles(inventory: &Inventory, plan: &Plan, selection: &Selection) -> V
     {
         let of_all =
             |first: Finding| Finding { subject: Subject::Node, ..first.with_topic_in_reason() };
-        obstacles.extend(fault_of(nic).map(of_all));
+        obstacles.extend(fault_of(&inventory.host, nic).map(of_all));
     }
     obstacles.retain(|finding| finding.status == Failure);
     if obstacles.is_empty() && plan.pairs.is_empty() {
@@ -110,23 +108,23 @@ fn absences(inventory: &Inventory) -> Vec<Finding> {
         // An image may hold the runtime of a vendor whose GPU is absent.
         findings.push(
             match is_on_the_bus || inventory.gpus.is_empty() && inventory.unlisted_gpus.is_empty() {
-                true => subject.is(severity, error, PASS_GPUS_IN),
+                true => subject.is(severity, error, &cures::for_runtime(inventory, *vendor)),
                 false => subject.skipped(format!("{error}, and the PCI bus has no GPU for it")),
             },
         );
     }
     if inventory.gpus.is_empty() && findings.iter().all(|finding| finding.status != Failure) {
-        let (reason, cure) = match inventory.is_passive {
-            true => (
-                "the PCI bus has no working GPU with a driver",
-                "Look for the GPUs with `lspci -k`, and in the kernel's log",
-            ),
-            false => (
-                "no GPU was found: neither libamdhip64 (ROCm) nor libcuda (NVIDIA) can be loaded for one",
-                PASS_GPUS_IN,
-            ),
+        let reason = match inventory.is_passive {
+            true => "the PCI bus has no working GPU",
+            false => {
+                "no GPU was found: neither libamdhip64 (ROCm) nor libcuda (NVIDIA) can be loaded for one"
+            }
         };
-        findings.push(about(Code::NoGpu, "GPUs").is(Failure, reason, cure));
+        findings.push(about(Code::NoGpu, "GPUs").is(
+            Failure,
+            reason,
+            cures::for_no_gpu(inventory, None),
+        ));
     }
 
     if let Err(error) = &inventory.verbs
@@ -143,14 +141,14 @@ fn absences(inventory: &Inventory) -> Vec<Finding> {
         findings.push(about(Code::NoNic, "NICs").is(
             Failure,
             "no RDMA NIC was found",
-            PASS_NICS_IN,
+            cures::for_no_nic(inventory),
         ));
     }
     findings
 }
 
 /// Why no trial can run on this NIC.
-fn fault_of(nic: &Nic) -> Option<Finding> {
+fn fault_of(host: &Host, nic: &Nic) -> Option<Finding> {
     const UNLISTED: &str = "the kernel has this NIC, but libibverbs leaves it out";
     let code = match nic.access {
         Access::Open(_) | Access::NotOpened => Code::NicDown,
@@ -160,9 +158,13 @@ fn fault_of(nic: &Nic) -> Option<Finding> {
     let (reason, cure) = match &nic.access {
         Access::Open(_) | Access::NotOpened if nic.is_active => return None,
         Access::Open(_) | Access::NotOpened => {
-            ("the NIC is down: it has no active port".into(), "Bring its link up")
+            let (why, cure) = cures::for_down_port(host, nic);
+            (format!("the NIC is down: it has no active port{why}"), cure)
         }
-        Access::CannotOpen(error) => (error.clone(), PASS_NICS_IN),
+        Access::CannotOpen(error) => (
+            error.clone(),
+            "Check that this process may open the NIC's node in /dev/infiniband, by its permissions and its device cgroup, and look in the kernel's log",
+        ),
         Access::Unresponsive(ending) => (
             format!("the NIC does not answer the process that opens it: {ending}"),
             "Look at the kernel's log, and reset the NIC or reboot",
@@ -172,17 +174,21 @@ fn fault_of(nic: &Nic) -> Option<Finding> {
             "this is a sub-device, which has no verbs node".into(),
             "Name the NIC that it belongs to instead",
         ),
-        Access::Unlisted(None) => (UNLISTED.into(), PASS_NICS_IN),
-        Access::NoDeviceNode => {
-            ("the kernel has this NIC, but /dev/infiniband lacks its node".into(), PASS_NICS_IN)
-        }
+        Access::Unlisted(None) => (
+            UNLISTED.into(),
+            "Install the NIC's provider (ibverbs-providers, or its vendor's own), and load the module ib_uverbs",
+        ),
+        Access::NoDeviceNode => (
+            "the kernel has this NIC, but /dev/infiniband lacks its node".into(),
+            "In a container, pass in /dev/infiniband, or ask the device plugin for the NIC",
+        ),
     };
     Some(
         about(code, format!("NIC {}", nic.name)).on(Subject::of_nic(nic)).is(Failure, reason, cure),
     )
 }
 
-fn left_out(nic: &Nic, why: LeftOut) -> Finding {
+fn left_out(host: &Host, nic: &Nic, why: LeftOut) -> Finding {
     let reason = match why {
         LeftOut::SubDevice => "a management sub-device of a NIC that is listed itself",
         LeftOut::VirtualFunction => "a virtual function of a NIC that is listed itself",
@@ -208,7 +214,7 @@ fn left_out(nic: &Nic, why: LeftOut) -> Finding {
         LeftOut::NotInClientsList => "the client's list of NICs leaves it out",
         LeftOut::NotSelected => "--gpu or --nic leaves it out",
     };
-    let fault = fault_of(nic)
+    let fault = fault_of(host, nic)
         .filter(|_| !matches!(why, LeftOut::Spare | LeftOut::NoDeviceNode | LeftOut::SubDevice));
     let state = fault.map(|fault| format!("; also, {}", fault.reason)).unwrap_or_default();
     // A NIC that works has a line of its own in `doctor`, under the plain name.

@@ -1,18 +1,20 @@
 //! What a failed trial means, and what to do about it.
 
 use super::Status::{Failure, Skipped};
+use super::cures::{self, NO_KNOWN_CAUSE};
 use super::finding::{Symptom, about};
 use super::{Code, Finding, Subject, efa, no_traffic};
 use crate::plan::Pair;
 use crate::record::{Host, Inventory, Nic, Placement, Trial, TrialRecord};
+use diagnosis::amdgpu::Amdgpu;
 use diagnosis::{Cause, Size};
 use gpu_memory::Vendor;
+use itertools::Itertools;
 use jobs::{CaseResult, Ending, Measurement};
 use std::fmt;
 
 /// `IBV_WC_LOC_PROT_ERR`, and the two forms in which the far end of a loopback reports the same.
 const PROTECTION_ERRORS: [u32; 3] = [4, 10, 11];
-const RUN_DOCTOR: &str = "Run `dmabuf-shim doctor`";
 const READ_THE_LOG: &str = "Look at the kernel's log, and at the NIC's firmware";
 pub const PLACEMENT_IS_UNKNOWN: &str =
     "Whether the buffer stays in VRAM is unknown: the driver's counters cannot be read";
@@ -99,7 +101,7 @@ pub fn of_trial(
     let finding = if trial.measurement().had_no_traffic() {
         no_traffic::explain(&ends, trial)
     } else {
-        let mut finding = of_placement(trial.placement())
+        let mut finding = of_placement(&inventory.host, pair, trial.placement())
             .unwrap_or_else(|| of_failure(&inventory.host, pair, trial.measurement()));
         if let Some(client) = trial.client {
             finding.reason = format!("with {client}'s settings, {}", finding.reason);
@@ -113,14 +115,13 @@ fn failure(code: Code, reason: impl ToString, cure: &str) -> Finding {
     about(code, "trial").is(Failure, reason, cure)
 }
 
-pub fn of_placement(placement: Placement) -> Option<Finding> {
+pub fn of_placement(host: &Host, pair: Pair, placement: Placement) -> Option<Finding> {
     match placement {
         Placement::Stayed | Placement::Unknown => None,
         Placement::Moved => Some(failure(
             Code::BufferMoved,
             "registration moves the buffer to system RAM, so DMABUF_SHIM_ALLOW_MIGRATION is not safe on this host",
-            "Use a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY, a NIC near the GPU, and for a \
-             NIC that pins, amdgpu from Linux 6.15 or ROCm 7.0",
+            &cure_for_migration(host, pair),
         )),
         Placement::Doubled => Some(failure(
             Code::BufferDoubled,
@@ -137,7 +138,7 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding
     }
     let seen = observation(measurement);
     if let (CaseResult::RegFailed, Some(cause)) = (measurement.result, cause_of(measurement)) {
-        return failure(Code::RegistrationRefused, seen, cause.cure_elsewhere(host.is_in_pod));
+        return failure(Code::RegistrationRefused, seen, cures::for_cause(host, cause));
     }
     let code = match measurement.result {
         CaseResult::RegFailed => Code::RegistrationRefused,
@@ -152,10 +153,11 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding
     // A job on several NICs, or on a large region, comes only after a simple one has worked.
     let may_lack_p2pdma = measurement.registered
         && measurement.failed_on.is_none()
-        && pair.gpu.probe.id.vendor == Vendor::Rocm;
+        && pair.gpu.probe.id.vendor == Vendor::Rocm
+        && !has_p2pdma(host);
     let (reading, cure) = match code {
-        Code::RegistrationRefused => ("GPU memory does not register", RUN_DOCTOR.into()),
-        Code::SetupFailed => ("the test could not be set up", RUN_DOCTOR.into()),
+        Code::RegistrationRefused => ("GPU memory does not register", NO_KNOWN_CAUSE.into()),
+        Code::SetupFailed => ("the test could not be set up", NO_KNOWN_CAUSE.into()),
         _ if is_unreachable(measurement) => ("GPU memory registers, but the NIC cannot reach it", acs_evidence(host, pair)),
         Code::TransferFailed => ("a transfer failed after host memory had got through", "Look at the link's error counters and the kernel's log".into()),
         Code::LateBytes => (
@@ -167,8 +169,8 @@ pub fn of_failure(host: &Host, pair: Pair, measurement: &Measurement) -> Finding
             "GPU memory registers, but using it fails",
             "That is likely amdgpu without P2PDMA, so DMABUF_SHIM_ALLOW_MIGRATION is not safe on this host".into(),
         ),
-        Code::WrongBytes => ("GPU memory registers, but gets the wrong bytes", RUN_DOCTOR.into()),
-        _ => ("GPU memory fails through the shim too", RUN_DOCTOR.into()),
+        Code::WrongBytes => ("GPU memory registers, but gets the wrong bytes", NO_KNOWN_CAUSE.into()),
+        _ => ("GPU memory fails through the shim too", NO_KNOWN_CAUSE.into()),
     };
     failure(code, format!("{reading} ({seen})"), &cure)
 }
@@ -203,10 +205,43 @@ fn is_unreachable(measurement: &Measurement) -> bool {
         && measurement.wc_status.is_none_or(|status| PROTECTION_ERRORS.contains(&status))
 }
 
+fn amdgpu(host: &Host) -> Option<&Amdgpu> {
+    host.rocm.as_ref()?.amdgpu.as_ref()
+}
+
+fn has_p2pdma(host: &Host) -> bool {
+    amdgpu(host)
+        .is_some_and(|it| (it.options.p2pdma, it.options.move_notify) == (Some(true), Some(true)))
+}
+
+/// Names only what this node is not known to have.
+fn cure_for_migration(host: &Host, pair: Pair) -> String {
+    let may_pin = pair.nic.known_driver().is_none_or(|driver| driver.pins);
+    let needs = [
+        (!has_p2pdma(host), "a kernel with CONFIG_PCI_P2PDMA and CONFIG_DMABUF_MOVE_NOTIFY"),
+        (!pair.gpu.place.is_beside(&pair.nic.place), "a NIC under the GPU's PCIe switch"),
+        (
+            may_pin && amdgpu(host).and_then(Amdgpu::can_pin_in_vram) != Some(true),
+            "amdgpu from Linux 6.15 or ROCm 7.0, which a NIC that pins needs",
+        ),
+    ];
+    match needs.iter().filter(|(may_lack, _)| *may_lack).map(|(_, need)| need).join(", and ") {
+        none if none.is_empty() => NO_KNOWN_CAUSE.into(),
+        needs => format!("Use {needs}"),
+    }
+}
+
+/// A bridge between the two on which ACS is known to be on.
+pub fn bridge_with_acs<'a>(host: &Host, pair: Pair<'a>) -> Option<&'a str> {
+    let bridges = pair.gpu.place.path.bridges_to(&pair.nic.place.path);
+    bridges.into_iter().find(|bridge| host.acs.get(*bridge) == Some(&true))
+}
+
 fn acs_evidence(host: &Host, pair: Pair) -> String {
     let bridges = pair.gpu.place.path.bridges_to(&pair.nic.place.path);
-    match bridges.iter().find(|bridge| host.acs.get(**bridge) == Some(&true)) {
-        Some(bridge) => format!("That is likely PCIe ACS, which is on at {bridge}: turn it off"),
+    match bridge_with_acs(host, pair) {
+        _ if host.is_virtual_machine => format!("The host's PCIe ACS may be the cause. {}", cures::for_acs(host)),
+        Some(bridge) => format!("That is likely PCIe ACS, which is on at {bridge}. {}", cures::for_acs(host)),
         None if bridges.is_empty() || bridges.iter().any(|bridge| !host.acs.contains_key(*bridge)) => {
             "PCIe ACS may be the cause. Run this as root on the host, where the bridges between the two can be read".into()
         }

@@ -2,12 +2,11 @@
 
 use super::Status::Failure;
 use super::finding::about;
-use super::{Code, Finding, Subject};
+use super::{Code, Finding, Subject, cures};
 use crate::plan::{Plan, contains};
-use crate::record::{Expectations, Gpu, Inventory, Nic, PcieLink};
+use crate::record::{Expectations, Gpu, Host, Inventory, Nic, PcieLink};
 use itertools::Itertools;
 
-pub const CHECK_THE_CABLE: &str = "Check the cable, the transceiver and the switch's port";
 pub const RESEAT: &str =
     "Reseat the card or its riser, and check the slot's settings in the firmware";
 
@@ -16,10 +15,11 @@ pub fn driver_version(driver: &Option<String>) -> &str {
 }
 
 pub fn findings(inventory: &Inventory, plan: &Plan, expected: &Expectations) -> Vec<Finding> {
+    let host = &inventory.host;
     let working: Vec<&Nic> = plan.rails.iter().copied().filter(|nic| nic.is_up()).collect();
     let lacks_rate = |nic| {
-        lost_member(nic, plan)
-            .or_else(|| slow_port(nic, plan, expected.rate.filter(|_| plan.is_rail(nic))))
+        lost_member(host, nic, plan)
+            .or_else(|| slow_port(host, nic, plan, expected.rate.filter(|_| plan.is_rail(nic))))
     };
     let mut findings = Vec::from_iter(working.iter().copied().filter_map(lacks_rate));
     findings.extend(shortfall(Code::TooFewGpus, "GPUs", plan.gpus.len(), expected.gpus));
@@ -67,7 +67,7 @@ fn like<'a>(nic: &'a Nic, plan: &'a Plan) -> impl Iterator<Item = &'a Nic> {
 }
 
 /// Every member of a bond is meant to be up. A NIC's ports are not: some never are, on every rail.
-fn lost_member(nic: &Nic, plan: &Plan) -> Option<Finding> {
+fn lost_member(host: &Host, nic: &Nic, plan: &Plan) -> Option<Finding> {
     let members = &nic.wiring.members;
     let fullest = like(nic, plan).max_by_key(|sibling| sibling.wiring.members_up());
     let is_up_there = |name: &str| {
@@ -88,10 +88,10 @@ fn lost_member(nic: &Nic, plan: &Plan) -> Option<Finding> {
         }
     };
     let subject = about(Code::MemberDown, format!("NIC {} members", nic.name));
-    Some(subject.on(Subject::of_nic(nic)).is(Failure, reason, CHECK_THE_CABLE))
+    Some(subject.on(Subject::of_nic(nic)).is(Failure, reason, cures::for_link(host, nic)))
 }
 
-fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
+fn slow_port(host: &Host, nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
     let fastest = like(nic, plan).filter_map(|sibling| sibling.rate).fold(0.0, f64::max);
     let reason = match (nic.rate, expected) {
         (None, Some(expected)) => {
@@ -108,7 +108,14 @@ fn slow_port(nic: &Nic, plan: &Plan, expected: Option<f64>) -> Option<Finding> {
         _ => return None,
     };
     let subject = about(Code::PortSlow, format!("NIC {} rate", nic.name)).on(Subject::of_nic(nic));
-    Some(subject.is(Failure, reason, CHECK_THE_CABLE))
+    let cure = match nic.rate {
+        None => "Give this process the host's /sys, or leave out --expect-rate",
+        Some(rate) if rate >= fastest && like(nic, plan).count() > 1 => {
+            "No rail here is faster, so check the speed that the switches' ports and the NICs are set to, and --expect-rate"
+        }
+        Some(_) => cures::for_link(host, nic),
+    };
+    Some(subject.is(Failure, reason, cure))
 }
 
 /// A link that is below its best is no fault while it still carries all that the card's ports can.

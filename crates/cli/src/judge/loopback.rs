@@ -53,7 +53,7 @@ pub fn judge<'a>(
     // The shim may refuse VMM memory, but must never get its bytes wrong.
     let wrong_vmm = Some(shim_vmm).filter(|vmm| vmm.result == CaseResult::DataMismatch);
     let failure = must_work.into_iter().find(|each| !each.result.is_success()).or(wrong_vmm);
-    let fault = explain::of_placement(placement)
+    let fault = explain::of_placement(node, pair, placement)
         .or_else(|| failure.map(|failure| explain::of_failure(node, pair, failure)));
     let is_right = |measurement: &Measurement| measurement.result == CaseResult::DataOk;
     let only_shim_serves_vmm = is_right(plain) && !is_right(plain_vmm) && is_right(shim_vmm);
@@ -102,11 +102,7 @@ fn host_failure(node: &Host, pair: Pair, host: &Measurement) -> String {
     if let Some(explanation) = explain::of_the_fabric(pair, host) {
         return explanation.in_full();
     }
-    let advice = if host.cause.is_some() {
-        ""
-    } else {
-        ". Check the fabric's settings, such as --gid-index, and run `dmabuf-shim doctor`."
-    };
+    let advice = if host.cause.is_some() { "" } else { ". Look at the kernel's log." };
     format!("even host memory fails on this NIC: {}{advice}", explain::in_full(node, host))
 }
 

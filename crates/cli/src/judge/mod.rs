@@ -10,6 +10,7 @@ pub mod cluster;
 mod codes;
 mod counters;
 mod culprits;
+mod cures;
 mod devices;
 mod efa;
 pub mod explain;

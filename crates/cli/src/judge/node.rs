@@ -10,7 +10,8 @@ use super::{
 };
 use crate::plan::{Pair, Plan};
 use crate::record::{
-    Inventory, Loss, NodeRecord, Outcome, Placement, RankRecord, Trial, TrialRecord, Variables,
+    Inventory, Loss, NodeRecord, Outcome, PairRecord, Placement, RankRecord, Trial, TrialRecord,
+    Variables,
 };
 use fabric::TransportKind;
 use itertools::Itertools;
@@ -177,10 +178,40 @@ fn causes_in_the_setup(node: &NodeRecord) -> Vec<Finding> {
         })
     };
     let mut findings = setup::findings(&node.inventory, &pairs);
-    findings.retain(|finding| finding.status >= Warning && explains_one(finding));
+    let shared = setup_of_working_pairs(node);
+    findings.retain(|finding| {
+        finding.status >= Warning
+            && explains_one(finding)
+            && !shared.contains(&(finding.code, finding.subject.clone()))
+    });
     let as_warning =
         |finding: Finding| Finding { status: Warning, ..finding.with_topic_in_reason() };
     findings.into_iter().map(as_warning).collect()
+}
+
+/// What `doctor` finds of the node as a whole on the pairs that pass each trial which fails elsewhere.
+/// What those share with a pair that fails is not its cause.
+fn setup_of_working_pairs(node: &NodeRecord) -> Vec<(Code, Subject)> {
+    let failed = Vec::from_iter(
+        node.trials().filter(|it| it.outcome() == Outcome::Fails).map(|it| it.trial),
+    );
+    let passes = |pair: &&PairRecord| {
+        let has_passed = |kind: &Trial| {
+            pair.trials.iter().any(|it| it.trial == *kind && it.outcome() == Outcome::Works)
+        };
+        pair.works() && pair.settings.is_empty() && failed.iter().all(has_passed)
+    };
+    let working = node
+        .pairs
+        .iter()
+        .filter(passes)
+        .map(|pair| Pair::of_trial(&node.inventory, &pair.trials[0]));
+    let working = Vec::from_iter(working);
+    let findings =
+        if working.is_empty() { Vec::new() } else { setup::findings(&node.inventory, &working) };
+    let doubts =
+        findings.into_iter().filter(|it| it.status >= Warning && it.subject == Subject::Node);
+    doubts.map(|finding| (finding.code, finding.subject)).collect()
 }
 
 /// Gives the pair as it stands before any failure is laid at it, and what it leaves open.

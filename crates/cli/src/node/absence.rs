@@ -17,7 +17,7 @@ pub struct Share {
     pub listed: usize,
     /// Whether anything else shows that the process was given only some of the node's devices.
     pub is_confined: bool,
-    /// Whether sysfs shows the driver of a listed GPU.
+    /// Whether sysfs shows which drivers are bound.
     pub shows_drivers: bool,
 }
 
@@ -62,21 +62,15 @@ fn has_mig_instances() -> bool {
 impl Share {
     /// A variable that names more GPUs than the runtime lists does not explain the rest.
     fn hiding_variable(&self) -> Option<&'static str> {
-        let variables: &[&str] = match self.vendor {
-            Vendor::Cuda => &["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"],
-            Vendor::Rocm => &[
-                "ROCR_VISIBLE_DEVICES",
-                "HIP_VISIBLE_DEVICES",
-                "CUDA_VISIBLE_DEVICES",
-                "GPU_DEVICE_ORDINAL",
-                "AMD_VISIBLE_DEVICES",
-            ],
-        };
         let hides = |value: String| {
             let named = value.split(',').filter(|item| !item.trim().is_empty()).count();
             !value.trim().eq_ignore_ascii_case("all") && named <= self.listed.max(1)
         };
-        variables.iter().copied().find(|variable| env::var(variable).is_ok_and(hides))
+        self.vendor
+            .visibility_variables()
+            .iter()
+            .copied()
+            .find(|variable| env::var(variable).is_ok_and(hides))
     }
 
     /// A container lacks the nodes of the GPUs that it was not given, and a cgroup forbids them. Any

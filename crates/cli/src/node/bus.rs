@@ -38,6 +38,10 @@ impl Function {
         PciPath::of_gpu(Some(&self.address))
     }
 
+    pub fn is_for_graphics_or_compute(&self) -> bool {
+        self.class.starts_with("0x03") || self.class.starts_with("0x12")
+    }
+
     pub fn is_passed_through(&self) -> bool {
         self.link("driver").is_some_and(|driver| driver.contains("vfio") || driver == "pci-stub")
     }

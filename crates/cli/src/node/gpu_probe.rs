@@ -33,10 +33,16 @@ fn inspect(id: GpuId) -> GpuProbe {
                 .attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
                 == Some(1);
             // The driver rejects the attribute if it is too old to export at all.
-            match cuda.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) {
-                Some(0) => anyhow::bail!(Cause::ExportUnsupported.explanation()),
-                None => anyhow::bail!(Cause::RuntimeTooOld.explanation()),
-                Some(_) => {}
+            let is_integrated = cuda.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) == Some(1);
+            let cause = match cuda.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) {
+                Some(0) if is_integrated => Some(Cause::IntegratedGpu),
+                Some(0) => Some(Cause::ExportUnsupported),
+                None => Some(Cause::RuntimeTooOld),
+                Some(_) => None,
+            };
+            if let Some(cause) = cause {
+                facts.export_cause = Some(cause.code().into());
+                anyhow::bail!(cause.explanation());
             }
         }
         Ok(gpu.export(&Buffer::new(&*gpu, TRIAL_SIZE)?))

@@ -2,7 +2,8 @@
 
 use super::absence::{self, Share};
 use super::bus::Function;
-use super::{identity, inspection, place};
+use super::inspection::{self, RuntimeError};
+use super::{identity, place};
 use crate::limits::Deadline;
 use crate::record::{Absence, BusGpu, Gpu};
 use crate::sysfs;
@@ -10,6 +11,7 @@ use diagnosis::{amdgpu, pci::PciPath};
 use gpu_memory::Vendor;
 use itertools::Itertools;
 use jobs::{GpuId, GpuProbe};
+use std::collections::BTreeMap;
 
 const MAKERS: [(&str, &str, Option<Vendor>); 10] = [
     ("0x10de", "NVIDIA", Some(Vendor::Cuda)),
@@ -36,25 +38,44 @@ fn read(probe: GpuProbe) -> Gpu {
     }
 }
 
-/// The runtimes' GPUs, and the error of each installed runtime that gives none.
-pub fn listed(deadline: Deadline) -> (Vec<Gpu>, Vec<(Vendor, String)>) {
-    let (mut gpus, mut errors) = (Vec::new(), Vec::new());
+#[derive(Default)]
+pub struct Listed {
+    pub gpus: Vec<Gpu>,
+    /// The error of each installed runtime that gives no GPU, and the status of its call.
+    pub errors: Vec<(Vendor, String)>,
+    pub statuses: BTreeMap<Vendor, u32>,
+}
+
+pub fn listed(deadline: Deadline) -> Listed {
+    let mut listed = Listed::default();
     for vendor in Vendor::ALL {
         match inspection::gpus(vendor, deadline) {
             Some(Ok(found)) if found.is_empty() => {
-                errors.push((vendor, format!("the {vendor} runtime sees no GPU")))
+                listed.errors.push((vendor, format!("the {vendor} runtime sees no GPU")))
             }
-            Some(Ok(found)) => gpus.extend(found.into_iter().map(read)),
-            Some(Err(error)) => errors.push((vendor, format!("{error:#}"))),
+            Some(Ok(found)) => listed.gpus.extend(found.into_iter().map(read)),
+            Some(Err(RuntimeError { message, status })) => {
+                listed
+                    .errors
+                    .push((vendor, format!("the {vendor} runtime does not start: {message}")));
+                listed.statuses.extend(status.map(|status| (vendor, status)));
+            }
             None => {}
         }
     }
-    (gpus, errors)
+    listed
+}
+
+/// Without this, a GPU with no `driver` link may only be in a sysfs that has none at all.
+fn shows_drivers(functions: &[Function]) -> bool {
+    let is_bound = |function: &Function| function.link("driver").is_some();
+    functions.iter().filter(|function| function.is_for_graphics_or_compute()).any(is_bound)
+        || sysfs::names_in("/sys/bus/pci/drivers").iter().any(|driver| driver == "pcieport")
 }
 
 /// The function as a GPU, if it is one.
 fn on_the_bus(function: &Function) -> Option<BusGpu> {
-    if !function.class.starts_with("0x03") && !function.class.starts_with("0x12") {
+    if !function.is_for_graphics_or_compute() {
         return None;
     }
     let id = sysfs::read(function.file("vendor"))?;
@@ -75,7 +96,7 @@ pub fn unlisted(functions: &[Function], listed: &[Gpu], is_confined: bool) -> Ve
     let is_listed = |function: &&Function| {
         listed.iter().any(|gpu| gpu.place.address() == Some(&function.address))
     };
-    let shows_drivers = functions.iter().filter(is_listed).any(|gpu| gpu.link("driver").is_some());
+    let shows_drivers = shows_drivers(functions);
     let share = |vendor| {
         let listed = listed.iter().filter(|gpu| gpu.probe.id.vendor == vendor).count();
         Share { vendor, listed, is_confined, shows_drivers }
@@ -96,8 +117,7 @@ pub fn unprobed(functions: &[Function]) -> (Vec<Gpu>, Vec<BusGpu>) {
     let served = found.iter().filter(|(_, gpu)| gpu.vendor.is_some());
     let models = served.map(|(_, gpu)| gpu.place.model).counts();
     let usual_model = models.into_iter().max_by_key(|&(model, count)| (count, model));
-    let shows_drivers = found.iter().any(|(function, _)| function.link("driver").is_some())
-        || sysfs::names_in("/sys/bus/pci/drivers").iter().any(|driver| driver == "pcieport");
+    let shows_drivers = shows_drivers(functions);
 
     let (mut working, mut others) = (Vec::new(), Vec::new());
     for (function, gpu) in found {

@@ -71,7 +71,8 @@ fn variables() -> Variables {
     let mut variables = Variables::new();
     for (name, value) in env::vars_os() {
         let name = name.to_string_lossy();
-        if name.starts_with("DMABUF_SHIM_") || clients::reads(&name) {
+        let limits_gpus = Vendor::ALL.iter().any(|it| it.visibility_variables().contains(&&*name));
+        if name.starts_with("DMABUF_SHIM_") || limits_gpus || clients::reads(&name) {
             variables.insert(name.into(), value.to_string_lossy().into());
         }
     }

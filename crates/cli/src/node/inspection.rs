@@ -3,11 +3,12 @@
 use super::gpu_probe;
 use crate::child::Child;
 use crate::limits::{Deadline, Limits};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 use diagnosis::Errno;
 use gpu_memory::Vendor;
 use jobs::GpuProbe;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::process::Command;
 use std::time::Duration;
@@ -16,11 +17,22 @@ use std::time::Duration;
 const LIMIT: Duration = Duration::from_secs(90);
 const DESCRIPTOR_SHARING: &str = "descriptor-sharing";
 
+#[derive(Serialize, Deserialize)]
+pub struct RuntimeError {
+    pub message: String,
+    /// What the runtime's call returned, unless its process crashed or hung.
+    pub status: Option<u32>,
+}
+
+impl From<anyhow::Error> for RuntimeError {
+    fn from(error: anyhow::Error) -> Self {
+        Self { message: format!("{error:#}"), status: gpu_memory::status_of(&error) }
+    }
+}
+
 /// `None` if the runtime is not installed.
-pub fn gpus(vendor: Vendor, deadline: Deadline) -> Option<Result<Vec<GpuProbe>>> {
-    let answer: Result<Option<Result<_, String>>> = in_child(&vendor.to_string(), deadline);
-    let gpus = answer.transpose()?.and_then(|gpus| gpus.map_err(|error| anyhow!(error)));
-    Some(gpus.with_context(|| format!("the {vendor} runtime does not start")))
+pub fn gpus(vendor: Vendor, deadline: Deadline) -> Option<Result<Vec<GpuProbe>, RuntimeError>> {
+    in_child(&vendor.to_string(), deadline).unwrap_or_else(|error| Some(Err(error.into())))
 }
 
 /// Gives the errno, if any, of taking a descriptor from a process that is not one's child, as ranks
@@ -39,7 +51,7 @@ fn in_child<T: DeserializeOwned>(inspection: &str, deadline: Deadline) -> Result
 pub fn answer(inspection: &str) -> Result<Value> {
     match Vendor::ALL.into_iter().find(|vendor| vendor.to_string() == inspection) {
         Some(vendor) => {
-            Ok(json!(gpu_probe::gpus(vendor).map(|gpus| gpus.map_err(|error| error.to_string()))))
+            Ok(json!(gpu_probe::gpus(vendor).map(|gpus| gpus.map_err(RuntimeError::from))))
         }
         None if inspection == DESCRIPTOR_SHARING => {
             Ok(json!(take_parents_descriptor().err().map(|errno| errno.0)))

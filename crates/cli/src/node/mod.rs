@@ -19,11 +19,12 @@ pub use host::has_peer_memory_interface;
 
 use crate::limits::Deadline;
 use crate::record::{Access, Inventory, Selection};
+use gpus::Listed;
 use std::thread;
 
 pub fn read(fabric: fabric::Settings, selection: &Selection, deadline: Deadline) -> Inventory {
     let verbs = nics::libibverbs();
-    let ((gpus, runtime_errors), listing) = thread::scope(|scope| {
+    let (Listed { gpus, errors, statuses }, listing) = thread::scope(|scope| {
         let gpus = scope.spawn(|| gpus::listed(deadline));
         let listing = match verbs {
             Ok(_) => nics::all(fabric.port, &selection.nics, deadline),
@@ -45,7 +46,8 @@ pub fn read(fabric: fabric::Settings, selection: &Selection, deadline: Deadline)
         nics,
         nic_listing_error,
         gpus,
-        runtime_errors,
+        runtime_errors: errors,
+        runtime_statuses: statuses,
         is_passive: false,
         is_cut_off: deadline.has_passed(),
     }
@@ -65,6 +67,7 @@ pub fn read_passively(port: Option<u8>, selection: &Selection) -> Inventory {
         gpus,
         unlisted_gpus,
         runtime_errors: Vec::new(),
+        runtime_statuses: Default::default(),
         is_passive: true,
         is_cut_off: false,
     }

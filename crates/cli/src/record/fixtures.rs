@@ -39,6 +39,7 @@ impl Inventory {
             gpus: Vec::new(),
             unlisted_gpus: Vec::new(),
             runtime_errors: Vec::new(),
+            runtime_statuses: Default::default(),
             vacancies: Default::default(),
             is_passive: false,
             is_cut_off: false,

@@ -27,6 +27,9 @@ pub struct Inventory {
     pub vacancies: Vacancies,
     /// The runtimes that are installed, but give no GPU.
     pub runtime_errors: Vec<(Vendor, String)>,
+    /// What the first call of each of those returned.
+    #[serde(default)]
+    pub runtime_statuses: BTreeMap<Vendor, u32>,
     /// Whether only sysfs and /proc were read, with no library loaded and no device opened.
     #[serde(default)]
     pub is_passive: bool,
@@ -44,7 +47,7 @@ pub struct Host {
     pub boot_id: Option<String>,
     /// The name and version of the GPUs' kernel module, if it has a version of its own.
     pub gpu_driver: Option<String>,
-    /// The shim's variables, and the clients' fabric settings.
+    /// The shim's variables, those that hide GPUs, and the clients' fabric settings.
     pub variables: Variables,
     /// What the shim says of each of its variables whose value it ignores.
     pub ignored_settings: Vec<String>,

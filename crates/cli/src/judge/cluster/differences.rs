@@ -2,7 +2,7 @@
 
 use crate::judge::Status::{self, Failure, Warning};
 use crate::judge::finding::about;
-use crate::judge::{Code, Finding, Report, Subject, addressing, links};
+use crate::judge::{Code, Finding, Report, Subject, addressing, cures, links};
 use crate::plan::Plan;
 use crate::plan::cluster::{ClusterRail, End, commonest};
 use crate::record::{NodeRecord, Record};
@@ -122,7 +122,8 @@ fn of_rail(record: &Record, rail: &ClusterRail) -> Vec<(usize, Finding)> {
     for (end, own, usual) in outliers(ends, |end| end.nic.rate) {
         let enough =
             record.ranks[end.rank].node.as_ref().and_then(|node| node.request.expected.rate);
-        let (status, cure) = weigh(own, usual, enough, links::CHECK_THE_CABLE);
+        let (status, cure) =
+            weigh(own, usual, enough, cures::for_link(&end.inventory.host, end.nic));
         let reason = format!("the port runs at {own} Gb/s, and on other nodes at {usual}");
         found.push((end.rank, about_end(Code::RateDiffers, end).is(status, reason, cure)));
     }

@@ -14,11 +14,17 @@ pub fn export(gpu: &Gpu) -> Finding {
         .on(Subject::of_gpu(gpu))
         .explaining(&[Symptom::Refused, Symptom::NotSetUp]);
     let place = gpu.probe.pci_address.as_deref().unwrap_or("an unknown address");
-    let cure = match gpu.probe.id.vendor {
-        Vendor::Rocm => {
-            "Install ROCm 5.6 or later, and amdgpu from Linux 6.4 or AMD's DKMS package"
+    let cure = match (
+        gpu.probe.export_cause.as_deref().and_then(Cause::from_code),
+        gpu.probe.id.vendor,
+    ) {
+        (Some(cause), _) => cause.cure(),
+        (None, Vendor::Rocm) => {
+            "An export needs ROCm 5.6 or later, and amdgpu from Linux 6.4 or AMD's DKMS package. If this node has both, look in the kernel's log"
         }
-        Vendor::Cuda => Cause::ExportUnsupported.cure(),
+        (None, Vendor::Cuda) => {
+            "The GPU claims that it can export, so look in the kernel's log for the driver's reason"
+        }
     };
     match &gpu.probe.export_error {
         None => subject.ok(format!("at {place}; a test export of a dma-buf worked")),

@@ -2,9 +2,9 @@
 
 use super::Status::{Unknown, Warning};
 use super::{Code, Finding, Subject, Symptom, TRUST_CHECK, about};
+use crate::judge::cures;
 use crate::plan::Pair;
 use crate::record::{Gpu, Host, Inventory};
-use diagnosis::cures::{self, IOMMU_PASS_THROUGH};
 use diagnosis::mapping::{Mapping, NicPosition};
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Size, kernel};
@@ -19,7 +19,7 @@ pub fn findings(Inventory { host, gpus, .. }: &Inventory, pairs: &[Pair]) -> Vec
         findings.extend(large_regions(host, pairs));
     }
     // A coherent GPU's memory is not reached through its BAR.
-    findings.extend(gpus.iter().filter(|gpu| !gpu.probe.is_coherent).map(bar));
+    findings.extend(gpus.iter().filter(|gpu| !gpu.probe.is_coherent).map(|gpu| bar(host, gpu)));
     findings.extend(
         pairs
             .iter()
@@ -40,22 +40,29 @@ fn acs(host: &Host, pairs: &[Pair]) -> Finding {
         )
     };
     match (those(Some(true)), those(None)) {
-        (redirecting, _) if !redirecting.is_empty() => about(Code::Acs, "ACS").explaining(&[Symptom::Unreachable]).is(
-            Warning,
-            format!(
-                "on at {}: GPU transfers will likely be slow, end with status 4, or hang",
-                redirecting.join(", ")
-            ),
-            "On bare metal, turn it off in the firmware, or with `setpci -s BRIDGE ECAP_ACS+6.w=0`",
-        ),
+        (redirecting, _) if redirecting.is_empty() && host.is_virtual_machine => {
+            about(Code::Acs, "ACS").is(Unknown, "a VM cannot see the host's bridges", TRUST_CHECK)
+        }
+        (redirecting, _) if !redirecting.is_empty() => {
+            about(Code::Acs, "ACS").explaining(&[Symptom::Unreachable]).is(
+                Warning,
+                format!(
+                    "on at {}: GPU transfers will likely be slow, end with status 4, or hang",
+                    redirecting.join(", ")
+                ),
+                cures::for_acs(host),
+            )
+        }
         (_, unreadable) if !unreadable.is_empty() => about(Code::Acs, "ACS").is(
             Unknown,
             "the bridges' settings cannot be read",
             "Run this as root on the host",
         ),
-        _ if bridges.is_empty() => {
-            about(Code::Acs, "ACS").is(Unknown, "no bridge is visible between a GPU and its NIC", TRUST_CHECK)
-        }
+        _ if bridges.is_empty() => about(Code::Acs, "ACS").is(
+            Unknown,
+            "no bridge is visible between a GPU and its NIC",
+            TRUST_CHECK,
+        ),
         _ => about(Code::Acs, "ACS")
             .ok(format!("off on the {} bridges between the GPUs and their NICs", bridges.len())),
     }
@@ -69,7 +76,7 @@ fn iommu(host: &Host, pairs: &[Pair]) -> Finding {
         about(Code::Iommu, "IOMMU").explaining(&[NO_ROOM, Symptom::Unreachable]).is(
             Warning,
             detail,
-            &format!("Boot with {IOMMU_PASS_THROUGH}"),
+            cures::for_translating_iommu(host),
         )
     } else if places.iter().any(|place| place.iommu_domain.is_some()) {
         about(Code::Iommu, "IOMMU").ok("in pass-through")
@@ -106,7 +113,7 @@ fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
                 "behind a translating IOMMU, Linux {release} can give them wrong addresses, so the shim refuses the \
                  few that start at a multiple of 4 GiB"
             ),
-            cures::avoid_large_blocks(),
+            Cause::LargeBehindIommu.cure(),
         ),
     })
 }
@@ -139,7 +146,7 @@ fn mapping(pair: &Pair, settings: &Settings) -> Finding {
     }
 }
 
-fn bar(gpu: &Gpu) -> Finding {
+fn bar(host: &Host, gpu: &Gpu) -> Finding {
     let subject = about(Code::Bar1, format!("BAR1 of {}", gpu.name()))
         .on(Subject::of_gpu(gpu))
         .explaining(&[NO_ROOM]);
@@ -151,7 +158,7 @@ fn bar(gpu: &Gpu) -> Finding {
                 Size(bar),
                 Size(vram)
             ),
-            "Turn on Resizable BAR and Above 4G Decoding in the firmware",
+            cures::for_small_bar(host),
         ),
         (Some(bar), Some(vram)) => subject.ok(format!("{} for {} of VRAM", Size(bar), Size(vram))),
         _ => subject.is(
