@@ -19,6 +19,7 @@ use jobs::CaseResult;
 
 const UNVERIFIED: &str =
     "GPU memory registers, but this NIC has no RC or SRD queue pairs with RDMA to test bytes with";
+const MAY_NOT_LOOP: &str = "no ionic NIC here has carried even host memory to itself, which this model may be unable to do";
 
 pub fn judge<'a>(
     rank: usize,
@@ -145,8 +146,10 @@ fn of_client_trials<'a>(node: &'a NodeRecord, pairs: &mut [JudgedPair<'a>]) -> V
 
 fn of_trials(node: &NodeRecord) -> Vec<Finding> {
     let inventory = &node.inventory;
-    let decided =
-        Vec::from_iter(node.trials().filter(|trial| trial.outcome() != Outcome::Untested));
+    let is_decided = |trial: &&TrialRecord| {
+        trial.outcome() != Outcome::Untested && !node.may_not_loop(&trial.nic)
+    };
+    let decided = Vec::from_iter(node.trials().filter(is_decided));
     let mut findings = culprits::findings(inventory, &decided, Outcome::Fails);
     findings.extend(causes_in_the_setup(node));
 
@@ -220,12 +223,24 @@ fn judge_pair<'a>(node: &'a NodeRecord, pair: Pair<'a>) -> (JudgedPair<'a>, Vec<
     let record = node.pair(pair.gpu.probe.id, &pair.nic.name);
     let trials = record.map_or(&[][..], |record| &record.trials);
     let settings = record.map(|record| record.settings.clone()).unwrap_or_default();
-    let (verdict, reason) = standing(&node.inventory, trials, &settings);
+    let may_not_loop = node.may_not_loop(&pair.nic.name);
+    let (verdict, reason) = match may_not_loop {
+        true => (Verdict::Unverified, format!("{MAY_NOT_LOOP}.")),
+        false => standing(&node.inventory, trials, &settings),
+    };
 
     let (mut findings, mut caveats) = (Vec::new(), Vec::new());
     if trials.is_empty() && pair.nic.can_be_tried() {
         let subject = about(Code::NotTested, "trials").on(Subject::of_pair(pair));
         findings.push(subject.skipped("not tested: the record has no trial of this pair"));
+    }
+    if may_not_loop {
+        let subject = about(Code::BytesUnverified, "bytes").on(Subject::of_nic(pair.nic));
+        findings.push(subject.is(
+            Skipped,
+            MAY_NOT_LOOP,
+            "Test it between nodes, with --cluster, or with --listen and --connect",
+        ));
     }
     if moves_no_bytes(trials) {
         findings.push(

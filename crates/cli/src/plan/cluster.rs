@@ -78,8 +78,9 @@ pub fn crosses_rails(ranks: &[RankRecord]) -> bool {
 impl<'a> End<'a> {
     fn new(rank: usize, node: &'a NodeRecord, plan: &Plan<'a>, nic: &'a Nic) -> Self {
         let moves_bytes = |pair: &Pair| {
+            let record = node.pair(pair.gpu.probe.id, &pair.nic.name);
             pair.has_nic(nic)
-                && node.pair(pair.gpu.probe.id, &nic.name).is_some_and(PairRecord::moves_bytes)
+                && (record.is_some_and(PairRecord::moves_bytes) || node.may_not_loop(&nic.name))
         };
         let of_clients = node.client_trials.iter().filter(|trial| trial.nic == nic.name);
         let failed = of_clients.filter(|trial| trial.outcome() == Outcome::Fails);

@@ -30,6 +30,7 @@ pub use routes::{EndRecord, Loss, Purpose, RouteOutcome, RouteRecord};
 pub use trials::{Change, Experiment, Outcome, PairRecord, Placement, Trial, TrialRecord};
 pub use wiring::{LogicalState, Member, PortState, Wiring};
 
+use diagnosis::NicDriver;
 use jobs::GpuId;
 use serde::{Deserialize, Serialize};
 use std::time::UNIX_EPOCH;
@@ -138,6 +139,23 @@ impl NodeRecord {
 
     pub fn trials(&self) -> impl Iterator<Item = &TrialRecord> {
         self.pairs.iter().flat_map(|pair| &pair.trials).chain(&self.cross_checks)
+    }
+
+    /// ionic is not known to carry traffic to itself. If no NIC of that driver here has, with any
+    /// settings, the trials say nothing against this one.
+    pub fn may_not_loop(&self, nic: &str) -> bool {
+        let is_ionic = |name: &str| {
+            let driver = self.inventory.nic(name).and_then(Nic::known_driver);
+            driver.is_some_and(NicDriver::may_not_loop)
+        };
+        let got_nothing = |trial: &TrialRecord| {
+            trial.calls_for_experiments()
+                && trial.measurement().unconnected.is_none()
+                && trial.experiments.iter().all(|experiment| !experiment.works)
+        };
+        is_ionic(nic)
+            && self.trials().any(|trial| trial.nic == nic)
+            && self.trials().filter(|trial| is_ionic(&trial.nic)).all(got_nothing)
     }
 
     pub fn has_hung_on(&self, nic: &str) -> bool {
