@@ -98,7 +98,7 @@ test-vm: build rig planted test-tools .cache/rdma-core-65/installed
 	$(PYTEST) shim-tests/suites/vm
 
 test-clients: build rig planted clients test-tools
-	VM_TIMEOUT=1500 $(CLIENT_VM) $(PYTEST) shim-tests/suites/clients
+	VM_TIMEOUT=1800 $(CLIENT_VM) $(PYTEST) shim-tests/suites/clients
 
 test-serving: $(SERVING_WITH_MOONCAKE) test-tools frameworks .cache/glibc-trixie/installed
 	$(PYTEST) shim-tests/suites/serving

@@ -96,12 +96,12 @@ impl NicDriver {
         Some(link.file_name()?.to_str()?.into())
     }
 
-    /// `name` is the PCI driver's, or else the NIC's own.
     /// Whether the NIC is not known to carry traffic to itself.
     pub fn may_not_loop(&self) -> bool {
         self.prefixes.contains(&"ionic")
     }
 
+    /// `name` is the PCI driver's, or else the NIC's own.
     pub fn named(name: &str) -> Option<&'static Self> {
         DRIVERS.iter().find(|driver| driver.prefixes.iter().any(|prefix| name.starts_with(prefix)))
     }

@@ -35,6 +35,7 @@ class Client:
 # On a busy machine, the guest is too slow for the time limit of MORI's control messages.
 MORI = Client("mori", "amd-mori-1.2.2", "rocm", {"MORI_IO_CP_TIMEOUT_MS": "120000"})
 MOONCAKE = Client("mooncake", "mooncake-transfer-engine-non-cuda-0.3.13.post1", "rocm")
+NIXL = Client("nixl", "nixl-cu12-1.5.2", "cuda", {"NIXL_PACKAGE": "nixl_cu12", "UCX_TLS": "rc,cuda_copy"})
 
 
 class Rank:

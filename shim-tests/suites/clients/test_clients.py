@@ -12,9 +12,8 @@ from expectations import (
     assert_the_shim_cures,
     rewrites,
 )
-from ranks import MOONCAKE, MORI, Client, dmabufs_in_the_kernel, finish, start, wait_until_registered, with_shim
+from ranks import MOONCAKE, MORI, NIXL, Client, dmabufs_in_the_kernel, finish, start, wait_until_registered, with_shim
 
-NIXL = Client("nixl", "nixl-cu12-1.5.2", "cuda", {"NIXL_PACKAGE": "nixl_cu12", "UCX_TLS": "rc,cuda_copy"})
 # No ROCm build of NIXL is on PyPI. This hands mock ROCm memory to the CUDA build's plain path,
 # and keeps UCX from copying it with the CPU, which a ROCm build knows not to do.
 NIXL_PLAIN_PATH = replace(NIXL, vendor="rocm").using(NIXL_SEGMENT="DRAM", UCX_TLS="rc", UCX_ZCOPY_THRESH="1")

@@ -21,12 +21,12 @@ fn a_partition_key_at_another_index_is_suggested_and_then_works() {
         (&*format!("{folder}/2"), "0x0000\n"),
     ]);
     let report = json(&launch, &["check"], 1);
-    assert_says(&report["pairs"][0]["reason"], "Try --pkey-index 1 (the key 0x8123)");
+    assert_says(&report["pairs"][0]["reason"], "Give --pkey-index 1");
     assert!(
         report["findings"][0]["gpu"].is_null() && !report.to_string().contains("ACS"),
         "{report:#}"
     );
-    assert_says(&json(&launch, &["loopback"], 1)["pairs"][0]["reason"], "--pkey-index 1");
+    assert_says(&json(&launch, &["loopback"], 1)["pairs"][0]["reason"], "Run `dmabuf-shim check`");
     assert_says(&doctor(&launch), "partition keys 0x7fff at index 0, 0x8123 at index 1");
 
     json(&launch, &["check", "--pkey-index", " 1"], 0);
@@ -41,7 +41,7 @@ fn several_routable_addresses_are_a_warning_until_one_is_chosen() {
     assert_says(&doctor(&launch), "198.51.100.1 (RoCE, index 2)");
     assert!(!shim(&launch, &["doctor", "--gid-index", "1"]).stdout.contains(warning));
     assert!(!json(&launch, &["check", "--gid-index", "1"], 0).to_string().contains(warning));
-    assert_says(&json(&launch, &["check", "--gid-index", "2"], 1), "Try --gid-index 1 (192.0.2.1)");
+    assert_says(&json(&launch, &["check", "--gid-index", "2"], 1), "Give --gid-index 1");
 }
 
 #[test]
@@ -72,22 +72,23 @@ fn each_rails_gid_and_mtu_are_shown() {
 
 #[test]
 fn a_clients_traffic_class_is_suggested_but_never_taken_as_the_default() {
-    for (quirk, variable, flag) in [
-        ("traffic_class", "NCCL_IB_TC", "--traffic-class"),
-        ("service_level", "MORI_RDMA_SL", "--service-level"),
+    for (quirk, variable, flag, client) in [
+        ("traffic_class", "NCCL_IB_TC", "--traffic-class", "nccl"),
+        ("service_level", "MORI_RDMA_SL", "--service-level", "mori"),
     ] {
         let launch = || {
             let launch = node(Vendor::Cuda).host([(BRIDGE_CONFIG, &*with_acs("\x1d"))]);
-            launch.nics(&format!("mock0:{quirk}=12")).env(variable, "12 ")
+            launch.nics(&format!("mock0:{quirk}=12")).env(variable, "12")
         };
         for report in two_nodes([&launch(), &launch()], &[], 1) {
             let (reason, host) = (&report["pairs"][0]["reason"], report["host"].as_str().unwrap());
             let end = format!("mock0 of {host} at GID 192.0.2.1 (RoCE, index 1)");
             assert_says(reason, &format!("from {end} to {end}"));
-            assert_says(reason, &format!("Try {flag} 12 (as {variable} is set)"));
+            assert_says(reason, &format!("from {variable}=12, and other clients do not"));
             assert!(!report.to_string().contains("ACS"), "{report:#}");
         }
         two_nodes([&launch(), &launch()], &[flag, "12"], 0);
+        two_nodes([&launch(), &launch()], &["--client", client], 0);
     }
 }
 

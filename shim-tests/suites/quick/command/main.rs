@@ -4,10 +4,13 @@ mod bandwidth;
 mod baseline;
 mod check;
 mod children;
+mod clients;
 mod cluster;
 mod counters;
+mod cures;
 mod doctor;
 mod enable;
+mod experiments;
 mod fabric;
 mod identity;
 mod layouts;
@@ -192,7 +195,8 @@ fn every_command_has_help_with_examples_and_a_version() {
 
 #[test]
 fn a_wrong_call_exits_2_and_names_the_mistake() {
-    let calls: [(&[&str], &str); 29] = [
+    let calls: [(&[&str], &str); 30] = [
+        (&["check", "--client", "gloo"], "mooncake, mori, nixl and nccl"),
         (&[], "Usage"),
         (&["run"], "COMMAND"),
         (&["run", "--expect-gpus", "8", "true"], "--check"),

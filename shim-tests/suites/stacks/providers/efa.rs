@@ -110,3 +110,18 @@ fn a_right_that_the_device_lacks_is_not_taken_for_a_lack_of_dmabuf_support() {
         register_at(&nic, buffer.address(), MIB, nic.rights()).unwrap();
     });
 }
+
+/// SGLang 24838
+#[test]
+fn the_clients_that_need_rc_are_named_and_fail_if_they_are_the_users() {
+    let notes = check(CondaForge65, "efa_0", &[])["findings"].to_string();
+    let is_named = |client| notes.contains(&format!("{client} cannot work here as it is"));
+    assert_eq!(["Mooncake", "MORI", "NIXL"].map(is_named), [true, true, false], "{notes}");
+
+    let as_mooncake = |protocol| {
+        let launch = CondaForge65.launch("efa_0").without_shim().env("MOONCAKE_PROTOCOL", protocol);
+        let arguments = ["check", "--gpu", "cuda:0", "--client", "mooncake"];
+        report(&launch, product("dmabuf-shim"), &arguments)["verdict"].take()
+    };
+    assert_eq!(["rdma", "efa"].map(as_mooncake), ["fail", "pass"]);
+}
