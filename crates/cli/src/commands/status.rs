@@ -1,9 +1,9 @@
 //! `dmabuf-shim status`: whether running processes have the shim.
 
 use super::exit_code;
-use crate::install::process::{self, Process, Shim};
 use crate::output::{self, screen};
 use crate::sysfs;
+use crate::traces::process::{self, Process, Shim};
 use crate::wrong_call::WrongCall;
 use anyhow::Result;
 use serde::Serialize;

@@ -4,5 +4,4 @@ pub mod enable;
 pub mod files;
 pub mod memory_saver;
 pub mod preload;
-pub mod process;
 pub mod signals;

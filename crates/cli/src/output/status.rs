@@ -1,7 +1,7 @@
 //! One process, as a row of `status`.
 
 use super::screen::name_of;
-use crate::install::process::Process;
+use crate::traces::process::Process;
 
 pub fn row(process: &Process) -> String {
     let settings = match &process.settings {
