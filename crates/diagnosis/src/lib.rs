@@ -1,6 +1,7 @@
 //! What the library and the command both know: the settings, the trace, and why a registration fails.
 
 pub mod amdgpu;
+mod awaited;
 mod cause;
 pub mod cures;
 mod errno;
@@ -18,6 +19,7 @@ pub mod trace;
 mod vmm_allocator;
 mod warning;
 
+pub use awaited::AwaitedRanges;
 pub use cause::{Cause, Evidence, Refusal};
 pub use errno::Errno;
 pub use failed::{FailedRegistration, NicLimits};
