@@ -6,6 +6,7 @@
 
 mod allocator;
 mod callers_memory;
+mod descriptors;
 mod entry;
 mod gpu;
 mod leaf_mutex;

@@ -4,7 +4,7 @@
 //! They are listed in atomics, which a forked child can read whatever locks its parent held.
 
 use super::FileStatus;
-use std::ops::Range;
+use crate::descriptors;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
 
@@ -44,36 +44,18 @@ pub fn close_all() {
 
 pub struct KeptFd(&'static Slot);
 
-fn open_file_limit() -> usize {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is a valid place for the answer.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    limit.rlim_cur.min(RawFd::MAX as u64) as usize
-}
-
 fn vacant_slot(slots: &'static [Slot]) -> Option<&'static Slot> {
     slots.iter().find(|slot| slot.inode.load(SeqCst) == VACANT)
 }
 
-/// Whether more than half of these descriptor numbers are free, judged by a sample of them.
-fn are_mostly_free(numbers: Range<usize>) -> bool {
-    // The kernel polls a list this short without allocating.
-    const SAMPLE_SIZE: usize = 16;
-    let step = numbers.len().div_ceil(SAMPLE_SIZE).max(1);
-    let probe = |fd| libc::pollfd { fd: fd as RawFd, events: 0, revents: 0 };
-    let mut probes: Vec<_> = numbers.step_by(step).map(probe).collect();
-    // SAFETY: the list has the stated length, and the call neither waits nor changes any file.
-    unsafe { libc::poll(probes.as_mut_ptr(), probes.len() as libc::nfds_t, 0) };
-    probes.iter().filter(|probe| probe.revents == libc::POLLNVAL).count() > probes.len() / 2
-}
-
 impl KeptFd {
     /// The shim keeps at most a quarter of the descriptors that the process may have, and leaves
-    /// the program half as many free. The kernel gives out low numbers first, so the high ones tell.
+    /// the program half as many free.
     pub fn has_room() -> bool {
-        let limit = open_file_limit();
+        let limit = descriptors::limit();
         let allowance = (limit / 4).min(MOST_KEPT);
-        vacant_slot(&SLOTS[..allowance]).is_some() && are_mostly_free(limit - allowance..limit)
+        vacant_slot(&SLOTS[..allowance]).is_some()
+            && descriptors::are_mostly_free(limit - allowance..limit)
     }
 
     /// Keeps the descriptor, or gives it back if no slot is vacant. Only one thread may call this
