@@ -19,6 +19,7 @@ mod policy;
 mod report;
 mod settings;
 mod signals;
+mod statistics;
 
 #[used]
 static VERSION: &str = concat!(diagnosis::version_label!(), env!("CARGO_PKG_VERSION"), "\0");
@@ -32,6 +33,7 @@ static WATCH_FORKS: extern "C" fn() = {
         let errno = diagnosis::Errno::last();
         gpu::forget_parent();
         policy::forget_parent();
+        statistics::forget_parent();
         errno.set();
     }
     extern "C" fn watch_forks() {

@@ -21,6 +21,7 @@ pub use stale::{Fate, MappingOutcome, change_mapping};
 
 use crate::gpu::{self, DeviceMemory, KernelRegion, Range, Runtimes};
 use crate::settings;
+use crate::statistics::Pair;
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Errno, NicLimits, Refusal};
 use std::os::fd::RawFd;
@@ -111,6 +112,8 @@ pub enum Outcome<R> {
     Rewritten {
         rewrite: Rewrite<R>,
         memory: GpuMemory,
+        /// The row of the statistics that the region is in.
+        pair: Pair,
     },
     /// The rewrite was refused, and plain registration then accepted it.
     FellBack {

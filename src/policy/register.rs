@@ -23,7 +23,7 @@ impl Policy<'_> {
         };
         match self.runtimes.classify(request.address) {
             Ok(Some(memory)) => match rewrite(registrar, request, &*memory, self.settings) {
-                Ok(rewrite) => Outcome::Rewritten { rewrite, memory },
+                Ok((rewrite, pair)) => Outcome::Rewritten { rewrite, memory, pair },
                 Err(refusal) => Outcome::Refused { errno, memory, refusal },
             },
             unclaimed => host_failed(registrar, request, errno, unclaimed.err()),
@@ -48,7 +48,7 @@ impl Policy<'_> {
         memory: GpuMemory,
     ) -> Outcome<D::Region> {
         let refusal = match rewrite(registrar, request, &*memory, self.settings) {
-            Ok(rewrite) => return Outcome::Rewritten { rewrite, memory },
+            Ok((rewrite, pair)) => return Outcome::Rewritten { rewrite, memory, pair },
             Err(refusal) => refusal,
         };
         if memory.properties().has_host_alias {

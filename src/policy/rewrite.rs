@@ -4,6 +4,7 @@ use super::mapping::MappingPlan;
 use super::stale::Registered;
 use super::{Registrar, Rejection, Request, explain, large_blocks, placement};
 use crate::gpu::{self, DeviceMemory};
+use crate::statistics::Pair;
 use diagnosis::settings::Settings;
 use diagnosis::{Cause, Refusal, Warning, page_size};
 
@@ -18,7 +19,7 @@ pub fn rewrite<D: Registrar>(
     request: &Request,
     memory: &dyn DeviceMemory,
     settings: &Settings,
-) -> Result<Rewrite<D::Region>, Refusal> {
+) -> Result<(Rewrite<D::Region>, Pair), Refusal> {
     let (range, access) = (request.range()?, request.access.for_dmabuf()?);
     registrar.check_dmabuf_support()?;
     memory.check_exportable()?;
@@ -50,6 +51,6 @@ pub fn rewrite<D: Registrar>(
         }
     };
     let registered = Registered { region: &region, nic, iova: request.iova, offset };
-    registered.add_to_table(memory, range, backing, export, settings);
-    Ok(Rewrite { region, offset, warning })
+    let pair = registered.add_to_table(memory, range, backing, export, settings);
+    Ok((Rewrite { region, offset, warning }, pair))
 }

@@ -3,6 +3,7 @@
 use super::{DmabufLocation, MadeRegion, Nic, Policy, Request};
 use crate::gpu::regions::{self, Region, Response, Watch};
 use crate::gpu::{DeviceMemory, Extent, KernelRegion, MappingChange, Range, SharedExport};
+use crate::statistics::{LiveRegion, Pair};
 use diagnosis::Errno;
 use diagnosis::settings::{Settings, Stale};
 use std::sync::Arc;
@@ -92,7 +93,7 @@ impl Registered<'_> {
         backing: Vec<Extent>,
         export: Option<Arc<SharedExport>>,
         settings: &Settings,
-    ) {
+    ) -> Pair {
         let in_kernel = self.region.in_kernel();
         let properties = memory.properties();
         let response = match settings.stale {
@@ -108,22 +109,27 @@ impl Registered<'_> {
             Stale::Warn => properties.is_vmm.then_some(Response::Warn),
             Stale::Off => None,
         };
+        let gpu = memory.gpu();
+        let nic = self.nic.name();
+        let live = LiveRegion::new(&gpu, &nic, &range);
+        let pair = live.pair();
         let watched = response.map(|response| {
             let watch = Watch {
                 response,
                 range,
                 offset: self.offset,
-                nic: self.nic.name(),
-                gpu: memory.gpu(),
+                nic,
+                gpu,
                 vendor: properties.vendor,
                 is_vmm: properties.is_vmm,
             };
             (watch, backing)
         });
-        let handle = regions::add(in_kernel, watched, export);
+        let handle = regions::add(in_kernel, watched, export, live);
         if handle != in_kernel.handle {
             self.region.set_handle(handle);
         }
+        pair
     }
 }
 

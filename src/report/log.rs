@@ -56,7 +56,7 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
             failure(of_kind(if is_host { "host" } else { UNIDENTIFIED }), refusal);
         }
         Outcome::Refused { memory, refusal, .. } | Outcome::RepairFailed { memory, refusal, .. } => failure(of(&**memory), refusal),
-        Outcome::Rewritten { rewrite: Rewrite { offset, warning, .. }, memory } => {
+        Outcome::Rewritten { rewrite: Rewrite { offset, warning, .. }, memory, .. } => {
             let subject = of(&**memory);
             REWRITES.say(format_args!("registered {subject} through dma-buf, at offset {offset:#x}."));
             warn(&subject, *warning);

@@ -1,5 +1,6 @@
-//! Tells what became of a call, in the log and in the trace.
+//! Tells what became of a call, in the log, the trace and the statistics.
 
+mod counts;
 mod log;
 mod stale;
 mod trace;
@@ -33,6 +34,7 @@ impl<'a> Report<'a> {
             Outcome::Plain(_) => self.whose_memory_registered(),
             _ => None,
         };
+        counts::add(&self, &outcome);
         log::write(&self, &outcome, plain_memory.as_deref());
         trace::append(&self, &outcome, plain_memory.as_deref());
         outcome.into_result()

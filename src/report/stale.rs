@@ -1,10 +1,11 @@
-//! Tells of regions that have gone stale, in the log and in the trace.
+//! Tells of regions that have gone stale, in the log, the trace and the statistics.
 
 use super::trace;
 use crate::gpu::regions::Watch;
 use crate::output::say;
 use crate::policy::{Fate, MappingOutcome};
 use crate::settings;
+use crate::statistics::{self, Failure, Pair};
 use diagnosis::settings::{Level, Stale};
 use diagnosis::trace::{Ending, Record, Route};
 use diagnosis::{Cause, Errno, Size};
@@ -25,8 +26,13 @@ pub fn finish_mapping<T>(outcome: MappingOutcome<T>) -> Result<T, Errno> {
     for (region, fate) in &outcome.stale {
         let Some(watch) = &region.watch else { continue };
         if *fate == Fate::Ended && !watch.is_vmm {
+            Pair::of(&watch.gpu, &watch.nic).count(|counts| counts.freed += 1);
             note_routine_end(watch);
         } else {
+            statistics::note_cause(&Cause::StaleRegion.into(), Some(watch.gpu.clone()), || {
+                watch.nic.clone()
+            });
+            statistics::count_failure(Failure::Stale, &watch.gpu, &watch.nic, &watch.range);
             log(watch, *fate);
             append_to_trace(watch, errno);
         }

@@ -32,7 +32,7 @@ impl<'a> Line<'a> {
             Outcome::HostFailed { errno, refusal } => {
                 by(Route::Plain, None).failed(*errno, refusal)
             }
-            Outcome::Rewritten { rewrite, memory } => {
+            Outcome::Rewritten { rewrite, memory, .. } => {
                 by(Route::Dmabuf, Some(&**memory)).at(Some(rewrite.offset))
             }
             Outcome::FellBack { memory, refusal, .. } => {

@@ -190,15 +190,22 @@ impl fmt::Display for Evidence {
     }
 }
 
+impl Refusal {
+    pub fn reason(&self) -> String {
+        match self.evidence {
+            Evidence::None => self.cause.explanation().into(),
+            evidence => format!("{} ({evidence})", self.cause.explanation()),
+        }
+    }
+
+    pub fn cure(&self) -> String {
+        self.vmm_allocator
+            .map_or_else(|| self.cause.cure().into(), |allocator| allocator.to_string())
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.cause.explanation())?;
-        if self.evidence != Evidence::None {
-            write!(f, " ({})", self.evidence)?;
-        }
-        match self.vmm_allocator {
-            Some(allocator) => write!(f, ". {allocator}."),
-            None => write!(f, ". {}.", self.cause.cure()),
-        }
+        write!(f, "{}. {}.", self.reason(), self.cure())
     }
 }

@@ -15,6 +15,7 @@ pub mod p2pdma;
 pub mod pci;
 pub mod settings;
 mod size;
+pub mod statistics;
 pub mod trace;
 mod vmm_allocator;
 mod warning;

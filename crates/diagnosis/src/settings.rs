@@ -2,6 +2,7 @@
 
 use crate::mapping::Mapping;
 use crate::trace::Destination;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
@@ -52,6 +53,8 @@ pub struct Settings {
     pub kernel_has_iommu_fix: bool,
     /// The mapping that the user has forced. With `None`, the shim chooses for each GPU and NIC.
     pub cuda_mapping: Option<Mapping>,
+    /// Each variable that is set, with the value that is in force. That is the default if its own was ignored.
+    pub given: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -70,7 +73,7 @@ impl Settings {
     /// Reads the settings through `variable`, which gives an empty value for a variable that is not
     /// set.
     pub fn read(variable: &dyn Fn(&str) -> Vec<u8>) -> (Self, Vec<String>) {
-        let mut reader = Reader { variable, complaints: Vec::new() };
+        let mut reader = Reader { variable, given: BTreeMap::new(), complaints: Vec::new() };
         let settings = Self {
             mode: reader.choice("DMABUF_SHIM_MODE", MODES),
             log: reader.choice("DMABUF_SHIM_LOG", LEVELS),
@@ -80,6 +83,7 @@ impl Settings {
             allow_migration: reader.choice("DMABUF_SHIM_ALLOW_MIGRATION", USUALLY_OFF),
             kernel_has_iommu_fix: reader.choice("DMABUF_SHIM_KERNEL_HAS_IOMMU_FIX", USUALLY_OFF),
             cuda_mapping: reader.choice("DMABUF_SHIM_CUDA_MAPPING", MAPPINGS),
+            given: reader.given,
         };
         (settings, reader.complaints)
     }
@@ -87,13 +91,16 @@ impl Settings {
 
 struct Reader<'a> {
     variable: &'a dyn Fn(&str) -> Vec<u8>,
+    given: BTreeMap<String, String>,
     complaints: Vec<String>,
 }
 
 impl Reader<'_> {
     fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> T {
         let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
-        choices[self.position(name, &words)].1
+        let (word, choice) = choices[self.position(name, &words)];
+        self.note_if_set(name, word.into());
+        choice
     }
 
     fn position(&mut self, name: &str, words: &[&str]) -> usize {
@@ -110,7 +117,22 @@ impl Reader<'_> {
         0
     }
 
+    fn note_if_set(&mut self, name: &str, in_force: String) {
+        if !(self.variable)(name).trim_ascii().is_empty() {
+            self.given.insert(name.into(), in_force);
+        }
+    }
+
     fn trace(&mut self, name: &str) -> Option<Destination> {
+        // No longer path can be opened, and the statistics have little room.
+        const LONGEST_SHOWN: usize = libc::PATH_MAX as usize;
+        let destination = self.destination(name);
+        let in_force = destination.as_ref().map_or("off".into(), Destination::to_string);
+        self.note_if_set(name, in_force.chars().take(LONGEST_SHOWN).collect());
+        destination
+    }
+
+    fn destination(&mut self, name: &str) -> Option<Destination> {
         let value = (self.variable)(name);
         let problem = match word(&value).as_str() {
             "" | "off" => return None,

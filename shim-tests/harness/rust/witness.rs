@@ -66,6 +66,14 @@ pub fn open_files() -> Vec<String> {
     links.map(|link| link.display().to_string()).collect()
 }
 
+/// The open files but for the shim's statistics, which it opens once, at the first GPU registration.
+pub fn open_files_but_statistics() -> Vec<String> {
+    let (statistics, others): (Vec<_>, _) =
+        open_files().into_iter().partition(|name| name.contains("shim-statistics"));
+    assert!(statistics.len() <= 1);
+    others
+}
+
 pub fn open_dmabufs() -> usize {
     let is_dmabuf =
         |name: &&String| name.starts_with("/dmabuf") || name.starts_with("/memfd:dmabuf");

@@ -17,6 +17,7 @@ use super::{Extent, MemoryId, Range};
 use crate::leaf_mutex::LeafMutex;
 use crate::per_process::PerProcess;
 use crate::signals::Blocked;
+use crate::statistics::LiveRegion;
 use diagnosis::Errno;
 use std::mem;
 use std::os::fd::RawFd;
@@ -64,12 +65,10 @@ pub fn add(
     in_kernel: KernelRegion,
     watched: Option<(Watch, Vec<Extent>)>,
     export: Option<Arc<SharedExport>>,
+    live: LiveRegion,
 ) -> u32 {
     // A forked child counts on from here, so it never reuses a handle that it has inherited.
     static SERIALS: AtomicU64 = AtomicU64::new(0);
-    if watched.is_none() && export.is_none() {
-        return in_kernel.handle;
-    }
     let (watch, backing) = watched.unzip();
     let may_be_ended = watch.as_ref().is_some_and(|watch| watch.response == Response::End);
     let added = TABLE.get().with(|table| {
@@ -85,7 +84,8 @@ pub fn add(
         };
         let in_kernel = Mutex::new(Some(in_kernel));
         let region = Arc::new(Region { serial, key, device, watch, in_kernel });
-        Some((key, table.insert(Entry { region, backing: backing.unwrap_or_default(), export })))
+        let backing = backing.unwrap_or_default();
+        Some((key, table.insert(Entry { region, backing, export, live: Some(live) })))
     });
     added.map_or(in_kernel.handle, |(key, _displaced)| key.handle())
 }
@@ -210,8 +210,8 @@ impl Region {
         in_kernel.map_or(Ok(()), destroy)?;
         *in_kernel = None;
         drop(in_kernel);
-        let _closed_here =
-            with_table(|table| table.change(self.serial, |entry| entry.export.take()));
+        let let_go = |entry: &mut Entry| (entry.export.take(), entry.live.take());
+        let _dropped_outside_the_lock = with_table(|table| table.change(self.serial, let_go));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use super::{Region, RegionKey};
 use crate::gpu::shared::SharedExport;
 use crate::gpu::{Extent, MemoryId, Range};
+use crate::statistics::LiveRegion;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -12,6 +13,8 @@ pub struct Entry {
     pub backing: Vec<Extent>,
     /// A dma-buf that stays open for other NICs while this region lives.
     pub export: Option<Arc<SharedExport>>,
+    /// This is `None` once the region has been ended.
+    pub live: Option<LiveRegion>,
 }
 
 impl Entry {
@@ -121,7 +124,7 @@ proptest::proptest! {
                 table.remove_by_key(key);
             } else {
                 let region = Region { serial, key, device: 3, watch: None, in_kernel: Default::default() };
-                table.insert(Entry { region: region.into(), backing: vec![extent.clone()], export: None });
+                table.insert(Entry { region: region.into(), backing: vec![extent.clone()], export: None, live: None });
                 list.push((serial, key, extent));
             }
             let serial_of = |entry: &Entry| entry.region.serial;

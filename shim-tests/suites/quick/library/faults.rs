@@ -13,12 +13,12 @@ fn fails_once_and_recovers(
 ) {
     let (nic, buffer) = (first_nic(), buffer(memory, 8 * PAGE));
     register(&nic, &buffer, 0..PAGE);
-    let files = open_files();
+    let files = open_files_but_statistics();
     mock.fail(call, status, u64::MAX);
     assert_refused(register_at(&nic, buffer.address(), PAGE, ALL_RIGHTS), EFAULT, cause);
     assert_logged(&["registered", "cannot register 4 KiB of"]);
     assert!(!log()[1].contains("host memory"));
-    assert_eq!(open_files(), files);
+    assert_eq!(open_files_but_statistics(), files);
     mock.fail(call, status, 0);
     register_and_check(&nic, &buffer, PAGE + 8..3 * PAGE);
 }
