@@ -1,4 +1,4 @@
-//! Works on several GPUs at once, since each context takes a while to make.
+//! Works on several devices or processes at once.
 
 use std::sync::Mutex;
 use std::thread;

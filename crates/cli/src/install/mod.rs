@@ -1,4 +1,4 @@
-//! How the library gets into a process, and whether it has.
+//! How the library gets into a process.
 
 pub mod enable;
 pub mod files;

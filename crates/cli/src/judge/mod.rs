@@ -21,6 +21,7 @@ mod missing;
 mod no_traffic;
 mod node;
 mod passive;
+pub mod processes;
 mod report;
 mod setup;
 #[cfg(test)]

@@ -6,8 +6,10 @@ use crate::plan::Plan;
 use crate::record::{
     Access, CounterKind, Counters, DeviceCounters, NodeCounters, NodeRecord, Place,
 };
-use crate::sysfs;
+use crate::{parallel, sysfs};
 use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
 
 type Values = BTreeMap<String, u64>;
 
@@ -38,6 +40,21 @@ pub fn rise(node: &NodeRecord, device: &str) -> Counters {
     now.since(&start.totals)
 }
 
+/// Reads the NICs' counters twice, this far apart. A name that is no NIC's here gets no counters.
+pub fn watch(nics: Vec<String>, time: Duration) -> NodeCounters {
+    let present = sysfs::names_in("/sys/class/infiniband");
+    let read = |nic: &String| if present.contains(nic) { of_nic(nic) } else { Counters::default() };
+    let read_all = || parallel::map(nics.iter().collect(), read);
+    let start = Instant::now();
+    let before = read_all();
+    if before.iter().any(|totals| !totals.is_empty()) {
+        thread::sleep(time.saturating_sub(start.elapsed()));
+    }
+    let with_rise =
+        |(totals, now): (Counters, Counters)| DeviceCounters { rise: now.since(&totals), totals };
+    nics.iter().cloned().zip(before.into_iter().zip(read_all()).map(with_rise)).collect()
+}
+
 fn of_rail(nic: &str, place: &Place) -> Counters {
     let mut counters = of_nic(nic);
     counters.0.extend(of_pcie(place).0);
@@ -45,7 +62,7 @@ fn of_rail(nic: &str, place: &Place) -> Counters {
 }
 
 /// The counters of a NIC's ports and interfaces.
-pub fn of_nic(nic: &str) -> Counters {
+fn of_nic(nic: &str) -> Counters {
     let mut counters = Counters::default();
     let ports = format!("/sys/class/infiniband/{nic}/ports");
     for port in sysfs::names_in(&ports) {
