@@ -20,7 +20,7 @@ pub struct Options {
     /// Files written through DMABUF_SHIM_TRACE, plain or compressed with gzip, or folders of them; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// Do not exit 1 just because nothing was rewritten, as on a node whose peer-memory driver works
+    /// Do not exit 1 just because nothing was rewritten, as on a node with a peer-memory driver. Traces with no registration still fail
     #[arg(long)]
     failures_only: bool,
     /// Show the rows with no failure too. They are left out if the traces come from several hosts
@@ -46,5 +46,5 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let has_served = summary.total.rewritten + summary.total.repaired > 0;
     summary.unreadable.iter().for_each(|message| eprintln!("dmabuf-shim: {message}"));
     let is_sound = summary.total.failed == 0 && summary.unreadable.is_empty();
-    Ok(exit_code(is_sound && (has_served || options.failures_only)))
+    Ok(exit_code(is_sound && (has_served || options.failures_only && summary.has_registration())))
 }

@@ -162,6 +162,11 @@ impl Summary {
         causes
     }
 
+    /// Whether the traces show any registration at all, be it of a dma-buf of the program's own.
+    pub fn has_registration(&self) -> bool {
+        self.total.named().iter().any(|(_, count)| *count > 0) || self.registered_again > 0
+    }
+
     pub fn why_nothing_was_rewritten(&self) -> Vec<&'static str> {
         match self.total {
             Counts { rewritten: 1.., .. } => vec![],
@@ -173,7 +178,7 @@ impl Summary {
                 vec!["the program uses dma-buf itself, and the shim only corrected its offsets"]
             }
             Counts { plain: 1.., .. } => vec![
-                "plain registration accepted the GPU memory: peer memory works here, and the shim is not needed",
+                "plain registration accepted the GPU memory. That does not prove that transfers reach the right bytes: `dmabuf-shim check` compares them",
             ],
             _ => vec![
                 "the program uses dma-buf itself, or copies through the host because it found no peer-memory driver",

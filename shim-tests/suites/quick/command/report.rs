@@ -136,7 +136,7 @@ fn torn_overlong_and_foreign_lines_are_counted_and_skipped() {
 fn when_nothing_was_rewritten_it_gives_the_likely_reasons() {
     for (trace, phrase) in [
         (String::new(), "RTLD_DEEPBIND"),
-        (line(2), "not needed"),
+        (line(2), "does not prove that transfers reach the right bytes"),
         (line(3), "registration failed"),
     ] {
         assert_says(&report(trace, 1)["notes"], phrase);
@@ -149,7 +149,7 @@ fn an_unproven_offset_is_not_taken_for_working_peer_memory() {
     (unproven["offset"], unproven["cause"]) = (json!(0), json!("export_failed"));
     let notes = &report(format!("{unproven}\n"), 1)["notes"];
     assert_says(notes, "could not prove its offset");
-    assert!(!notes.to_string().contains("peer memory works"));
+    assert!(!notes.to_string().contains("plain registration accepted"));
 }
 
 fn on(host: &str, line: &str) -> String {
@@ -229,17 +229,19 @@ fn an_unreadable_file_in_a_folder_is_named_and_hides_no_other() {
 }
 
 #[test]
-fn a_folder_with_no_trace_fails_but_one_with_an_empty_trace_need_not() {
+fn a_folder_with_no_trace_fails_and_one_process_that_registered_nothing_need_not() {
     let (launch, arguments) = (Launch::bare(), ["report", "--failures-only", "traces"]);
     fs::create_dir_all(launch.path("traces/inner")).unwrap();
     assert_says(&json(&launch, &arguments, 1)["unreadable"], "holds no trace file");
     fs::write(launch.path("traces/empty"), "").unwrap();
+    assert_says(&json(&launch, &arguments, 1)["notes"], "did not reach the worker");
+    fs::write(launch.path("traces/plain"), line(2)).unwrap();
     json(&launch, &arguments, 0);
 }
 
 #[test]
 fn failures_only_accepts_a_node_that_rewrites_nothing() {
-    for (trace, status) in [(line(2), 0), (String::new(), 0), (line(3), 1)] {
+    for (trace, status) in [(line(2), 0), (String::new(), 1), (line(3), 1)] {
         let launch = Launch::bare();
         fs::write(launch.path("input"), trace).unwrap();
         json(&launch, &["report", "--failures-only", "input"], status);
