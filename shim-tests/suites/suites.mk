@@ -18,7 +18,7 @@ test_program = $(TEST) --test $(1) --no-run --message-format json-render-diagnos
 .PHONY: demo check test test-full style lint test-quick test-debug test-vm test-clients test-packages
 .PHONY: namespace-tools demo-serving test-serving test-serving-mooncake test-frameworks test-ray test-slurm test-torchrun
 .PHONY: quick-fixtures test-stacks test-debian-stacks test-old-glibc test-aarch64 test-soak mutants gpu-kit test-gpu bench bench-vm bench-vmm bench-check
-.PHONY: bench-bandwidth bench-cluster bench-passive
+.PHONY: bench-bandwidth bench-cluster bench-passive bench-status
 
 demo: build rig target/mocks/clients/amd-mori-1.2.2/linked
 	@scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/demo/demo.py
@@ -154,7 +154,7 @@ test-gpu: gpu-kit
 
 bench: gpu-kit
 	python3 shim-tests/suites/bench/report.py
-	@$(MAKE) --no-print-directory bench-check bench-passive bench-vmm bench-vm bench-bandwidth bench-cluster
+	@$(MAKE) --no-print-directory bench-check bench-passive bench-status bench-vmm bench-vm bench-bandwidth bench-cluster
 
 # BASELINE may name the command of another release, which then runs in turn with this one.
 bench-check: build mocks
@@ -162,6 +162,9 @@ bench-check: build mocks
 
 bench-passive: build mocks
 	PYTHONPATH=shim-tests/harness/python python3 shim-tests/suites/bench/passive_cost.py target/release/dmabuf-shim
+
+bench-status: build mocks
+	python3 shim-tests/suites/bench/status_cost.py target/release/dmabuf-shim
 
 bench-bandwidth: build rig test-tools
 	scripts/vm.sh $(HARNESS_PYTHON) shim-tests/suites/bench/bandwidth.py target/release/dmabuf-shim

@@ -98,7 +98,7 @@ def deploy(folder: Path, plan: dict[str, Any], questions: list[str], host_variab
     greedy = {"model": MODEL, "temperature": 0, "max_tokens": 24}
     requests = [{**greedy, "messages": [{"role": "user", "content": question}]} for question in questions]
     common = {"url": url("front", "/v1/chat/completions"), "requests": requests, "at_once": 1, "prepare": None}
-    (folder / "plan.json").write_text(json.dumps(common | plan))
+    (folder / "plan.json").write_text(json.dumps(common | {"status": None} | plan))
     command: list[str | Path] = [FIXTURES / "private-host.sh", PYTHON, FIXTURES / "deploy.py", folder]
     subprocess.run(command, env=os.environ | host_variables, check=True)
     return Served(folder, **json.loads((folder / "result.json").read_text()))
@@ -156,6 +156,7 @@ def serve_disaggregated(
         "prepare": [str(COMMAND), "enable"] if shim == "enable" else None,
         "stages": [servers, [server("router", [PYTHON, *router.split()], url("front", "/readiness"), {})]],
         "at_once": at_once,
+        "status": [str(COMMAND), "status", "--json"],
     }
     glibc = {"NEWER_GLIBC": str(TOP / ".cache/glibc-trixie/lib")} if transport.needs_newer_glibc else {}
     return deploy(folder, plan, questions, glibc)

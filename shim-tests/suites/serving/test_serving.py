@@ -1,6 +1,8 @@
 """A real model's answers, when its KV cache travels from a prefill server's GPU memory to a decode server's."""
 
+import json
 import subprocess
+from collections import Counter
 
 import pytest
 from ranks import COMMAND
@@ -14,6 +16,23 @@ def right_answers(tmp_path_factory):
     return served.answers
 
 
+def assert_status_agrees_with_the_traces(served):
+    traced_regions, traced_bytes = Counter(), Counter()
+    for line in (line for role in ROLES for line in served.trace(role) if line["route"] == "dmabuf"):
+        traced_regions[line["pid"], line["gpu"], line["nic"]] += 1
+        traced_bytes[line["pid"], line["gpu"], line["nic"]] += line["length"]
+    processes = json.loads((served.folder / "status.json").read_text())["processes"]
+    pairs = {(each["pid"], pair["gpu"], pair["nic"]): pair for each in processes for pair in each["pairs"]}
+    for field, traced in [("rewritten", traced_regions), ("regions", traced_regions), ("bytes", traced_bytes)]:
+        assert {key: pair[field] for key, pair in pairs.items()} == traced, field
+    workers = [each for each in processes if each["pairs"]]
+    assert len(workers) == len(ROLES)
+    for worker in workers:
+        # SGLang's workers set their titles, which overwrites the variables that /proc shows.
+        assert worker["name"].startswith("sglang::") and worker["settings"]["DMABUF_SHIM_TRACE"].endswith(".trace")
+        assert worker["needed"] == "yes"
+
+
 def assert_right(served, right_answers):
     assert served.answers == right_answers, str(served)
     for role in ROLES:
@@ -23,6 +42,7 @@ def assert_right(served, right_answers):
         assert buffers
         for buffer in buffers:
             assert any(start <= buffer.start and buffer.stop <= start + length for start, length in regions)
+    assert_status_agrees_with_the_traces(served)
     subprocess.run([COMMAND, "report", *served.folder.glob("*.trace")], check=True)
 
 

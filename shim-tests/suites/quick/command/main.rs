@@ -25,6 +25,7 @@ mod released;
 mod replay;
 mod report;
 mod run;
+mod statistics;
 mod status;
 mod two_nodes;
 mod untested;
