@@ -29,6 +29,7 @@ pub fn predict<'a>(client: Client, host: &'a Host, nic: &Nic) -> Prediction<'a> 
         if is_free(setting)
             && !prediction.sources.contains_key(&setting)
             && (setting != Setting::GidIndex || uses_a_gid)
+            && (setting != Setting::RelaxedOrdering || (entry.relaxes_ordering)(nic))
             && let Some(source) = source(client, host, name)
             && let Some(value) = syntax.read(source.text, port).filter(|&it| setting.allows(it))
         {
@@ -78,7 +79,7 @@ fn default(
             let full = port.pkeys.iter().find(|(_, key)| *key & Port::FULL_MEMBER != 0);
             full.map(|(&index, _)| index.into())
         }
-        Setting::RelaxedOrdering => Some(entry.relaxed_ordering.into()),
+        Setting::RelaxedOrdering => Some((entry.relaxes_ordering)(nic).into()),
         _ => None,
     }
 }

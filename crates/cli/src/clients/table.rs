@@ -32,7 +32,8 @@ pub struct Entry {
     pub seeks_a_full_pkey: bool,
     /// Whether its MTU only lowers the port's, and does not replace it.
     pub only_lowers_the_mtu: bool,
-    pub relaxed_ordering: bool,
+    /// Whether it uses relaxed ordering on this NIC, unless a variable turns that off.
+    pub relaxes_ordering: fn(&Nic) -> bool,
     /// If the client sends from one rail to another, this is what stops that.
     pub rail_affinity: Option<Choice>,
     pub needs: &'static [Need],
@@ -93,7 +94,7 @@ const MOONCAKE: Entry = Entry {
     traffic_class_on_roce_v2: 0,
     seeks_a_full_pkey: false,
     only_lowers_the_mtu: true,
-    relaxed_ordering: true,
+    relaxes_ordering: |_| true,
     rail_affinity: Some(Choice {
         variable: "MC_ENABLE_DEST_DEVICE_AFFINITY",
         value: "1",
@@ -124,7 +125,7 @@ const MORI: Entry = Entry {
     traffic_class_on_roce_v2: 0,
     seeks_a_full_pkey: false,
     only_lowers_the_mtu: false,
-    relaxed_ordering: false,
+    relaxes_ordering: |_| false,
     rail_affinity: choice("MORI_IO_RAIL_AFFINITY", "1"),
     needs: &[Need::RcQueuePairs, Need::AtomicRight, Need::QueueDepth(1024)],
     efa: None,
@@ -150,7 +151,8 @@ const NIXL: Entry = Entry {
     traffic_class_on_roce_v2: 106,
     seeks_a_full_pkey: true,
     only_lowers_the_mtu: false,
-    relaxed_ordering: true,
+    // UCX's generic verbs back end never does, whatever NIXL asks for.
+    relaxes_ordering: |nic| nic.driver.as_ref().unwrap_or(&nic.name).starts_with("mlx5"),
     rail_affinity: choice("UCX_IB_ROCE_REACHABILITY_MODE", "local_subnet"),
     needs: &[Need::RcOrSrdQueuePairs, Need::SharedReceiveQueues, Need::AtomicRight],
     efa: choice("SGLANG_DISAGGREGATION_NIXL_BACKEND", "LIBFABRIC"),
@@ -175,7 +177,7 @@ const NCCL: Entry = Entry {
     traffic_class_on_roce_v2: 0,
     seeks_a_full_pkey: false,
     only_lowers_the_mtu: false,
-    relaxed_ordering: true,
+    relaxes_ordering: |_| true,
     rail_affinity: None,
     needs: &[Need::RcQueuePairs, Need::AtomicRight],
     efa: choice("FI_PROVIDER", "efa"),
