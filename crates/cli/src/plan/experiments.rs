@@ -32,8 +32,11 @@ pub fn changes(FailedEnd { host, nic, settings }: FailedEnd, failed: &Measuremen
     add(Setting::Mtu, settings.mtu.map(|mtu| if mtu > SMALL_MTU { SMALL_MTU } else { 256 }));
     for setting in [Setting::TrafficClass, Setting::ServiceLevel] {
         add(setting, Some(0));
-        for client in Client::ALL {
-            add(setting, clients::predict(client, host, nic).settings.get(setting));
+        // A value that the site has set is better advice than a client's default.
+        let predictions = Client::ALL.map(|client| clients::predict(client, host, nic));
+        for prediction in predictions.iter().sorted_by_key(|it| !it.sources.contains_key(&setting))
+        {
+            add(setting, prediction.settings.get(setting));
         }
     }
     add(
