@@ -70,6 +70,19 @@ impl Device {
         vec![Self(-1), Self(libc::STDERR_FILENO), Self(null), drm, other]
     }
 
+    /// What [`Self::strangers`] answer to a GPU's request. The first three answers are asked of the kernel past
+    /// every preload, because qemu-user gives others than Linux.
+    pub fn answers_of_strangers() -> [Result<(), Errno>; 5] {
+        const UNKNOWN_REQUEST: u32 = 33;
+        let of_kernel = |fd: c_int| {
+            // SAFETY: no such file knows the request, so nothing is read or written.
+            assert_eq!(unsafe { libc::syscall(libc::SYS_ioctl, fd, UNKNOWN_REQUEST, 0) }, -1);
+            Err(Errno::last())
+        };
+        let unknown = of_kernel(libc::STDERR_FILENO);
+        [of_kernel(-1), unknown, unknown, Ok(()), Ok(())]
+    }
+
     pub fn send<T>(self, request: u32, mut argument: T) -> Result<(), Errno> {
         // SAFETY: no device here writes to the argument of a request that the tests send.
         match unsafe { libc::ioctl(self.0, request.into(), &raw mut argument) } {

@@ -138,8 +138,7 @@ fn the_same_requests_to_other_devices_change_nothing_and_get_their_own_answers()
         let _live = register_at(&nic, start, BLOCK, 1).unwrap();
         let answers =
             Device::strangers().into_iter().flat_map(|stranger| send_all(stranger, start));
-        let [bad, unknown] = [libc::EBADF, libc::ENOTTY].map(|errno| Err(Errno(errno)));
-        assert_eq!(answers.collect::<Vec<_>>(), [bad, unknown, unknown, Ok(()), Ok(())]);
+        assert_eq!(answers.collect::<Vec<_>>(), Device::answers_of_strangers());
         assert_served(&nic, start..start + BLOCK);
         assert_logged(&["registered"]);
     });

@@ -119,9 +119,8 @@ fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() 
         let mut request = [0; 1200];
         request[..2].copy_from_slice(&[memory.start, BLOCK]);
         let create = |device: Device| device.send(UVM_MAP, request);
-        let [bad, unknown] = [libc::EBADF, libc::ENOTTY].map(|errno| Err(Errno(errno)));
         let answers: Vec<_> = Device::strangers().into_iter().map(create).collect();
-        assert_eq!(answers, [bad, unknown, unknown, Ok(()), Ok(())]);
+        assert_eq!(answers, Device::answers_of_strangers());
 
         // The mock NIC's device was opened first.
         let files = open_files();
