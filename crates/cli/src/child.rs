@@ -6,9 +6,14 @@ use crate::limits::Limits;
 use anyhow::{Context, Result, bail};
 use diagnosis::{Cause, trace::Record};
 use jobs::{Ending, Job};
+use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, getpid, getppid, kill_process_group, set_parent_process_death_signal,
+};
 use serde::de::DeserializeOwned;
 use std::fs::File;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::{fs::FileExt, process::CommandExt};
 use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -91,18 +96,13 @@ impl Child {
 
     /// The child dies with the command, however that is ended.
     fn spawn(&mut self) -> io::Result<process::Child> {
-        let parent = process::id();
-        // SAFETY: the closure makes only system calls, which take integers.
-        unsafe {
-            self.0.process_group(0).pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                match libc::getppid() as u32 == parent {
-                    true => Ok(()),
-                    false => Err(io::Error::from_raw_os_error(libc::ESRCH)),
-                }
-            })
-        }
-        .spawn()
+        let parent = getpid();
+        let die_with_parent = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+        };
+        // SAFETY: the closure makes only system calls, and allocates nothing.
+        unsafe { self.0.process_group(0).pre_exec(die_with_parent) }.spawn()
     }
 }
 
@@ -135,8 +135,7 @@ impl Running {
             thread::sleep(POLL);
         };
         // The whole group is killed, and is not waited for: a process stuck in a driver may never die.
-        // SAFETY: it takes integers, and the group is the child's own.
-        unsafe { libc::killpg(self.process.id() as i32, libc::SIGKILL) };
+        let _may_be_gone = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
 
         let (mut complaints, mut causes) = (Vec::new(), Vec::new());
         for line in self.stderr.new_lines()?.lines().filter(|line| !line.trim().is_empty()) {
@@ -170,18 +169,10 @@ struct Output {
 
 impl Output {
     fn new() -> io::Result<Self> {
-        // SAFETY: the name is a C string, and a descriptor that is returned is new.
-        match unsafe { libc::memfd_create(c"output".as_ptr(), libc::MFD_CLOEXEC) } {
-            -1 => Err(io::Error::last_os_error()),
-            fd => {
-                // SAFETY: it is open, and nothing else owns it. Threads must not overwrite each other.
-                let file = unsafe {
-                    libc::fcntl(fd, libc::F_SETFL, libc::O_APPEND);
-                    File::from_raw_fd(fd)
-                };
-                Ok(Self { file, consumed: 0 })
-            }
-        }
+        let file = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
+        // The child's threads must not overwrite each other.
+        fcntl_setfl(&file, OFlags::APPEND)?;
+        Ok(Self { file, consumed: 0 })
     }
 
     /// The whole lines that have come since the last call.

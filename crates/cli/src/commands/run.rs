@@ -152,8 +152,8 @@ fn prepare_trace(path: &Path) -> io::Result<()> {
         .open(expand(&path))?;
     if file.metadata()?.file_type().is_fifo() {
         // Its reader stops when the last writer closes it, so the command inherits one.
-        // SAFETY: the descriptor is ours, and this only clears its close-on-exec flag.
-        unsafe { libc::fcntl(file.into_raw_fd(), libc::F_SETFD, 0) };
+        rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
+        let _left_open = file.into_raw_fd();
     }
     Ok(())
 }

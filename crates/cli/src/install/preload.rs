@@ -59,8 +59,7 @@ fn link_to(library: &Path) -> Result<PathBuf> {
 }
 
 fn link_in(place: &Path, library: &Path) -> Result<PathBuf> {
-    // SAFETY: geteuid has no precondition.
-    let user = unsafe { libc::geteuid() };
+    let user = rustix::process::geteuid().as_raw();
     let mut hasher = DefaultHasher::new();
     library.hash(&mut hasher);
     let folder = place.join(format!("dmabuf-shim-{user}-{:016x}", hasher.finish()));

@@ -1,6 +1,6 @@
 //! The command needs SIGPIPE ignored, as Rust has it, and SIGCHLD not, or it could not wait for
 //! its children. A program under `run` must instead get what `run` was given: systemd, for one,
-//! starts services with SIGPIPE ignored.
+//! starts services with SIGPIPE ignored. These calls go to libc, because rustix has no `signal`.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;

@@ -4,7 +4,6 @@ use super::gpu_probe;
 use crate::child::Child;
 use crate::limits::{Deadline, Limits};
 use anyhow::{Result, bail};
-use diagnosis::Errno;
 use gpu_memory::Vendor;
 use jobs::GpuProbe;
 use serde::de::DeserializeOwned;
@@ -54,17 +53,14 @@ pub fn answer(inspection: &str) -> Result<Value> {
             Ok(json!(gpu_probe::gpus(vendor).map(|gpus| gpus.map_err(RuntimeError::from))))
         }
         None if inspection == DESCRIPTOR_SHARING => {
-            Ok(json!(take_parents_descriptor().err().map(|errno| errno.0)))
+            Ok(json!(take_parents_descriptor().err().map(|errno| errno.raw_os_error())))
         }
         None => bail!("there is no inspection {inspection:?}"),
     }
 }
 
-fn take_parents_descriptor() -> Result<(), Errno> {
-    let checked = |result| if result < 0 { Err(Errno::last()) } else { Ok(result) };
-    // SAFETY: both calls take only integers. The process is about to exit, which closes the results.
-    unsafe {
-        let parent = checked(libc::syscall(libc::SYS_pidfd_open, libc::getppid(), 0))?;
-        checked(libc::syscall(libc::SYS_pidfd_getfd, parent, libc::STDERR_FILENO, 0)).map(drop)
-    }
+fn take_parents_descriptor() -> rustix::io::Result<()> {
+    use rustix::process::{PidfdFlags, PidfdGetfdFlags, getppid, pidfd_getfd, pidfd_open};
+    let parent = pidfd_open(getppid().ok_or(rustix::io::Errno::SRCH)?, PidfdFlags::empty())?;
+    pidfd_getfd(parent, libc::STDERR_FILENO, PidfdGetfdFlags::empty()).map(drop)
 }

@@ -4,7 +4,7 @@ use super::LIST;
 use crate::wrong_call::WrongCall;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::{fs::MetadataExt, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -75,24 +75,15 @@ impl Image {
     /// Starts a shell with the library preloaded: the image's own if this runs as root, else this machine's.
     pub fn prove_it_loads(&self, library: &Path) -> Result<()> {
         let root = self.real_root()?;
-        // SAFETY: geteuid has no precondition.
         let can_enter =
-            unsafe { libc::geteuid() } == 0 && root.join("bin/sh").symlink_metadata().is_ok();
+            rustix::process::geteuid().is_root() && root.join("bin/sh").symlink_metadata().is_ok();
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", ":"]).env_clear().env("LD_BIND_NOW", "1").current_dir(&root);
         // Relative, since the root's own path may hold a space.
         shell.env("LD_PRELOAD", Path::new(".").join(library.strip_prefix(&root)?));
         if root != Path::new("/") && can_enter {
             // SAFETY: the closure makes one system call, with a C string.
-            unsafe {
-                shell.pre_exec(|| {
-                    if libc::chroot(c".".as_ptr()) == 0 {
-                        Ok(())
-                    } else {
-                        Err(io::Error::last_os_error())
-                    }
-                })
-            };
+            unsafe { shell.pre_exec(|| Ok(rustix::process::chroot(c".")?)) };
         } else if root != Path::new("/") {
             eprintln!(
                 "dmabuf-shim: trying the library with this machine's loader, since the image's shell cannot be run"
