@@ -1,4 +1,4 @@
-//! What the command asks of `dmabuf-shim-loopback`, and what that answers: a job as its argument,
+//! What the command asks of its worker, and what that answers: a job as its argument,
 //! and JSON lines on its standard output, each of which replaces the one before. The two ship together,
 //! so a job is no public format. The probes and measurements are also part of a saved record.
 

@@ -1,4 +1,4 @@
-//! `dmabuf-shim-loopback`: does one job for the `dmabuf-shim` command. It is a program of its own
+//! The worker does one job for the `dmabuf-shim` command. It is a program of its own
 //! because it links libibverbs, and because a job may crash or hang.
 
 mod bandwidth;

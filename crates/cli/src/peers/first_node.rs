@@ -1,7 +1,7 @@
 //! The first node's connections to all ranks, over which it runs the trials of each round.
 
 use super::Waits;
-use super::admission::{Admission, Arrival};
+use super::listener::{Listener, Received};
 use super::messages::{Answer, Assignment, Conclusion, Order, Tested, Turn};
 use super::schedule::Tester;
 use super::wire::Wire;
@@ -41,9 +41,9 @@ struct Connection(Result<Wire, Loss>);
 
 impl FirstNode {
     /// Waits for the ranks to join, and then for the record of each.
-    pub fn gather(admission: Admission, waits: Waits) -> (Self, Vec<RankRecord>) {
+    pub fn gather(listener: Listener, waits: Waits) -> (Self, Vec<RankRecord>) {
         let (mut ranks, mut connections) = (Vec::new(), Vec::new());
-        for Arrival { host, checked } in admission.gather(waits) {
+        for Received { host, checked } in listener.gather(waits) {
             let (node, connection) = match checked {
                 Ok((wire, node)) => (Some(node), Ok(wire)),
                 Err(loss) => (None, Err(loss)),

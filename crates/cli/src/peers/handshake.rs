@@ -56,7 +56,7 @@ pub fn join(wire: &mut Wire, membership: &Membership) -> Result<()> {
 }
 
 /// The first node's side. `take_rank` refuses a rank that has joined already.
-pub fn admit(
+pub fn accept(
     wire: &mut Wire,
     membership: &Membership,
     take_rank: impl FnOnce(usize) -> bool,

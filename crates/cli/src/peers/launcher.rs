@@ -15,9 +15,9 @@ pub struct Address {
     port: Option<u16>,
 }
 
-/// What the flags say, or what one launcher says.
+/// What a rank needs to join a cluster, as far as the flags or one launcher tell.
 #[derive(Clone, Default)]
-pub struct Given {
+pub struct JoinOptions {
     pub rank: Option<usize>,
     pub nodes: Option<usize>,
     pub first_node: Address,
@@ -40,7 +40,7 @@ pub struct Membership {
 
 struct Launcher {
     name: &'static str,
-    given: Given,
+    options: JoinOptions,
     hosts: Vec<String>,
 }
 
@@ -48,23 +48,23 @@ type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Membership {
     /// `variable` reads the environment. `own_name` is this machine's host name.
-    pub fn new(flags: Given, variable: Variables, own_name: &str) -> Result<Self, WrongCall> {
+    pub fn new(flags: JoinOptions, variable: Variables, own_name: &str) -> Result<Self, WrongCall> {
         let trimmed =
             |name: &str| Some(variable(name)?.trim().to_owned()).filter(|text| !text.is_empty());
         let launcher = find_launcher(&trimmed, own_name).map_err(WrongCall)?;
-        let (source, given, hosts) = match launcher {
-            Some(Launcher { name, given, hosts }) => (format!("{name} does not give"), given, hosts),
+        let (source, of_launcher, hosts) = match launcher {
+            Some(Launcher { name, options, hosts }) => (format!("{name} does not give"), options, hosts),
             None => (
                 "neither srun, mpirun, torchrun nor a Kubernetes Indexed Job started this process, so it lacks".into(),
-                Given::default(),
+                JoinOptions::default(),
                 Vec::new(),
             ),
         };
         let found = (
-            flags.rank.or(given.rank),
-            flags.nodes.or(given.nodes),
-            flags.first_node.host.or(given.first_node.host),
-            flags.key.or(given.key),
+            flags.rank.or(of_launcher.rank),
+            flags.nodes.or(of_launcher.nodes),
+            flags.first_node.host.or(of_launcher.first_node.host),
+            flags.key.or(of_launcher.key),
         );
         let (Some(rank), Some(nodes), Some(first_host), Some(key)) = found else {
             let needs = [
@@ -81,11 +81,12 @@ impl Membership {
                 "rank {rank} of {nodes} nodes is impossible: ranks count from 0, and there may be up to {MOST_NODES} nodes"
             )));
         }
-        let node_name = flags.node_name.or(given.node_name).unwrap_or_else(|| own_name.into());
+        let node_name =
+            flags.node_name.or(of_launcher.node_name).unwrap_or_else(|| own_name.into());
         let node_name = host_name(&node_name).map_err(|rule| {
             WrongCall(format!("{node_name:?} cannot name a node: {rule}. Use --node-name"))
         })?;
-        let port = flags.first_node.port.or(given.first_node.port).unwrap_or(DEFAULT_PORT);
+        let port = flags.first_node.port.or(of_launcher.first_node.port).unwrap_or(DEFAULT_PORT);
         let hosts = if hosts.len() == nodes { hosts } else { Vec::new() };
         Ok(Self { rank, nodes, first_host, port, key, node_name, hosts })
     }
@@ -114,45 +115,45 @@ impl Membership {
 
 /// One launcher often runs inside another, so the innermost is looked for first.
 fn find_launcher(variable: Variables, own_name: &str) -> Result<Option<Launcher>, String> {
-    let (mut given, mut hosts) = (Given::default(), Vec::new());
+    let (mut options, mut hosts) = (JoinOptions::default(), Vec::new());
     let name = if let Some(rank) = number(variable, "RANK")? {
-        (given.rank, given.nodes) = (Some(rank), number(variable, "WORLD_SIZE")?);
+        (options.rank, options.nodes) = (Some(rank), number(variable, "WORLD_SIZE")?);
         // torchrun's own store listens on MASTER_PORT.
         let port = number::<u16>(variable, "MASTER_PORT")?
             .map(|port| port.checked_add(1).unwrap_or(DEFAULT_PORT));
-        given.first_node = Address { host: variable("MASTER_ADDR"), port };
+        options.first_node = Address { host: variable("MASTER_ADDR"), port };
         let run = ["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"].map(variable);
-        given.key = Some(run.map(Option::unwrap_or_default).join(" ").into());
+        options.key = Some(run.map(Option::unwrap_or_default).join(" ").into());
         "torchrun (RANK, WORLD_SIZE, MASTER_ADDR)"
     } else if let Some(rank) = number(variable, "OMPI_COMM_WORLD_RANK")? {
-        (given.rank, given.nodes) = (Some(rank), number(variable, "OMPI_COMM_WORLD_SIZE")?);
-        given.key = variable("PMIX_NAMESPACE").map(Into::into);
+        (options.rank, options.nodes) = (Some(rank), number(variable, "OMPI_COMM_WORLD_SIZE")?);
+        options.key = variable("PMIX_NAMESPACE").map(Into::into);
         "Open MPI"
     } else if let Some(rank) = number(variable, "SLURM_PROCID")? {
-        (given.rank, given.nodes) = (Some(rank), number(variable, "SLURM_STEP_NUM_TASKS")?);
+        (options.rank, options.nodes) = (Some(rank), number(variable, "SLURM_STEP_NUM_TASKS")?);
         if let Some(list) = variable("SLURM_STEP_NODELIST") {
             hosts = hostlist::expand(&list, MOST_NODES).ok_or(format!(
                 "SLURM_STEP_NODELIST is no list of up to {MOST_NODES} hosts: {list:.80?}"
             ))?;
         }
         // Slurm may number the tasks by the topology, and only a node's id follows the list.
-        if given.nodes == Some(hosts.len()) {
-            given.rank = number(variable, "SLURM_NODEID")?.or(given.rank);
+        if options.nodes == Some(hosts.len()) {
+            options.rank = number(variable, "SLURM_NODEID")?.or(options.rank);
         }
-        given.first_node.host = hosts.first().cloned();
+        options.first_node.host = hosts.first().cloned();
         let step = variable("SLURM_JOB_ID").zip(variable("SLURM_STEP_ID"));
-        given.key = step.map(|(job, step)| format!("{job}.{step}").into());
-        given.node_name = variable("SLURMD_NODENAME");
+        options.key = step.map(|(job, step)| format!("{job}.{step}").into());
+        options.node_name = variable("SLURMD_NODENAME");
         "outside srun, Slurm"
     } else if let Some(rank) = number(variable, "JOB_COMPLETION_INDEX")? {
-        given.rank = Some(rank);
+        options.rank = Some(rank);
         // Unless it has hostNetwork, a pod is named after its Job and its index.
-        given.key = own_name.strip_suffix(&format!("-{rank}")).map(Into::into);
+        options.key = own_name.strip_suffix(&format!("-{rank}")).map(Into::into);
         "a Kubernetes Job"
     } else {
         return Ok(None);
     };
-    Ok(Some(Launcher { name, given, hosts }))
+    Ok(Some(Launcher { name, options, hosts }))
 }
 
 fn number<T: FromStr>(variable: Variables, name: &str) -> Result<Option<T>, String> {

@@ -3,22 +3,22 @@
 //! Every rank keeps one connection to the first node, which collects the records, decides who is tested
 //! with whom, and passes the turns of each trial between the two. Rank 0 connects to itself.
 
-mod admission;
 mod exchange;
 mod first_node;
 mod handshake;
 mod heartbeats;
 mod hostlist;
 mod launcher;
+mod listener;
 mod member;
 mod messages;
 pub mod schedule;
 mod socket;
 mod wire;
 
-pub use admission::Admission;
 pub use first_node::FirstNode;
-pub use launcher::{Address, Given, Membership, host_name};
+pub use launcher::{Address, JoinOptions, Membership, host_name};
+pub use listener::Listener;
 pub use member::Member;
 pub use messages::Conclusion;
 

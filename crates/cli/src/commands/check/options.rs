@@ -5,7 +5,7 @@ use crate::commands::options::{ClientOption, DeviceOptions, ExpectOptions, Timeo
 use crate::commands::replay::SaveOptions;
 use crate::commands::values::{count, duration, host_and_port, minimum, size};
 use crate::commands::view::{Form, FormOptions};
-use crate::peers::{Address, Given, host_name};
+use crate::peers::{Address, JoinOptions, host_name};
 use crate::record::{Minimum, Request};
 use crate::wrong_call::WrongCall;
 use std::fs::File;
@@ -102,9 +102,9 @@ pub struct ClusterOptions {
 type Key = Vec<u8>;
 
 impl ClusterOptions {
-    pub fn given(&self) -> Given {
+    pub fn join_options(&self) -> JoinOptions {
         let Self { rank, nodes, first_node, job_id, secret_file, node_name, .. } = self.clone();
-        Given {
+        JoinOptions {
             rank,
             nodes,
             first_node: first_node.unwrap_or_default(),

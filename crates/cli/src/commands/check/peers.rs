@@ -5,15 +5,15 @@ use super::{Collector, Options};
 use crate::judge::cluster::grade;
 use crate::output::screen::harmless;
 use crate::peers::schedule::Schedule;
-use crate::peers::{Admission, Conclusion, FirstNode, Membership};
+use crate::peers::{Conclusion, FirstNode, Listener, Membership};
 use crate::plan::cluster::{ClusterPlan, crosses_rails};
 use crate::record::{Record, Scope, joint_request};
 use anyhow::Result;
 use std::{env, thread};
 
 pub fn membership(options: &Options) -> Result<Membership> {
-    let given = options.cluster_options.given();
-    Ok(Membership::new(given, &|name| env::var(name).ok(), &diagnosis::host_name())?)
+    let flags = options.cluster_options.join_options();
+    Ok(Membership::new(flags, &|name| env::var(name).ok(), &diagnosis::host_name())?)
 }
 
 /// A member's errors go to standard error alone, since a launcher joins all ranks' standard output.
@@ -28,20 +28,20 @@ pub fn serve(collector: &Collector, membership: &Membership) -> Conclusion {
 }
 
 pub fn lead_cluster(collector: Collector, membership: &Membership) -> Result<(Record, FirstNode)> {
-    let admission = Admission::for_cluster(membership)?;
+    let listener = Listener::for_cluster(membership)?;
     eprintln!(
         "waiting at {} for {} nodes to check themselves",
         membership.first_node(),
         membership.nodes
     );
-    lead(collector, admission, Scope::Cluster)
+    lead(collector, listener, Scope::Cluster)
 }
 
 pub fn listen(collector: Collector, (host, port): &(String, u16)) -> Result<Record> {
-    let admission =
-        Admission::for_two_nodes(&Membership::of_two(0, host, *port, &diagnosis::host_name()))?;
-    eprintln!("listening on {} for {:?}", admission.address()?, collector.waits.to_join);
-    let (record, first_node) = lead(collector, admission, Scope::TwoNodes { own_rank: 0 })?;
+    let listener =
+        Listener::for_two_nodes(&Membership::of_two(0, host, *port, &diagnosis::host_name()))?;
+    eprintln!("listening on {} for {:?}", listener.address()?, collector.waits.to_join);
+    let (record, first_node) = lead(collector, listener, Scope::TwoNodes { own_rank: 0 })?;
     first_node.share(Record { scope: Scope::TwoNodes { own_rank: 1 }, ..record.clone() });
     Ok(record)
 }
@@ -52,13 +52,13 @@ pub fn connect(collector: &Collector, (host, port): &(String, u16)) -> Result<Re
     member.until_recorded(&node, &workers)
 }
 
-fn lead(collector: Collector, admission: Admission, scope: Scope) -> Result<(Record, FirstNode)> {
+fn lead(collector: Collector, listener: Listener, scope: Scope) -> Result<(Record, FirstNode)> {
     let waits = collector.waits;
-    let own = admission.own_membership()?;
+    let own = listener.own_membership()?;
     // The thread is not waited for, so that rank 0's own devices cannot hold up the report.
     thread::spawn(move || serve(&collector, &own));
 
-    let (first_node, ranks) = FirstNode::gather(admission, waits);
+    let (first_node, ranks) = FirstNode::gather(listener, waits);
     let request = joint_request(&ranks);
     let schedule = Schedule {
         tester: &first_node,

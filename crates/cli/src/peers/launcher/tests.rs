@@ -1,7 +1,7 @@
 use super::*;
 
 /// The rank, the count, the address, the key and the name, or the error.
-fn resolve(environment: &str, flags: Given) -> String {
+fn resolve(environment: &str, flags: JoinOptions) -> String {
     let variable = |name: &str| {
         let mut all = environment.split(' ').filter_map(|each| each.split_once('='));
         all.find(|each| each.0 == name).map(|each| each.1.into())
@@ -21,8 +21,8 @@ fn resolve(environment: &str, flags: Given) -> String {
     }
 }
 
-fn at(address: &str) -> Given {
-    Given { first_node: address.parse().unwrap(), ..Given::default() }
+fn at(address: &str) -> JoinOptions {
+    JoinOptions { first_node: address.parse().unwrap(), ..JoinOptions::default() }
 }
 
 const SLURM: &str = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=n[08-10] \
@@ -33,24 +33,24 @@ fn each_launcher_is_read_and_the_innermost_wins() {
     let torchrun = format!("{SLURM} RANK=3\r WORLD_SIZE=4 MASTER_ADDR=::1 MASTER_PORT=29500");
     let mpi = format!("{SLURM} OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 PMIX_NAMESPACE=9");
     for (environment, flags, expected) in [
-        (SLURM, Given::default(), r#"1/3 n08:7471 "77.0" n09"#),
-        (&format!("{SLURM} SLURM_NODEID=0"), Given::default(), r#"0/3 n08:7471 "77.0" n09"#),
+        (SLURM, JoinOptions::default(), r#"1/3 n08:7471 "77.0" n09"#),
+        (&format!("{SLURM} SLURM_NODEID=0"), JoinOptions::default(), r#"0/3 n08:7471 "77.0" n09"#),
         (
             &format!("SLURM_STEP_NUM_TASKS=6 SLURM_NODEID=0 {SLURM}"),
-            Given::default(),
+            JoinOptions::default(),
             r#"1/6 n08:7471 "77.0" n09"#,
         ),
         (SLURM, at(" :9000"), r#"1/3 n08:9000 "77.0" n09"#),
         (
             SLURM,
-            Given { rank: Some(2), key: Some("s".into()), ..at("[::2]:5") },
+            JoinOptions { rank: Some(2), key: Some("s".into()), ..at("[::2]:5") },
             r#"2/3 [::2]:5 "s" n09"#,
         ),
-        (&torchrun, Given::default(), r#"3/4 [::1]:29501 " ::1 29500" job-2"#),
+        (&torchrun, JoinOptions::default(), r#"3/4 [::1]:29501 " ::1 29500" job-2"#),
         (&mpi, at("head"), r#"0/2 head:7471 "9" job-2"#),
         (
             "JOB_COMPLETION_INDEX=2",
-            Given { nodes: Some(3), ..at("job-0.job") },
+            JoinOptions { nodes: Some(3), ..at("job-0.job") },
             r#"2/3 job-0.job:7471 "job" job-2"#,
         ),
     ] {
@@ -73,7 +73,7 @@ fn the_error_names_what_is_missing_or_wrong() {
         ("RANK=4 WORLD_SIZE=4000000000 MASTER_ADDR=a", "up to 10000 nodes"),
         (&SLURM.replace("=n09", "=$(reboot)"), "cannot name a node"),
     ] {
-        let error = resolve(environment, Given::default());
+        let error = resolve(environment, JoinOptions::default());
         assert!(error.contains(phrase), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! The first node's listener. It admits the ranks, and collects each one's record. Any other
+//! The first node's listener. It lets the ranks join, and collects each one's record. Any other
 //! connection, such as a port scan's, is refused and changes nothing.
 
 use super::heartbeats::Heartbeats;
@@ -21,13 +21,13 @@ const MOST_STRAYS: usize = 64;
 const MOST_REFUSALS_SHOWN: usize = 20;
 
 /// What has come from one rank.
-pub struct Arrival {
+pub struct Received {
     pub host: Option<String>,
     pub checked: Result<(Wire, NodeRecord), Loss>,
 }
 
-pub struct Admission {
-    listener: TcpListener,
+pub struct Listener {
+    socket: TcpListener,
     shared: Arc<Shared>,
 }
 
@@ -40,7 +40,7 @@ struct Shared {
     heartbeats: Heartbeats,
 }
 
-impl Admission {
+impl Listener {
     /// A name may resolve to a loopback address on its own host, so it stands for every address.
     pub fn for_cluster(membership: &Membership) -> Result<Self> {
         let addresses: Vec<IpAddr> = match membership.first_host.parse() {
@@ -76,11 +76,11 @@ impl Admission {
             refusals: AtomicUsize::new(0),
             heartbeats: Heartbeats::start(),
         });
-        Ok(Self { listener, shared })
+        Ok(Self { socket: listener, shared })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.listener.local_addr()?)
+        Ok(self.socket.local_addr()?)
     }
 
     /// The membership with which rank 0 joins itself.
@@ -91,8 +91,8 @@ impl Admission {
         Ok(Membership { first_host, port: address.port(), ..self.shared.membership.clone() })
     }
 
-    /// Gives each rank's arrival.
-    pub(super) fn gather(self, waits: Waits) -> Vec<Arrival> {
+    /// Gives what has come from each rank.
+    pub(super) fn gather(self, waits: Waits) -> Vec<Received> {
         let Shared { membership: Membership { nodes, hosts, .. }, has_joined, open, .. } =
             &*self.shared;
         let start = Instant::now();
@@ -104,39 +104,43 @@ impl Admission {
         };
         let joined = || has_joined.iter().filter(|rank| rank.load(SeqCst)).count();
         let (sender, receiver) = mpsc::channel();
-        let mut arrivals = HashMap::new();
-        while arrivals.len() < *nodes && (may_still_join() || arrivals.len() < joined()) {
+        let mut by_rank = HashMap::new();
+        while by_rank.len() < *nodes && (may_still_join() || by_rank.len() < joined()) {
             while open.load(SeqCst) < nodes + MOST_STRAYS
-                && let Ok((stream, from)) = self.listener.accept()
+                && let Ok((stream, from)) = self.socket.accept()
             {
                 let (shared, sender) = (self.shared.clone(), sender.clone());
                 open.fetch_add(1, SeqCst);
                 thread::spawn(move || {
                     match shared.receive(stream, waits) {
-                        Ok(arrival) => drop(sender.send(arrival)),
+                        Ok(received) => drop(sender.send(received)),
                         Err(error) => shared.show_refusal(from, &error),
                     }
                     shared.open.fetch_sub(1, SeqCst);
                 });
             }
-            arrivals.extend(receiver.recv_timeout(POLL));
+            by_rank.extend(receiver.recv_timeout(POLL));
         }
         let was_cut_off = waits.deadline.has_passed() && start.elapsed() < waits.to_join;
         let loss = if was_cut_off { Loss::Deadline } else { Loss::Absent(waits.to_join) };
-        let absent = |rank| Arrival { host: hosts.get::<usize>(rank).cloned(), checked: Err(loss) };
-        (0..*nodes).map(|rank| arrivals.remove(&rank).unwrap_or_else(|| absent(rank))).collect()
+        let absent =
+            |rank| Received { host: hosts.get::<usize>(rank).cloned(), checked: Err(loss) };
+        (0..*nodes).map(|rank| by_rank.remove(&rank).unwrap_or_else(|| absent(rank))).collect()
     }
 }
 
 impl Shared {
-    fn receive(&self, stream: TcpStream, waits: Waits) -> Result<(usize, Arrival)> {
+    fn receive(&self, stream: TcpStream, waits: Waits) -> Result<(usize, Received)> {
         let mut wire = Wire::new(stream, HANDSHAKE_LIMIT, waits.deadline)?;
         let take_rank = |rank: usize| !self.has_joined[rank].swap(true, SeqCst);
-        let claim = handshake::admit(&mut wire, &self.membership, take_rank)?;
+        let claim = handshake::accept(&mut wire, &self.membership, take_rank)?;
         self.heartbeats.add(wire.sender());
         wire.limit = waits.for_a_message;
         let node = await_record(&mut wire).inspect_err(|_| wire.close());
-        Ok((claim.rank, Arrival { host: Some(claim.host), checked: node.map(|node| (wire, node)) }))
+        Ok((
+            claim.rank,
+            Received { host: Some(claim.host), checked: node.map(|node| (wire, node)) },
+        ))
     }
 
     fn show_refusal(&self, from: SocketAddr, error: &anyhow::Error) {
