@@ -33,7 +33,8 @@ impl<T> LeafMutex<T> {
 
 #[test]
 fn a_thread_that_holds_one_does_without_any_other_until_it_lets_go() {
-    let (first, second) = (LeafMutex(Mutex::new(1)), LeafMutex(Mutex::new(2)));
+    let first = LeafMutex(Mutex::new(1));
+    let second = LeafMutex(Mutex::new(2));
     assert_eq!(first.with(|_| [&first, &second].map(|again| again.with(|value| *value))), [0, 0]);
     assert_eq!(second.with(|value| *value), 2);
 }

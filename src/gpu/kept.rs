@@ -23,8 +23,9 @@ static SLOTS: [Slot; MOST_KEPT] = [const {
 
 impl Slot {
     fn fd(&self) -> Option<RawFd> {
-        let (inode, device, fd) =
-            (self.inode.load(SeqCst), self.device.load(SeqCst), self.fd.load(SeqCst));
+        let inode = self.inode.load(SeqCst);
+        let device = self.device.load(SeqCst);
+        let fd = self.fd.load(SeqCst);
         (inode != VACANT && FileStatus::of(fd)?.identity == (device, inode)).then_some(fd)
     }
 

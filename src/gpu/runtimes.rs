@@ -144,7 +144,8 @@ impl StartedRuntime {
 fn search(filter: RuntimeFilter) {
     let mut found = Vec::new();
     loader::with_objects(|objects| {
-        let (mut unstarted, mut last) = (Vec::new(), None);
+        let mut unstarted = Vec::new();
+        let mut last = None;
         for object in objects {
             last = Some(object);
             let Some(library) = LIBRARIES.iter().find(|library| object.is_named(library.stem))

@@ -85,7 +85,9 @@ impl SymbolTable {
         // SAFETY: the table is four header words, a Bloom filter of 64-bit words, the buckets and
         // the chains, each of which ends at an odd word. The loader relies on the same layout.
         unsafe {
-            let (bucket_count, first_hashed, bloom_words) = (*table, *table.add(1), *table.add(2));
+            let bucket_count = *table;
+            let first_hashed = *table.add(1);
+            let bloom_words = *table.add(2);
             let buckets = table.add(4 + 2 * bloom_words as usize);
             let chains = buckets.add(bucket_count as usize);
             let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);

@@ -52,7 +52,8 @@ pub fn with_objects<T>(visit: impl FnOnce(&mut dyn Iterator<Item = &Object>) -> 
         unsafe { (*run.cast::<&mut dyn FnMut()>())() };
         1
     }
-    let (mut visit, mut result) = (Some(visit), None);
+    let mut visit = Some(visit);
+    let mut result = None;
     let mut run: &mut dyn FnMut() = &mut || {
         // SAFETY: this runs under the loader's lock, or with no other thread to change the list.
         let mut objects = unsafe { objects() };
@@ -134,8 +135,8 @@ impl ListEnd {
     }
 
     pub fn has_changed(&self) -> bool {
-        let (dynamic_section, previous) =
-            (self.dynamic_section.load(SeqCst), self.previous.load(SeqCst));
+        let dynamic_section = self.dynamic_section.load(SeqCst);
+        let previous = self.previous.load(SeqCst);
         let is_still_last = |object: &Object| {
             object.dynamic_section() == dynamic_section
                 && object.previous.addr() == previous

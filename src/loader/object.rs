@@ -30,7 +30,8 @@ impl Object {
     pub fn is_named(&self, stem: &str) -> bool {
         // SAFETY: `path` is a C string, read no further than its terminator.
         unsafe {
-            let (mut name, mut at) = (self.path, self.path);
+            let mut name = self.path;
+            let mut at = self.path;
             while *at != 0 {
                 if *at == b'/' {
                     name = at.add(1);

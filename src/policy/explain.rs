@@ -67,8 +67,9 @@ impl ProcMapsReader {
     const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
     fn examine(&mut self, request: &Request, errno: Errno) -> Option<Refusal> {
-        let (range, writes, start) =
-            (request.range().ok()?, request.access.writes(), Instant::now());
+        let range = request.range().ok()?;
+        let writes = request.access.writes();
+        let start = Instant::now();
         if self.reads < Self::UNLIMITED_READS || self.paused_until.is_none_or(|end| start >= end) {
             self.last =
                 host_range::examine(&range, writes, errno).map(|problem| (errno, writes, problem));
@@ -84,7 +85,8 @@ impl ProcMapsReader {
 
 #[test]
 fn a_paused_reader_reuses_its_answer_only_for_the_same_failure_in_the_same_place() {
-    let (errno, refusal) = (Errno(libc::EFAULT), Cause::ReadOnly.into());
+    let errno = Errno(libc::EFAULT);
+    let refusal = Cause::ReadOnly.into();
     let mut reader = ProcMapsReader {
         reads: ProcMapsReader::UNLIMITED_READS,
         paused_until: Some(Instant::now() + Duration::from_secs(3600)),

@@ -57,7 +57,8 @@ impl Policy<'_> {
         };
         if let Err(cause) = large_blocks::check(nic, request, offset, self.settings) {
             let memory = self.runtimes.classify(request.address).ok().flatten();
-            let (errno, refusal) = (Errno(libc::EINVAL), cause.into());
+            let errno = Errno(libc::EINVAL);
+            let refusal = cause.into();
             return Outcome::OwnDmabufFailed { errno, memory, offset, refusal };
         }
         let result = register_at(offset).inspect(|region| {

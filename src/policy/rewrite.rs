@@ -20,7 +20,8 @@ pub fn rewrite<D: Registrar>(
     memory: &dyn DeviceMemory,
     settings: &Settings,
 ) -> Result<(Rewrite<D::Region>, Pair), Refusal> {
-    let (range, access) = (request.range()?, request.access.for_dmabuf()?);
+    let range = request.range()?;
+    let access = request.access.for_dmabuf()?;
     registrar.check_dmabuf_support()?;
     memory.check_exportable()?;
     let nic = registrar.nic();

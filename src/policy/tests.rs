@@ -248,13 +248,12 @@ fn a_runtime_that_cannot_answer_is_blamed_and_not_the_memory() {
 
 #[test]
 fn repair_changes_only_offset_0_of_the_memorys_own_dmabuf() {
-    let (script, settings) = (Script::default(), Settings::default());
+    let script = Script::default();
+    let settings = Settings::default();
     let [own, other] = ["/dev/null", "/dev/zero"].map(|path| File::open(path).unwrap());
     let offset_used = |file: &File, offset| {
-        let (policy, theirs) = (
-            Policy { settings: &settings, runtimes: &script },
-            DmabufLocation { fd: file.as_raw_fd(), offset },
-        );
+        let policy = Policy { settings: &settings, runtimes: &script };
+        let theirs = DmabufLocation { fd: file.as_raw_fd(), offset };
         let mut used = None;
         let register_at = |offset| {
             used = Some(offset);
@@ -271,7 +270,8 @@ fn repair_changes_only_offset_0_of_the_memorys_own_dmabuf() {
 
 #[test]
 fn only_a_negative_descriptor_is_a_probe() {
-    let (script, settings) = (Script::default(), Settings::default());
+    let script = Script::default();
+    let settings = Settings::default();
     let policy = Policy { settings: &settings, runtimes: &script };
     let fail = |fd| {
         policy.repair::<()>(&script, &at(VRAM), DmabufLocation { fd, offset: OFFSET }, |_| {

@@ -62,7 +62,8 @@ pub fn write<R>(report: &Report, outcome: &Outcome<R>, plain_memory: Option<&dyn
             warn(&subject, *warning);
         }
         Outcome::FellBack { memory, refusal, .. } => {
-            let (kind, subject) = (&FALLBACKS[refusal.cause as usize], of(&**memory));
+            let kind = &FALLBACKS[refusal.cause as usize];
+            let subject = of(&**memory);
             kind.say(format_args!("left {subject} to plain registration, which accepted it: {refusal}"));
         }
         Outcome::Repaired { rewrite: Rewrite { offset, warning, .. }, memory } => {

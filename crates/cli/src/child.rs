@@ -87,7 +87,8 @@ impl Child {
     }
 
     pub fn start(mut self) -> Result<Running> {
-        let (stdout, stderr) = (Output::new()?, Output::new()?);
+        let stdout = Output::new()?;
+        let stderr = Output::new()?;
         self.0.stdout(stdout.file.try_clone()?).stderr(stderr.file.try_clone()?);
         let process =
             self.spawn().with_context(|| format!("cannot run {:?}", self.0.get_program()))?;
@@ -137,7 +138,8 @@ impl Running {
         // The whole group is killed, and is not waited for: a process stuck in a driver may never die.
         let _may_be_gone = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
 
-        let (mut complaints, mut causes) = (Vec::new(), Vec::new());
+        let mut complaints = Vec::new();
+        let mut causes = Vec::new();
         for line in self.stderr.new_lines()?.lines().filter(|line| !line.trim().is_empty()) {
             match serde_json::from_str::<Record>(line) {
                 Ok(Record { nic, cause, .. }) => {

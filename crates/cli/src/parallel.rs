@@ -8,7 +8,8 @@ const MOST_AT_ONCE: usize = 8;
 
 /// Gives the result for each item, in the items' order.
 pub fn map<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let results = Mutex::new(Vec::new());
     let next = || queue.lock().expect("no holder panics").next();
     thread::scope(|scope| {
         for _ in 0..MOST_AT_ONCE {

@@ -108,7 +108,8 @@ fn first_obstacle(
     range: &Range<usize>,
     writes: bool,
 ) -> Option<(Cause, &'static str, Range<usize>)> {
-    let (mut checked_to, mut next_area) = (range.start, usize::MAX);
+    let mut checked_to = range.start;
+    let mut next_area = usize::MAX;
     for area in areas()?.skip_while(|area| area.range.end <= range.start) {
         if area.range.start > checked_to {
             next_area = area.range.start;

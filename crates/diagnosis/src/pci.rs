@@ -128,7 +128,8 @@ impl PciPath {
             let mut bounds = line
                 .split_whitespace()
                 .map(|number| u64::from_str_radix(number.trim_start_matches("0x"), 16).ok());
-            let (start, end) = (bounds.next()??, bounds.next()??);
+            let start = bounds.next()??;
+            let end = bounds.next()??;
             end.checked_sub(start).filter(|&span| span > 0)?.checked_add(1)
         };
         self.read("resource")?.lines().take(6).filter_map(length).max()

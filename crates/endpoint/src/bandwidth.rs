@@ -27,7 +27,8 @@ pub fn measure(
 ) -> Result<Streamed, TransferError> {
     let mut stream = Stream { pairs, operation, local, remote, posted: 0, completed: 0 };
     stream.run_for(WARM_UP)?;
-    let (start, before) = (Instant::now(), stream.completed);
+    let start = Instant::now();
+    let before = stream.completed;
     stream.run_for(TIMED)?;
     let bits = 8.0 * f64::from(MESSAGE) * (stream.completed - before) as f64;
     let covered = (stream.posted * MESSAGE as usize).min(local.length as usize);
@@ -46,8 +47,10 @@ struct Stream<'a> {
 impl Stream<'_> {
     /// Posts for this long, and then waits for all that it has posted.
     fn run_for(&mut self, duration: Duration) -> Result<(), TransferError> {
-        let (mut in_flight, mut batch) = (vec![0; self.pairs.len()], Vec::new());
-        let (start, mut last_completion) = (Instant::now(), Instant::now());
+        let mut in_flight = vec![0; self.pairs.len()];
+        let mut batch = Vec::new();
+        let start = Instant::now();
+        let mut last_completion = Instant::now();
         let mut is_posting = true;
         while is_posting || self.completed < self.posted {
             let before = self.completed;
@@ -58,10 +61,12 @@ impl Stream<'_> {
                     batch
                         .extend((self.posted..self.posted + room).map(|index| self.message(index)));
                     pair.post(self.operation, &batch)?;
-                    (self.posted, *in_flight) = (self.posted + room, *in_flight + room);
+                    self.posted = self.posted + room;
+                    *in_flight = *in_flight + room;
                 }
                 let arrived = pair.poll()?;
-                (self.completed, *in_flight) = (self.completed + arrived, *in_flight - arrived);
+                self.completed = self.completed + arrived;
+                *in_flight = *in_flight - arrived;
             }
             let now = Instant::now();
             is_posting = now - start < duration;

@@ -83,7 +83,8 @@ impl<'a> Target<'a> {
     ) -> Result<(), Failure> {
         let length = if let Operation::FetchAndAdd(_) = operation { 8 } else { self.range.len() };
         let range = self.range.start..self.range.start + length;
-        let (before, payload) = (unique_bytes(self.buffer.length()), unique_bytes(length));
+        let before = unique_bytes(self.buffer.length());
+        let payload = unique_bytes(length);
         let staging = Buffer::new(&Host, length)?;
         staging.write(0, &payload)?;
         self.buffer.write(0, &before)?;

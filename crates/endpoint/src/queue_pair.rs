@@ -123,7 +123,8 @@ impl<'a> QueuePair<'a> {
         remote: Piece,
     ) -> Result<(), TransferError> {
         self.post(operation, &[(local, remote)])?;
-        let (start, mut awaited) = (Instant::now(), 1);
+        let start = Instant::now();
+        let mut awaited = 1;
         awaited += usize::from(matches!(operation, Operation::Send));
         loop {
             awaited = awaited.saturating_sub(self.poll()?);

@@ -40,7 +40,8 @@ impl Cuda {
 
     pub fn open(index: u32) -> Result<Self> {
         ensure!(Self::count().transpose()?.is_some(), "libcuda is not installed");
-        let (mut device, mut context) = (0, null_mut());
+        let mut device = 0;
+        let mut context = null_mut();
         // SAFETY: both outputs are valid places.
         unsafe {
             cuda_call!(cuDeviceGet(&mut device, index as i32))?;
@@ -166,7 +167,8 @@ impl Gpu for Cuda {
     }
 
     fn export_without_offset(&self, address: usize, length: usize) -> Result<OwnedFd> {
-        let (mut fd, kind) = (-1, sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        let mut fd = -1;
+        let kind = sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
         // SAFETY: `fd` is a valid place, and on success a new descriptor.
         self.in_context(|| unsafe {
             cuda_call!(cuMemGetHandleForAddressRange(
@@ -203,7 +205,8 @@ impl Gpu for Cuda {
     }
 
     fn usage(&self) -> Usage {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: both outputs are valid places.
         let asked =
             self.in_context(|| unsafe { cuda_call!(cuMemGetInfo_v2(&mut free, &mut total)) });

@@ -146,8 +146,8 @@ pub struct Host;
 
 impl Memory for Host {
     fn allocate(&self, length: usize) -> Result<usize> {
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new anonymous mapping disturbs nothing.
         let address = unsafe { libc::mmap(std::ptr::null_mut(), length, access, flags, -1, 0) };
         ensure!(

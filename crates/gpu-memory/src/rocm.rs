@@ -71,7 +71,8 @@ impl Rocm {
 
     fn export_by_hsa(address: usize, length: usize) -> Result<(OwnedFd, u64)> {
         const NAME: &str = "hsa_amd_portable_export_dmabuf";
-        let (mut fd, mut offset) = (-1, 0);
+        let mut fd = -1;
+        let mut offset = 0;
         // SAFETY: the type is the function's own, and on success the descriptor is new.
         unsafe {
             check(
@@ -152,7 +153,8 @@ impl Gpu for Rocm {
         // `hipMemAllocationProp` and `hipMemAccessDesc`
         let properties = [PINNED, 0, ON_DEVICE, self.0, 0, 0, 0, 0];
         let access = [ON_DEVICE, self.0, READ_WRITE];
-        let (mut address, mut handle) = (0usize, 0usize);
+        let mut address = 0usize;
+        let mut handle = 0usize;
         self.select()?;
         // SAFETY: each pointer is to a value of the right layout, and the reservation is new.
         unsafe {

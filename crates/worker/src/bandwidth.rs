@@ -25,11 +25,13 @@ pub fn run(
 ) -> Result<CaseResult, Stop> {
     // Queues and host buffers land on the NUMA node of the CPU that first touches them.
     let is_near_the_nic = numa::move_near(&link.nic).is_some();
-    let (nic, device) = (Nic::open(&link.nic)?, id.vendor.open(id.index)?);
+    let nic = Nic::open(&link.nic)?;
+    let device = id.vendor.open(id.index)?;
     let rights = nic.rights() | measure::ordering(link, true);
     let layout = Layout { length: STREAMED.end + GUARD, registered: STREAMED, rights };
     let gpu = Scratch::new(&nic, Some(&*device), &layout)?;
-    let (host, staging) = (Scratch::new(&nic, None, &layout)?, Scratch::new(&nic, None, &layout)?);
+    let host = Scratch::new(&nic, None, &layout)?;
+    let staging = Scratch::new(&nic, None, &layout)?;
     measurement.registered = true;
     answer(measurement);
 
@@ -83,7 +85,8 @@ impl Turn<'_> {
         measurement: &mut Measurement,
     ) -> Result<[f64; 2], Stop> {
         answer(measurement);
-        let (is_target, is_poster) = (self.part != Part::Poster, self.part != Part::Target);
+        let is_target = self.part != Part::Poster;
+        let is_poster = self.part != Part::Target;
         let inwards = match self.connection.can_write {
             true => self.flow(is_poster, Operation::Write, self.staging, theirs)?,
             // With no RDMA write, the target fills its memory by reading.
@@ -115,7 +118,8 @@ impl Turn<'_> {
         self.connection.wait_for_the_other()?;
         let mut ours = None;
         if we_post {
-            let (from, to) = (local.piece(&STREAMED), remote_piece(remote, &STREAMED));
+            let from = local.piece(&STREAMED);
+            let to = remote_piece(remote, &STREAMED);
             let Streamed { gbps, covered } =
                 endpoint::bandwidth::measure(&self.connection.pairs, operation, from, to)?;
             ours = Some(Moved { gbps, covered });

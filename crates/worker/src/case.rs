@@ -77,7 +77,8 @@ fn register<'a>(
     buffer: &Buffer,
     range: &Range<usize>,
 ) -> Result<Region<'a>, Stop> {
-    let (address, length) = (buffer.address() + range.start, range.len());
+    let address = buffer.address() + range.start;
+    let length = range.len();
     let plain = |binding| {
         let access = rights(case, nic) | measure::ordering(link, false);
         Region::plain(nic, binding, address, length, access).map_err(Stop::RefusedPlain)

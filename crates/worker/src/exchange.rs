@@ -24,7 +24,8 @@ const READ_FROM: Range<usize> = part(2);
 const READ_INTO: Range<usize> = part(3);
 
 pub fn run(id: GpuId, link: &Link, measurement: &mut Measurement) -> Result<CaseResult, Stop> {
-    let (nic, device) = (Nic::open(&link.nic)?, id.vendor.open(id.index)?);
+    let nic = Nic::open(&link.nic)?;
+    let device = id.vendor.open(id.index)?;
     let layout = layout(&nic, link);
     let gpu = Scratch::new(&nic, Some(&*device), &layout)?;
     let host = Scratch::new(&nic, None, &layout)?;

@@ -107,7 +107,8 @@ pub fn looped_pair<'a>(nic: &'a Nic, link: &Link, rights: u32) -> Result<Option<
 /// Moves host memory, so that a fault of the queue pair's settings is not laid at the GPU.
 pub fn try_host_memory(pair: &QueuePair, measurement: &mut Measurement) -> Result<(), Stop> {
     const LENGTH: usize = 16 << 10;
-    let (nic, buffer) = (pair.nic, Buffer::new(&Host, LENGTH)?);
+    let nic = pair.nic;
+    let buffer = Buffer::new(&Host, LENGTH)?;
     let region = Region::plain(nic, Binding::Linked, buffer.address(), LENGTH, nic.rights())
         .map_err(|errno| refused_host(nic, errno, LENGTH))?;
     measurement.on_host_memory = true;
@@ -134,7 +135,8 @@ impl<'a> Meter<'a> {
 
     /// Keeps the largest, since the GPU's next copy brings a buffer that bounces home again.
     pub fn sample(&self, measurement: &mut Measurement) {
-        let (now, before) = (self.gpu.map(Gpu::usage).unwrap_or_default(), self.before);
+        let now = self.gpu.map(Gpu::usage).unwrap_or_default();
+        let before = self.before;
         let growth = |now: Option<i64>, before: Option<i64>| Some(now? - before?);
         measurement.taken.vram = measurement.taken.vram.max(growth(now.vram, before.vram));
         measurement.taken.system = measurement.taken.system.max(growth(now.system, before.system));
@@ -204,6 +206,7 @@ pub fn refused_host(nic: &Nic, errno: Errno, length: usize) -> Stop {
 }
 
 pub fn failed(nic: &Nic, errno: Errno, length: usize) -> FailedRegistration {
-    let (name, limits) = (nic.name.clone(), nic.limits().ok());
+    let name = nic.name.clone();
+    let limits = nic.limits().ok();
     FailedRegistration { errno, length: length as u64, asks_for_atomics: false, nic: name, limits }
 }

@@ -53,7 +53,8 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn offer(&self) -> OfferedMemory {
-        let (iova, rkey) = (self.buffer.address() as u64, self.region.mr().rkey);
+        let iova = self.buffer.address() as u64;
+        let rkey = self.region.mr().rkey;
         OfferedMemory { iova, rkey, seed: self.seed }
     }
 

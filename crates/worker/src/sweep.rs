@@ -23,7 +23,9 @@ pub fn run(goal: Goal, gpu: Option<GpuId>, nic: &str, cap: usize) -> Result<()> 
     let mut progress = SweepProgress::default();
     match goal {
         Goal::LargestRegion => {
-            let (mut fits, mut too_many, mut steps) = (0, cap / STEP + 1, 1);
+            let mut fits = 0;
+            let mut too_many = cap / STEP + 1;
+            let mut steps = 1;
             while too_many - fits > 1 {
                 match allocate(steps * STEP).map(|buffer| register(&buffer).is_some()) {
                     Some(true) => fits = steps,
@@ -40,7 +42,8 @@ pub fn run(goal: Goal, gpu: Option<GpuId>, nic: &str, cap: usize) -> Result<()> 
             }
         }
         Goal::Total => {
-            let (mut held, mut piece) = (Vec::new(), LARGEST_PIECE);
+            let mut held = Vec::new();
+            let mut piece = LARGEST_PIECE;
             while piece >= STEP {
                 let is_wanted = progress.bytes as usize + piece <= cap;
                 let is_affordable = progress.bytes as usize + piece <= most_at_once;

@@ -51,7 +51,8 @@ pub fn set_vmm_access(gpu: &Cuda, start: usize, length: usize, may_write: bool) 
 
 impl Memory for Allocator<'_> {
     fn allocate(&self, length: usize) -> Result<usize> {
-        let (Self(gpu, kind), mut address) = (self, 0);
+        let Self(gpu, kind) = self;
+        let mut address = 0;
         // SAFETY: `address` is a valid place for a pointer.
         gpu.in_context(|| unsafe {
             match *kind {
@@ -69,7 +70,8 @@ impl Memory for Allocator<'_> {
     }
 
     unsafe fn free(&self, address: usize, length: usize) {
-        let (Self(gpu, kind), address) = (self, address as u64);
+        let Self(gpu, kind) = self;
+        let address = address as u64;
         // SAFETY: the caller vouches for the allocation.
         let freed = gpu.in_context(|| unsafe {
             match *kind {

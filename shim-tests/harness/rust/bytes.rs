@@ -72,7 +72,8 @@ pub fn assert_right_ends(pair: &QueuePair, Target { buffer, range, region, iova 
     let local = register(pair.nic, &staging, 0..length);
     for start in [range.start, range.end - length] {
         let around = start.saturating_sub(SAMPLE)..buffer.length().min(start + length + SAMPLE);
-        let (mut expected, payload) = (unique_bytes(around.len()), unique_bytes(length));
+        let mut expected = unique_bytes(around.len());
+        let payload = unique_bytes(length);
         buffer.write(around.start, &expected).unwrap();
         let buffer_start = buffer.read(0, around.start.min(PAGE)).unwrap();
         staging.write(0, &payload).unwrap();
@@ -102,7 +103,8 @@ pub fn try_to_read_through(
     iova: usize,
     length: usize,
 ) -> Result<Vec<u8>, endpoint::TransferError> {
-    let (pair, staging) = (QueuePair::looped(nic).unwrap(), buffer(&Host, length));
+    let pair = QueuePair::looped(nic).unwrap();
+    let staging = buffer(&Host, length);
     let local = register(nic, &staging, 0..length);
     pair.run(Operation::Read, local.piece(staging.address(), length), region.piece(iova, length))?;
     Ok(staging.read(0, length).unwrap())

@@ -63,10 +63,8 @@ impl Device {
         }
         // SAFETY: the path is a C string.
         let null = unsafe { libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) };
-        let (drm, other) = (
-            Self::open(c"/dev/dri/card9", DRM_MAJOR, 9, serve),
-            Self::open(c"/dev/other", 240, 0, serve),
-        );
+        let drm = Self::open(c"/dev/dri/card9", DRM_MAJOR, 9, serve);
+        let other = Self::open(c"/dev/other", 240, 0, serve);
         vec![Self(-1), Self(libc::STDERR_FILENO), Self(null), drm, other]
     }
 

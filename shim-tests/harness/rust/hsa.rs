@@ -54,7 +54,8 @@ impl Hsa {
     /// Starts the runtime here, and attaches a mebibyte that another process has allocated.
     pub fn start_with_ipc_memory() -> (Self, usize) {
         let (mut ours, mut theirs) = UnixStream::pair().unwrap();
-        let (mut name, mut address) = ([0u8; 32], 0usize);
+        let mut name = [0u8; 32];
+        let mut address = 0usize;
         // SAFETY: the fork comes before the runtime starts, and the child never returns. Each output
         // is a valid place.
         unsafe {
@@ -70,7 +71,8 @@ impl Hsa {
             // The owner lives until this end is closed.
             std::mem::forget(ours);
             let hsa = Self::start();
-            let (name, gpu) = (&raw const name, hsa.gpus.as_ptr());
+            let name = &raw const name;
+            let gpu = hsa.gpus.as_ptr();
             assert_eq!(
                 status_of!("hsa_amd_ipc_memory_attach", name, MIB, 1u32, gpu, &raw mut address),
                 0
@@ -131,8 +133,10 @@ impl Hsa {
     /// Imports a buffer of this process's own, as a graphics library's would be.
     pub fn interop_memory(&self) -> usize {
         let (dmabuf, _) = export(self.vram(2 * MIB), 2 * MIB).unwrap();
-        let (gpu, fd, mut length, mut address) =
-            (self.gpus.as_ptr(), dmabuf.as_raw_fd(), 0usize, 0usize);
+        let gpu = self.gpus.as_ptr();
+        let fd = dmabuf.as_raw_fd();
+        let mut length = 0usize;
+        let mut address = 0usize;
         // SAFETY: both outputs are valid places, and the metadata's may be null.
         let status = unsafe {
             status_of!(
@@ -176,7 +180,8 @@ impl Hsa {
 
     /// A second handle to the same memory, as another process would get it.
     pub fn import(&self, handle: u64) -> u64 {
-        let (dmabuf, mut imported) = (export_handle(handle).unwrap(), 0u64);
+        let dmabuf = export_handle(handle).unwrap();
+        let mut imported = 0u64;
         // SAFETY: `imported` is a valid place for the answer.
         let status = unsafe {
             status_of!(
@@ -249,7 +254,8 @@ pub fn pointer_info(address: usize) -> Result<PointerInfo, u32> {
 
 /// The dma-buf, and the offset of `address` in it.
 pub fn export(address: usize, length: usize) -> Result<(File, usize), u32> {
-    let (mut fd, mut offset) = (-1, 0usize);
+    let mut fd = -1;
+    let mut offset = 0usize;
     // SAFETY: both outputs are valid places, and on success the descriptor is new.
     unsafe {
         checked(
@@ -286,8 +292,9 @@ pub fn release_all_references(handle: u64) -> usize {
 pub fn write_as_the_gpu(address: usize, bytes: &[u8]) {
     const IS_BELOW: u32 = 2;
     let hsa = Hsa::start();
-    let (staging, gpu, mut done) =
-        (hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), bytes.len(), 0), hsa.gpus[0], 0u64);
+    let staging = hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), bytes.len(), 0);
+    let gpu = hsa.gpus[0];
+    let mut done = 0u64;
     // SAFETY: the staging memory is the host's and is long enough, and each output is a valid place.
     unsafe {
         std::ptr::copy(bytes.as_ptr(), staging as *mut u8, bytes.len());

@@ -185,7 +185,8 @@ impl Launch {
 
     /// Compiles `shim-tests/fixtures/programs/SOURCE.c` into the scratch folder.
     pub fn compile(&self, source: &str, output: &str, options: &[&str]) -> PathBuf {
-        let (sources, output) = (top().join("shim-tests/fixtures/programs"), self.path(output));
+        let sources = top().join("shim-tests/fixtures/programs");
+        let output = self.path(output);
         let mut compiler = Command::new(env::var_os("TEST_CC").unwrap_or("cc".into()));
         compiler.current_dir(&sources).args([
             "-O0",
@@ -222,8 +223,8 @@ impl Launch {
                 let _was_absent = fs::remove_file(&link);
                 std::os::unix::fs::symlink(library, &link).map(|()| link).unwrap()
             });
-        let (preloads, libraries) =
-            (env::join_paths(links).unwrap(), env::join_paths(&self.libraries).unwrap());
+        let preloads = env::join_paths(links).unwrap();
+        let libraries = env::join_paths(&self.libraries).unwrap();
         // A runner starts programs under an emulator or another glibc, and must not be preloaded itself.
         let runner = env::var_os("TEST_RUNNER");
         let starter = runner.as_deref().or(self.loader.as_deref().map(Path::as_os_str));
@@ -254,7 +255,8 @@ impl Launch {
             .args(arguments)
             .stdout(fs::File::create(&stdout).unwrap())
             .stderr(fs::File::create(&stderr).unwrap());
-        let (mut child, start) = (command.spawn().unwrap(), Instant::now());
+        let mut child = command.spawn().unwrap();
+        let start = Instant::now();
         while child.try_wait().unwrap().is_none() && start.elapsed() < self.limit {
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -33,7 +33,8 @@ fn compare(name: &str, rounds: usize, sides: [&dyn Fn(); 2]) {
 
 /// Registers and deregisters host memory a batch for each byte of input, and answers with a line.
 fn serve_cycles() {
-    let (nic, host) = (first_nic(), buffer(&Host, MIB));
+    let nic = first_nic();
+    let host = buffer(&Host, MIB);
     let mut byte = [0];
     while io::stdin().read_exact(&mut byte).is_ok() {
         (0..CYCLES).for_each(|_| drop(register(&nic, &host, 0..MIB)));
@@ -67,7 +68,8 @@ fn main() {
     compare_host_registration();
 
     let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-    let (device, host) = (buffer(&*gpu, LENGTH), buffer(&Host, LENGTH));
+    let device = buffer(&*gpu, LENGTH);
+    let host = buffer(&Host, LENGTH);
     let (fd, offset) = gpu.export(&device).unwrap();
     let by_hand = Region::dmabuf(
         &nic,
@@ -78,7 +80,8 @@ fn main() {
         ALL_RIGHTS,
     )
     .unwrap();
-    let (by_shim, source) = (register(&nic, &device, 0..LENGTH), register(&nic, &host, 0..LENGTH));
+    let by_shim = register(&nic, &device, 0..LENGTH);
+    let source = register(&nic, &host, 0..LENGTH);
     let pair = QueuePair::looped(&nic).unwrap();
     let write = |region: &Region| {
         pair.run(

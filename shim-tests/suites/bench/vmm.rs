@@ -31,10 +31,13 @@ fn slices_of_a_vmm_mapping() {
     let figures = top().join("target/bench-vmm.txt");
     Launch::default().scenario(|| {
         assert!(on_real_rocm(), "this measures a real ROCr: run `make bench-vmm`");
-        let (nic, hsa) = (first_nic(), Hsa::start());
-        let (ordinary, vmm) = (hsa.vram(WHOLE), hsa.reserve(WHOLE, 0));
+        let nic = first_nic();
+        let hsa = Hsa::start();
+        let ordinary = hsa.vram(WHOLE);
+        let vmm = hsa.reserve(WHOLE, 0);
         hsa.map(vmm, WHOLE, hsa.vram_handle(WHOLE));
-        let (others, handle) = (hsa.reserve(10_000 * PAGE, 0), hsa.vram_handle(2 * MIB));
+        let others = hsa.reserve(10_000 * PAGE, 0);
+        let handle = hsa.vram_handle(2 * MIB);
 
         let mut lines = String::new();
         let ratios = [0..1000, 1000..10_000].map(|pages| {

@@ -68,7 +68,8 @@ fn device_memory_is_rewritten_on_old_and_new_threads() {
 fn a_range_past_the_end_of_any_kind_is_refused() {
     in_each_setup(|nic| {
         let gpu = Cuda::open(0).unwrap();
-        let (vmm, pool) = (Allocator(&gpu, Kind::Vmm(2 * MIB)), Allocator(&gpu, Kind::Pool));
+        let vmm = Allocator(&gpu, Kind::Vmm(2 * MIB));
+        let pool = Allocator(&gpu, Kind::Pool);
         for (memory, cause) in [
             (&gpu as &dyn Memory, "export_refused"),
             (&vmm, "export_refused"),
@@ -113,7 +114,8 @@ fn memory_imported_by_ipc_is_refused_as_the_driver_will_not_export_it() {
                 theirs.write_all(&handle.reserved.map(|byte| byte as u8)).unwrap();
                 libc::_exit(theirs.read(&mut [0]).is_err().into());
             }
-            let (mut bytes, mut address) = ([0; 64], 0);
+            let mut bytes = [0; 64];
+            let mut address = 0;
             drop(theirs);
             ours.read_exact(&mut bytes).unwrap();
             handle.reserved = bytes.map(|byte| byte as _);
@@ -136,7 +138,8 @@ fn memory_imported_by_ipc_is_refused_as_the_driver_will_not_export_it() {
 fn a_forked_child_registers_host_memory_and_is_refused_its_parents_gpu_memory() {
     in_each_setup(|nic| {
         let gpu = Cuda::open(0).unwrap();
-        let (device, host) = (buffer(&gpu, MIB), buffer(&Host, PAGE));
+        let device = buffer(&gpu, MIB);
+        let host = buffer(&Host, PAGE);
         assert_rewritten(nic, device.address(), PAGE);
         assert!(holds_in_a_forked_child(|| {
             register_at(nic, host.address(), PAGE, 1).is_ok()
@@ -165,7 +168,8 @@ fn no_descriptor_left_is_named_and_survived() {
 fn a_dmabuf_cannot_be_mapped_and_holds_its_vram_until_it_is_closed() {
     Launch::on_cuda().without_shim().scenario(|| {
         let gpu = Cuda::open(0).unwrap();
-        let (baseline, large) = (gpu.usage().vram.unwrap(), buffer(&gpu, GIB));
+        let baseline = gpu.usage().vram.unwrap();
+        let large = buffer(&gpu, GIB);
         let gibibytes_taken =
             || (gpu.usage().vram.unwrap() - baseline + 512 * MIB as i64) / GIB as i64;
         let (fd, _) = gpu.export(&large).unwrap();
@@ -192,9 +196,11 @@ fn a_dmabuf_cannot_be_mapped_and_holds_its_vram_until_it_is_closed() {
 fn eight_nics_share_one_export_and_the_vram_comes_back() {
     let launch = Launch::on_cuda().preload([product(SHIM), mock("libioctl_spy.so")]);
     launch.env("MOCK_NICS", "n0,n1,n2,n3,n4,n5,n6,n7").scenario(|| {
-        let (gpu, length) = (Cuda::open(0).unwrap(), 4 * GIB);
+        let gpu = Cuda::open(0).unwrap();
+        let length = 4 * GIB;
         let nics: Vec<_> = Nic::names().iter().map(|name| Nic::open(name).unwrap()).collect();
-        let (baseline, cache) = (gpu.usage().vram.unwrap(), buffer(&gpu, length));
+        let baseline = gpu.usage().vram.unwrap();
+        let cache = buffer(&gpu, length);
         let on_every_nic =
             || nics.iter().map(|nic| register(nic, &cache, 0..length)).collect::<Vec<_>>();
         let microseconds = |work: &dyn Fn()| {
@@ -239,7 +245,9 @@ fn eight_nics_share_one_export_and_the_vram_comes_back() {
 fn memory_that_takes_an_old_ranges_place_gets_an_export_of_its_own() {
     // The default would end the old regions, and close their export.
     Launch::on_cuda().env("DMABUF_SHIM_STALE", "warn").scenario(|| {
-        let (nic, gpu, length) = (first_nic(), Cuda::open(0).unwrap(), 80 * MIB);
+        let nic = first_nic();
+        let gpu = Cuda::open(0).unwrap();
+        let length = 80 * MIB;
         let kinds: [&dyn Memory; 3] =
             [&gpu, &Allocator(&gpu, Kind::Vmm(20 * MIB)), &Allocator(&gpu, Kind::Pool)];
         for memory in kinds {
@@ -256,11 +264,13 @@ fn memory_that_takes_an_old_ranges_place_gets_an_export_of_its_own() {
 fn the_vram_under_an_ended_region_comes_back() {
     const SIZE: usize = GIB;
     let body = || {
-        let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
+        let nic = first_nic();
+        let gpu = Cuda::open(0).unwrap();
         let kinds: [&dyn Memory; 3] =
             [&gpu, &Allocator(&gpu, Kind::Vmm(SIZE / 4)), &Allocator(&gpu, Kind::Pool)];
         let free_vram = || {
-            let (mut free, mut total) = (0, 0);
+            let mut free = 0;
+            let mut total = 0;
             // SAFETY: both outputs are valid places.
             let ask = || unsafe {
                 cuda_call!(cuCtxSynchronize())

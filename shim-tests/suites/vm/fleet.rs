@@ -39,7 +39,8 @@ fn a_worker_with_a_scrubbed_environment_is_served_while_the_shim_is_enabled() {
 
 #[test]
 fn status_finds_who_holds_a_nic_and_calls_what_it_cannot_read_unknown() {
-    let (_nic, pid) = (first_nic(), std::process::id());
+    let _nic = first_nic();
+    let pid = std::process::id();
     let finished = shim(&["status", "--json"]);
     let found = &serde_json::from_str::<Value>(&finished.stdout).unwrap()["processes"];
     assert_eq!((finished.status.code(), found.as_array().unwrap().len()), (Some(1), 1));

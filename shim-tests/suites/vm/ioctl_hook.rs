@@ -12,7 +12,8 @@ fn transfers_land(
     register: impl for<'a> Fn(&'a Nic, usize, usize) -> Result<Region<'a>, Errno>,
 ) {
     let (nic, gpu) = first_nic_and_gpu(vendor);
-    let (buffer, range) = (buffer(&*gpu, 256 * KIB), 33 * PAGE + 3000..40 * PAGE + 1001);
+    let buffer = buffer(&*gpu, 256 * KIB);
+    let range = 33 * PAGE + 3000..40 * PAGE + 1001;
     let region = register(&nic, buffer.address() + range.start, range.len())
         .unwrap_or_else(|errno| panic!("registration failed: {errno}"));
     assert_right_bytes(&nic, Target::new(&buffer, range, &region));

@@ -52,7 +52,8 @@ fn debians_kernel_is_known_to_migrate() {
 fn the_memlock_limit_is_named() {
     let in_a_pod = Launch::default().env("KUBERNETES_SERVICE_HOST", "192.0.2.1");
     in_a_pod.env("DMABUF_SHIM_TRACE", "/dev/shm/memlock-trace").scenario(|| {
-        let (nic, host) = (first_nic(), buffer(&Host, MIB));
+        let nic = first_nic();
+        let host = buffer(&Host, MIB);
         limit(libc::RLIMIT_MEMLOCK, MIB as u64);
         // SAFETY: it only drops root's exemption from the limit.
         assert_eq!(unsafe { libc::seteuid(NOBODY) }, 0);
@@ -120,8 +121,8 @@ fn what_the_kernel_will_not_pin_is_named() {
 fn a_range_that_ends_inside_a_huge_page_is_named() {
     fs::write("/proc/sys/vm/nr_hugepages", "2").unwrap();
     Launch::default().traced().env("RDMAV_FORK_SAFE", "1").scenario(|| {
-        let (nic, address) =
-            (first_nic(), map(4 * MIB, READ_WRITE, ANONYMOUS | libc::MAP_HUGETLB, -1));
+        let nic = first_nic();
+        let address = map(4 * MIB, READ_WRITE, ANONYMOUS | libc::MAP_HUGETLB, -1);
         assert_refused(register_at(&nic, address, 3 * MIB, 1), libc::EINVAL, "huge_page_alignment");
         assert_logged(&["its pages are 2 MiB"]);
         register_at(&nic, address, 4 * MIB, 1).unwrap();
@@ -133,7 +134,8 @@ fn a_range_that_ends_inside_a_huge_page_is_named() {
 fn a_used_up_mapping_count_is_named() {
     fs::write("/proc/sys/vm/max_map_count", "1000").unwrap();
     Launch::default().traced().env("RDMAV_FORK_SAFE", "1").scenario(|| {
-        let (nic, pool) = (first_nic(), map(8 * MIB, READ_WRITE, ANONYMOUS, -1));
+        let nic = first_nic();
+        let pool = map(8 * MIB, READ_WRITE, ANONYMOUS, -1);
         // Fork protection makes a mapping of each region.
         let results: Vec<_> =
             (0..1000).map(|index| register_at(&nic, pool + 2 * index * PAGE, PAGE, 1)).collect();

@@ -16,7 +16,8 @@ fn by_both_hooks(body: impl Fn(Binding)) {
 fn a_live_regions_handle_can_be_queried_and_an_ended_ones_names_no_other() {
     by_both_hooks(|binding| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-        let (memory, host) = (buffer(&*gpu, LARGE), buffer(&Host, PAGE));
+        let memory = buffer(&*gpu, LARGE);
+        let host = buffer(&Host, PAGE);
         let region = Region::plain(&nic, binding, memory.address(), MIB, ALL_RIGHTS).unwrap();
         assert_eq!(query_lkey(&nic, region.mr().handle), Ok(region.mr().lkey));
         drop(memory);
@@ -60,7 +61,8 @@ fn change_rights(nic: &Nic, handle: u32, access: u32) -> Result<(), Errno> {
     let mut answer = 0u64;
     let mut command =
         [0, u64::from(handle) | CHANGE_ACCESS << 32, 0, 0, 0, u64::from(access) << 32];
-    let (input, output) = (command.as_mut_ptr() as u64, (&raw mut answer) as u64);
+    let input = command.as_mut_ptr() as u64;
+    let output = (&raw mut answer) as u64;
     send(nic, (0, 0), &[(2, 8, REREG_MR), (0, 48, input), (1, 8, output)])
 }
 
@@ -83,8 +85,10 @@ fn a_live_region_can_be_given_other_rights() {
 #[test]
 fn a_context_that_was_closed_unseen_does_not_cost_its_successor_a_region() {
     by_both_hooks(|binding| {
-        let (closed, gpu) = (ManuallyDrop::new(first_nic()), Vendor::Cuda.open(0).unwrap());
-        let (freed, kept) = (buffer(&*gpu, LARGE), buffer(&*gpu, LARGE));
+        let closed = ManuallyDrop::new(first_nic());
+        let gpu = Vendor::Cuda.open(0).unwrap();
+        let freed = buffer(&*gpu, LARGE);
+        let kept = buffer(&*gpu, LARGE);
         std::mem::forget(
             Region::plain(&closed, binding, freed.address(), MIB, ALL_RIGHTS).unwrap(),
         );

@@ -81,7 +81,9 @@ impl Driver {
 
     /// An attribute of the GPU, or `None` if the driver does not give it.
     pub fn device_attribute(&self, ordinal: c_int, attribute: u32) -> Option<c_int> {
-        let (ask, device, mut value) = (self.device_attribute?, self.device(ordinal).ok()?, 0);
+        let ask = self.device_attribute?;
+        let device = self.device(ordinal).ok()?;
+        let mut value = 0;
         // SAFETY: `value` is a valid place for the answer.
         (unsafe { ask(&mut value, attribute, device) } == SUCCESS).then_some(value)
     }
@@ -94,7 +96,9 @@ impl Driver {
     ) -> Result<EnteredContext<'_>, Refusal> {
         let mut entered = EnteredContext { driver: self, retained: None, pushed: false };
         if context.is_null() {
-            let (device, mut flags, mut active) = (self.device(ordinal)?, 0, 0);
+            let device = self.device(ordinal)?;
+            let mut flags = 0;
+            let mut active = 0;
             // SAFETY: both outputs are valid places.
             check("cuDevicePrimaryCtxGetState", unsafe {
                 (self.primary_state)(device, &mut flags, &mut active)
@@ -133,7 +137,8 @@ impl EnteredContext<'_> {
     /// the driver crashes.
     pub fn export(&self, span: &Range, mapping: Mapping) -> Result<OwnedFd, Status> {
         let flags = if mapping == Mapping::Pcie { MAPPING_TYPE_PCIE } else { 0 };
-        let (export, mut fd) = (self.driver.export.ok_or(ERROR_NOT_SUPPORTED)?, -1);
+        let export = self.driver.export.ok_or(ERROR_NOT_SUPPORTED)?;
+        let mut fd = -1;
         // SAFETY: `fd` is a valid place, and on success a new descriptor that is ours to close.
         unsafe {
             match export(&mut fd, span.start, span.len(), HANDLE_TYPE_DMA_BUF_FD, flags.into()) {

@@ -58,7 +58,8 @@ impl Table {
 
     /// The memory under each part of the range, or `None` if any of it is unknown.
     pub fn backing(&self, range: &Range) -> Option<Vec<Extent>> {
-        let (mut parts, mut start) = (Vec::new(), range.start);
+        let mut parts = Vec::new();
+        let mut start = range.start;
         while start < range.end {
             let whole = self.last_overlapping(&(start..start + 1))?;
             let end = whole.range.end.min(range.end);

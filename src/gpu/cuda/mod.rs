@@ -148,7 +148,8 @@ impl DeviceMemory for CudaMemory {
             POINTER_MAPPING_BASE_ADDR,
             POINTER_MAPPING_SIZE,
         ];
-        let (mut ids, mut next) = (DefaultHasher::new(), range.start);
+        let mut ids = DefaultHasher::new();
+        let mut next = range.start;
         while next < range.end {
             let [id, start, size, mapping_start, mapping_size] =
                 self.driver.pointer_attributes(next, ATTRIBUTES).ok()?;

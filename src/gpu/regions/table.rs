@@ -114,7 +114,8 @@ proptest::proptest! {
     fn the_indexes_agree_with_a_plain_list(
         steps in proptest::collection::vec((0..4, 0..8u32, 0..90usize, 1..40usize, 0..3u32), 1..60),
     ) {
-        let (mut table, mut list) = (Table::default(), Vec::<(u64, RegionKey, Extent)>::new());
+        let mut table = Table::default();
+        let mut list = Vec::<(u64, RegionKey, Extent)>::new();
         for (serial, (step, handle, start, size, object)) in (0..).zip(steps) {
             let key = RegionKey::new(3, handle);
             let memory = MemoryId::Nvidia { client: 1, object };

@@ -101,7 +101,9 @@ impl Hsa {
     /// Exports an ordinary allocation. The caller must have ruled out imported memory, on which
     /// ROCr crashes.
     pub fn export_pool_memory(&self, range: &Range) -> Result<Export, Refusal> {
-        let (export, mut fd, mut offset) = (self.export.ok_or(Cause::RuntimeTooOld)?, -1, 0);
+        let export = self.export.ok_or(Cause::RuntimeTooOld)?;
+        let mut fd = -1;
+        let mut offset = 0;
         // SAFETY: both outputs are valid places.
         let status = unsafe { export(range.start as _, range.len(), &mut fd, &mut offset) };
         let cause = match status {

@@ -137,7 +137,8 @@ proptest::proptest! {
     fn an_address_space_agrees_with_a_plain_list(
         steps in proptest::collection::vec((0..3, 0..40usize, 1..9usize, 0..6u32), 1..60),
     ) {
-        let (mut space, mut list) = (AddressSpace::default(), Vec::<GpuMapping>::new());
+        let mut space = AddressSpace::default();
+        let mut list = Vec::<GpuMapping>::new();
         for (step, start, size, handle) in steps {
             let new = GpuMapping { start, end: start + size, handle, offset: 0 };
             let is_apart = |old: &GpuMapping| old.end <= new.start || new.end <= old.start;

@@ -80,8 +80,8 @@ impl AmdgpuRequest {
             return Some(Self::Unmap(node, start..start.checked_add(1)?));
         }
         let end = start.checked_add(size).filter(|&end| end > start)?;
-        let (mapping, has_buffer) =
-            (GpuMapping { start, end, handle, offset }, flags & VM_PAGE_PRT == 0);
+        let mapping = GpuMapping { start, end, handle, offset };
+        let has_buffer = flags & VM_PAGE_PRT == 0;
         match operation {
             VA_OP_MAP if has_buffer => Some(Self::Map(node, mapping)),
             VA_OP_REPLACE if has_buffer => Some(Self::Replace(node, mapping)),

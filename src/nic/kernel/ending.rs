@@ -38,7 +38,9 @@ pub fn destroy(region: KernelRegion) -> Result<(), Errno> {
 }
 
 fn query_lkey(device: &Uverbs, query: Message, handle: u32) -> Result<u32, Errno> {
-    let (mut lkey, mut rkey, mut length) = (0u32, 0u32, 0u64);
+    let mut lkey = 0u32;
+    let mut rkey = 0u32;
+    let mut length = 0u64;
     let query = query
         .with(QUERY_HANDLE, 0, handle.into())
         .with(QUERY_LKEY, 4, (&raw mut lkey).expose_provenance() as u64)

@@ -162,7 +162,9 @@ impl CallersIoctl {
         request: &Request,
         location: DmabufLocation,
     ) -> Result<(), Errno> {
-        let (theirs, fd, access) = (self.message, location.fd as u64, request.access.0.into());
+        let theirs = self.message;
+        let fd = location.fd as u64;
+        let access = request.access.0.into();
         match encoding {
             Encoding::WriteCommand { answer, .. } => {
                 self.register_for_write_command(request, location, answer)

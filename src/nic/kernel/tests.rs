@@ -25,7 +25,8 @@ fn address_of<T>(value: &T) -> u64 {
 
 /// A well-formed request in each encoding, as libibverbs and libmlx5 send them.
 fn sound_message(encoding: usize, command: &RegMr) -> Message {
-    let (RegMr { start, length, iova, access, .. }, anywhere) = (*command, 0x1000);
+    let RegMr { start, length, iova, access, .. } = *command;
+    let anywhere = 0x1000;
     match encoding {
         0 => Message::new(OBJECT_DEVICE, INVOKE_WRITE, 14)
             .with(WRITE_COMMAND, 8, COMMAND_REG_MR)
@@ -84,7 +85,8 @@ proptest! {
     #[test]
     fn any_one_flaw_leaves_it_to_the_kernel(encoding in 0..3usize, command in commands(), flaw in 0..10, place in 0..8usize, noise in 1..=u16::MAX) {
         let sound = sound_message(encoding, &command);
-        let (mut attributes, mut header) = (sound.attributes().to_vec(), None);
+        let mut attributes = sound.attributes().to_vec();
+        let mut header = None;
         let place = place % attributes.len();
         match flaw {
             0 => drop(attributes.remove(place)),

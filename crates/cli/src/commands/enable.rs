@@ -33,7 +33,8 @@ pub struct DisableOptions {
 
 pub fn enable(EnableOptions { root, under }: EnableOptions) -> Result<ExitCode> {
     let (list, entry) = enable::enable(&Image { root }, &under)?;
-    let (list, entry) = (list.display(), entry.display());
+    let list = list.display();
+    let entry = entry.display();
     screen::line(format_args!(
         "Enabled: {list} names {entry}. Processes that start from now on have the shim."
     ))?;

@@ -29,7 +29,8 @@ pub fn chosen_library(hook_dlsym: bool) -> Result<PathBuf> {
 /// Adds the shim after the other preloads, since AddressSanitizer must come first. It replaces a
 /// shim that is already there.
 pub fn add_shim(command: &mut Command, hook_dlsym: bool) -> Result<()> {
-    let (mut entries, library) = (inherited(), chosen_library(hook_dlsym)?);
+    let mut entries = inherited();
+    let library = chosen_library(hook_dlsym)?;
     entries.retain(|entry| !entry.ends_with(LIBRARY) && !entry.ends_with(DLSYM_LIBRARY));
     entries.push(if can_be_preloaded(&library) { library } else { link_to(&library)? });
     command.env("LD_PRELOAD", env::join_paths(entries)?);

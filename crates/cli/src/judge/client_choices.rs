@@ -28,7 +28,8 @@ fn of_clients(all: &[Client], node: &NodeRecord, plan: &Plan) -> Option<Finding>
     let proved =
         Vec::from_iter(plan.rails.iter().copied().filter(works).filter(|nic| plan.is_rail(nic)));
     let rails = if plan.basis == Basis::Named { &plan.rails } else { &plan.siblings };
-    let (mut doubts, mut exports) = (Vec::new(), Variables::new());
+    let mut doubts = Vec::new();
+    let mut exports = Variables::new();
     for &client in all.iter().filter(|_| !proved.is_empty()) {
         let entry = client.entry();
         let used = clients::nics_of(client, &node.inventory);

@@ -28,7 +28,8 @@ pub fn findings(node: &NodeRecord, plan: &Plan) -> Vec<Finding> {
 }
 
 fn unmet_needs(client: Client, node: &NodeRecord, plan: &Plan) -> Vec<Finding> {
-    let (host, entry) = (&node.inventory.host, client.entry());
+    let host = &node.inventory.host;
+    let entry = client.entry();
     let is_on_efa = clients::has_chosen(client, host, entry.efa);
     let needs = if is_on_efa { &[Need::SrdQueuePairs] } else { entry.needs };
     let nics =

@@ -121,7 +121,8 @@ impl Judge<'_> {
     fn gap_in(&self, group: &Group) -> Option<Finding> {
         let usual_gpus = self.shape.usual(|group| group.gpus.len());
         let usual_rails = self.shape.usual(|group| group.functions());
-        let (gpus, rails) = (group.gpus.len(), group.functions());
+        let gpus = group.gpus.len();
+        let rails = group.functions();
         let counts = format!(
             "its place on the PCI bus has {gpus} GPUs and {rails} rails, where the others have {usual_gpus} and {usual_rails}"
         );

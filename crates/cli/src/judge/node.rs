@@ -229,7 +229,8 @@ fn judge_pair<'a>(node: &'a NodeRecord, pair: Pair<'a>) -> (JudgedPair<'a>, Vec<
         false => standing(&node.inventory, trials, &settings),
     };
 
-    let (mut findings, mut caveats) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut caveats = Vec::new();
     if trials.is_empty() && pair.nic.can_be_tried() {
         let subject = about(Code::NotTested, "trials").on(Subject::of_pair(pair));
         findings.push(subject.skipped("not tested: the record has no trial of this pair"));

@@ -184,7 +184,8 @@ fn build(
     has_spares: bool,
     is_flat: bool,
 ) -> (Inventory, Vec<(String, Fault)>) {
-    let (mut node, mut planted) = (Inventory::empty(), Vec::new());
+    let mut node = Inventory::empty();
+    let mut planted = Vec::new();
     for (index, (is_broken, rails)) in switches.iter().enumerate() {
         let switch = (!is_flat).then_some(index);
         node.add_gpu(switch);

@@ -44,7 +44,8 @@ fn assignments(file: &Path, prefix: &str, trim: fn(&str) -> &str) -> Vec<(String
     let _usually_absent =
         File::open(file).and_then(|it| it.take(LONGEST_FILE).read_to_end(&mut bytes));
     let text = String::from_utf8_lossy(&bytes);
-    let (mut found, mut is_conditional) = (Vec::new(), false);
+    let mut found = Vec::new();
+    let mut is_conditional = false;
     for line in text.lines() {
         is_conditional = line.starts_with("CPU ") || is_conditional && !line.starts_with('[');
         if let Some((name, value)) =

@@ -119,7 +119,8 @@ pub fn unprobed(functions: &[Function]) -> (Vec<Gpu>, Vec<BusGpu>) {
     let usual_model = models.into_iter().max_by_key(|&(model, count)| (count, model));
     let shows_drivers = shows_drivers(functions);
 
-    let (mut working, mut others) = (Vec::new(), Vec::new());
+    let mut working = Vec::new();
+    let mut others = Vec::new();
     for (function, gpu) in found {
         let absence = absence::on_the_bus(function, shows_drivers);
         let is_usual = usual_model.is_some_and(|(model, _)| model == gpu.place.model);

@@ -67,8 +67,9 @@ fn sample(names: &[&str], values: &[String], value: f64) -> Metric {
         label.set_value(text.clone());
         labels.push(label);
     }
-    let (mut metric, mut gauge, mut counter) =
-        (Metric::from_label(labels), Gauge::default(), Counter::default());
+    let mut metric = Metric::from_label(labels);
+    let mut gauge = Gauge::default();
+    let mut counter = Counter::default();
     gauge.set_value(value);
     counter.set_value(value);
     metric.set_gauge(gauge);

@@ -42,7 +42,8 @@ struct Connection(Result<Wire, Loss>);
 impl FirstNode {
     /// Waits for the ranks to join, and then for the record of each.
     pub fn gather(listener: Listener, waits: Waits) -> (Self, Vec<RankRecord>) {
-        let (mut ranks, mut connections) = (Vec::new(), Vec::new());
+        let mut ranks = Vec::new();
+        let mut connections = Vec::new();
         for Received { host, checked } in listener.gather(waits) {
             let (node, connection) = match checked {
                 Ok((wire, node)) => (Some(node), Ok(wire)),

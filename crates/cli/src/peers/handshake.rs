@@ -45,7 +45,8 @@ pub fn join(wire: &mut Wire, membership: &Membership) -> Result<()> {
     let Membership { rank, nodes, key, node_name, .. } = membership;
     let claim = Claim { rank: *rank, nodes: *nodes, host: node_name.clone() };
     let mac = |side| mac(key, side, [ours, theirs], &claim);
-    let (proof, expected) = (mac("member").finalize().into_bytes().into(), mac("first"));
+    let proof = mac("member").finalize().into_bytes().into();
+    let expected = mac("first");
     match wire.swap(&Message::Join { claim, proof })? {
         Message::Welcome { proof } => {
             expected.verify_slice(&proof).map_err(|_| anyhow!("it belongs to another run"))

@@ -5,7 +5,8 @@ use itertools::Itertools;
 /// Keeps the order, which is that of the ranks. Gives `None` for a malformed list, and for one with
 /// more than `most` hosts.
 pub fn expand(list: &str, most: usize) -> Option<Vec<String>> {
-    let (mut hosts, mut is_in_brackets) = (Vec::new(), false);
+    let mut hosts = Vec::new();
+    let mut is_in_brackets = false;
     let is_separator = |character| {
         is_in_brackets = character == '[' || is_in_brackets && character != ']';
         character == ',' && !is_in_brackets
@@ -21,10 +22,12 @@ fn expand_pattern(pattern: &str, most: usize) -> Option<Vec<String>> {
         return (most > 0).then(|| vec![pattern.into()]);
     };
     let (ranges, rest) = rest.split_once(']')?;
-    let (suffixes, mut hosts) = (expand_pattern(rest, most)?, Vec::new());
+    let suffixes = expand_pattern(rest, most)?;
+    let mut hosts = Vec::new();
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (numbers, width) = (first.parse::<u64>().ok()?..=last.parse().ok()?, first.len());
+        let numbers = first.parse::<u64>().ok()?..=last.parse().ok()?;
+        let width = first.len();
         for (number, suffix) in numbers.cartesian_product(&suffixes) {
             if hosts.len() == most {
                 return None;

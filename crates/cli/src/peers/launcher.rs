@@ -115,9 +115,11 @@ impl Membership {
 
 /// One launcher often runs inside another, so the innermost is looked for first.
 fn find_launcher(variable: Variables, own_name: &str) -> Result<Option<Launcher>, String> {
-    let (mut options, mut hosts) = (JoinOptions::default(), Vec::new());
+    let mut options = JoinOptions::default();
+    let mut hosts = Vec::new();
     let name = if let Some(rank) = number(variable, "RANK")? {
-        (options.rank, options.nodes) = (Some(rank), number(variable, "WORLD_SIZE")?);
+        options.rank = Some(rank);
+        options.nodes = number(variable, "WORLD_SIZE")?;
         // torchrun's own store listens on MASTER_PORT.
         let port = number::<u16>(variable, "MASTER_PORT")?
             .map(|port| port.checked_add(1).unwrap_or(DEFAULT_PORT));
@@ -126,11 +128,13 @@ fn find_launcher(variable: Variables, own_name: &str) -> Result<Option<Launcher>
         options.key = Some(run.map(Option::unwrap_or_default).join(" ").into());
         "torchrun (RANK, WORLD_SIZE, MASTER_ADDR)"
     } else if let Some(rank) = number(variable, "OMPI_COMM_WORLD_RANK")? {
-        (options.rank, options.nodes) = (Some(rank), number(variable, "OMPI_COMM_WORLD_SIZE")?);
+        options.rank = Some(rank);
+        options.nodes = number(variable, "OMPI_COMM_WORLD_SIZE")?;
         options.key = variable("PMIX_NAMESPACE").map(Into::into);
         "Open MPI"
     } else if let Some(rank) = number(variable, "SLURM_PROCID")? {
-        (options.rank, options.nodes) = (Some(rank), number(variable, "SLURM_STEP_NUM_TASKS")?);
+        options.rank = Some(rank);
+        options.nodes = number(variable, "SLURM_STEP_NUM_TASKS")?;
         if let Some(list) = variable("SLURM_STEP_NODELIST") {
             hosts = hostlist::expand(&list, MOST_NODES).ok_or(format!(
                 "SLURM_STEP_NODELIST is no list of up to {MOST_NODES} hosts: {list:.80?}"

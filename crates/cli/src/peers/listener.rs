@@ -109,7 +109,8 @@ impl Listener {
             while open.load(SeqCst) < nodes + MOST_STRAYS
                 && let Ok((stream, from)) = self.socket.accept()
             {
-                let (shared, sender) = (self.shared.clone(), sender.clone());
+                let shared = self.shared.clone();
+                let sender = sender.clone();
                 open.fetch_add(1, SeqCst);
                 thread::spawn(move || {
                     match shared.receive(stream, waits) {
@@ -166,7 +167,8 @@ fn await_record(wire: &mut Wire) -> Result<NodeRecord, Loss> {
 fn allow_open_files(for_connections: u64) -> Result<()> {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     const FOR_WORKERS: u64 = 256;
-    let (limit, needed) = (getrlimit(Resource::Nofile), for_connections + FOR_WORKERS);
+    let limit = getrlimit(Resource::Nofile);
+    let needed = for_connections + FOR_WORKERS;
     if limit.current.is_some_and(|current| current < needed) {
         setrlimit(Resource::Nofile, Rlimit { current: Some(needed), ..limit })
             .with_context(|| format!("rank 0 needs {needed} open files; raise `ulimit -Hn`"))?;

@@ -44,7 +44,8 @@ pub struct End<'a> {
 
 impl<'a> ClusterPlan<'a> {
     pub fn new(ranks: &'a [RankRecord]) -> Self {
-        let (mut nodes, mut ends) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut ends = Vec::new();
         for (rank, RankRecord { node, .. }) in ranks.iter().enumerate() {
             let plan =
                 node.as_ref().map(|node| Plan::new(&node.inventory, &node.request.selection));

@@ -99,7 +99,8 @@ impl Evidence {
         let mut members = Vec::new();
         let mut is_placed = vec![false; self.end_count()];
         for first in 0..self.end_count() {
-            let (mut group, mut waiting) = (Vec::new(), vec![first]);
+            let mut group = Vec::new();
+            let mut waiting = vec![first];
             while let Some(end) = waiting.pop() {
                 if !std::mem::replace(&mut is_placed[end], true) {
                     group.push(end);

@@ -80,7 +80,8 @@ impl<'a> Plan<'a> {
         if !selection.nics.is_empty() {
             let is_named = |nic: &&Nic| selection.nics.iter().any(|name| name.names(nic));
             nics = inventory.nics.iter().filter(is_named).collect();
-            (sorted.basis, sorted.left_out) = (Basis::Named, Vec::new());
+            sorted.basis = Basis::Named;
+            sorted.left_out = Vec::new();
         } else if selection.all_pairs {
             nics = inventory
                 .nics

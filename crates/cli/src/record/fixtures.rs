@@ -107,7 +107,8 @@ impl Inventory {
     /// Leaves the GPU on the bus, and takes it from the runtime.
     pub fn hide_gpu(&mut self, index: usize) {
         let gpu = self.gpus.remove(index);
-        let (address, vendor) = (gpu.device(), Some(Vendor::Cuda));
+        let address = gpu.device();
+        let vendor = Some(Vendor::Cuda);
         self.unlisted_gpus.push(BusGpu {
             address,
             maker: "NVIDIA".into(),
@@ -120,6 +121,7 @@ impl Inventory {
 
 impl Nic {
     pub fn go_down(&mut self) {
-        (self.is_active, self.rate) = (false, None);
+        self.is_active = false;
+        self.rate = None;
     }
 }

@@ -21,7 +21,8 @@ pub fn read(path: &Path, summary: &mut Summary) -> Result<()> {
         return read_file(path, summary);
     }
     let files = files_in(path).map_err(|error| cannot_read(path, error))?;
-    let (mut has_trace, mut errors) = (false, Vec::new());
+    let mut has_trace = false;
+    let mut errors = Vec::new();
     for file in files {
         match read_file(&file, summary) {
             Ok(()) => has_trace = true,
@@ -77,7 +78,8 @@ fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// If there are lines and none can be read, returns what is wrong with the first.
 fn read_lines(mut input: impl BufRead, summary: &mut Summary) -> io::Result<Option<String>> {
     let mut line = Vec::new();
-    let (mut has_record, mut first_fault) = (false, None);
+    let mut has_record = false;
+    let mut first_fault = None;
     while (&mut input).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
         let text = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
         let is_overlong = line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n");

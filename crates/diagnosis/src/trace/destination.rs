@@ -46,7 +46,8 @@ impl fmt::Display for Destination {
 
 /// Puts this host's name in place of `%h`, and this process's id in place of `%p`.
 pub fn expand(path: &Path) -> PathBuf {
-    let (mut expanded, mut rest) = (Vec::new(), path.as_os_str().as_bytes());
+    let mut expanded = Vec::new();
+    let mut rest = path.as_os_str().as_bytes();
     loop {
         rest = match rest {
             [b'%', b'h', rest @ ..] => {

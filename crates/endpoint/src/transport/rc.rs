@@ -89,7 +89,8 @@ impl Transport for Rc {
             .collect();
         let mut first = null_mut();
         for (request, entry) in batch.iter_mut().rev() {
-            (request.sg_list, request.next) = (entry, first);
+            request.sg_list = entry;
+            request.next = first;
             first = request;
         }
         // SAFETY: the pair is live, and the list of requests outlives the call, which copies it.
@@ -103,13 +104,15 @@ fn entry(piece: Piece) -> ibv_sge {
 
 fn request(operation: Operation, remote: Piece) -> ibv_send_wr {
     let mut request = ibv_send_wr { num_sge: 1, ..Default::default() };
-    (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.iova, remote.rkey);
+    request.wr.rdma.remote_addr = remote.iova;
+    request.wr.rdma.rkey = remote.rkey;
     request.opcode = match operation {
         Operation::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
         Operation::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
         Operation::Send => ibv_wr_opcode::IBV_WR_SEND,
         Operation::FetchAndAdd(addend) => {
-            (request.wr.atomic.compare_add, request.wr.atomic.rkey) = (addend, remote.rkey);
+            request.wr.atomic.compare_add = addend;
+            request.wr.atomic.rkey = remote.rkey;
             ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD
         }
     };

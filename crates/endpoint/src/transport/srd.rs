@@ -19,7 +19,8 @@ const QKEY: u32 = 0x0d5b_0f51;
 pub unsafe fn abilities(context: *mut ibv_context) -> Option<Abilities> {
     // SAFETY: the caller vouches for the context.
     let caps = unsafe { Libefa::loaded()?.query_device(context) }?.device_caps;
-    let (can_read, can_write) = (caps & efadv::CAN_READ != 0, caps & efadv::CAN_WRITE != 0);
+    let can_read = caps & efadv::CAN_READ != 0;
+    let can_write = caps & efadv::CAN_WRITE != 0;
     Some(Abilities { transport: can_read.then_some(TransportKind::Srd), can_read, can_write })
 }
 

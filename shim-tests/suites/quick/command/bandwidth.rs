@@ -57,7 +57,8 @@ fn slow_gpu_memory_beside_fast_host_memory_points_at_pcie() {
 
 #[test]
 fn a_slow_wire_shows_only_between_two_nodes_and_points_at_the_fabric() {
-    let (healthy, slow) = (two_rails(""), two_rails(":wire_mbps=25"));
+    let healthy = two_rails("");
+    let slow = two_rails(":wire_mbps=25");
     json(&slow, &["check", "--nic", "b", "--min-bandwidth", "50%"], 0);
     for report in two_nodes([&healthy, &slow], &["--min-bandwidth", "50%"], 1) {
         assert_reaches(&report["pairs"][0]["bandwidth"], "read_gbps", 0.1);
@@ -70,7 +71,8 @@ fn a_slow_wire_shows_only_between_two_nodes_and_points_at_the_fabric() {
 
 #[test]
 fn a_slow_gpu_is_blamed_on_its_own_node() {
-    let (healthy, slow) = (two_rails(""), two_rails(":pcie_mbps=25"));
+    let healthy = two_rails("");
+    let slow = two_rails(":pcie_mbps=25");
     let [ours, theirs] = two_nodes([&healthy, &slow], &["--nic", "b", "--bandwidth"], 1);
     assert_reaches(&ours["pairs"][0]["bandwidth"], "write_gbps", 0.1);
     assert_eq!(
@@ -89,14 +91,16 @@ fn a_rail_with_none_to_be_compared_with_is_only_warned_about() {
 /// This NIC is right in every trial before that of the bandwidth.
 #[test]
 fn wrong_bytes_fail_however_fast_they_arrive() {
-    let (wraps, address) = (node(Vendor::Cuda), format!("127.0.0.1:{}", free_port()));
+    let wraps = node(Vendor::Cuda);
+    let address = format!("127.0.0.1:{}", free_port());
     let command = with_worker_for(&wraps, "Bandwidth", "export MOCK_NICS=mock0:wraps_at=1048576");
     let finished = std::thread::scope(|scope| {
         scope.spawn(|| json(&node(Vendor::Cuda), &["check", "--connect", &address], 1));
         wraps.run(command, &["check", "--listen", &address, "--bandwidth", "--json"])
     });
     let report: Value = serde_json::from_str(&finished.stdout).unwrap();
-    let (pair, trials) = (&report["pairs"][0], &report["pairs"][0]["trials"]);
+    let pair = &report["pairs"][0];
+    let trials = &report["pairs"][0]["trials"];
     assert_eq!([&trials[0]["result"], &trials[1]["result"]], ["DATA_OK", "DATA_MISMATCH"]);
     assert!(pair.get("bandwidth").is_none());
 }
@@ -131,7 +135,8 @@ fn the_ceiling_is_the_pcie_path_where_that_is_less_than_the_port() {
 
 #[test]
 fn the_table_and_the_metrics_have_the_figures() {
-    let (launch, arguments) = (two_rails(""), ["check", "--nic", "a", "--bandwidth"]);
+    let launch = two_rails("");
+    let arguments = ["check", "--nic", "a", "--bandwidth"];
     let table = shim(&launch, &arguments).ok().stdout;
     assert!(table.contains("CEILING") && table.contains(" 0.0926 Gb/s\n"), "{table}");
     let text = metrics(&launch, &arguments, 0);

@@ -34,7 +34,8 @@ pub fn with_worker_for(launch: &Launch, word: &str, for_that_job: &str) -> std::
     for name in ["dmabuf-shim", SHIM] {
         fs::copy(product(name), launch.path(name)).unwrap();
     }
-    let (real, worker) = (product("dmabuf-shim-loopback"), launch.path("dmabuf-shim-loopback"));
+    let real = product("dmabuf-shim-loopback");
+    let worker = launch.path("dmabuf-shim-loopback");
     let script = format!(
         "#!/bin/sh\nreal={real:?}\ncase $1 in *{word}*) {for_that_job};; esac\nexec \"$real\" \"$1\"\n"
     );

@@ -233,7 +233,8 @@ fn islands_are_named_and_no_host() {
 
 #[test]
 fn swapped_cables_are_one_finding() {
-    let (job, usual) = (Job::of(3), "a:subnet=1,b:subnet=2,c:subnet=3");
+    let job = Job::of(3);
+    let usual = "a:subnet=1,b:subnet=2,c:subnet=3";
     let report =
         job.report(&job.ranks(&[usual, "a:subnet=3,b:subnet=2,c:subnet=1", usual]), &[], 1);
     assert_eq!(blamed(&report, "failure"), ["n1 a"]);

@@ -155,7 +155,8 @@ fn amdgpus_age_matters_to_a_nic_that_pins() {
 
 #[test]
 fn an_apu_and_an_unlisted_host_bridge() {
-    let (vendor, device) = (format!("{GPU}/vendor"), format!("{GPU}/device"));
+    let vendor = format!("{GPU}/vendor");
+    let device = format!("{GPU}/device");
     let mi300a =
         node(Vendor::Rocm).host(NO_P2PDMA).host([(&*vendor, "0x1002"), (&*device, "0x74a0")]);
     assert_finds(mi300a, "CONFIG_PCI_P2PDMA", "ok", "in system RAM already");

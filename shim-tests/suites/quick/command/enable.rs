@@ -32,7 +32,8 @@ impl Image {
 
     #[track_caller]
     fn assert_refuses(&self, arguments: &[&str], phrase: &str) {
-        let (before, finished) = (self.list(), self.run(arguments));
+        let before = self.list();
+        let finished = self.run(arguments);
         assert!(!finished.status.success() && finished.stderr.contains(phrase), "{finished:?}");
         assert_eq!((self.list(), self.path(ENTRY).exists()), (before, false));
     }
@@ -151,7 +152,8 @@ fn a_folder_that_not_every_user_can_enter_is_refused() {
 
 #[test]
 fn bytes_that_are_not_utf_8_are_kept() {
-    let (image, others) = (Image::new(), b"# caf\xe9\n/opt/caf\xe9.so\n");
+    let image = Image::new();
+    let others = b"# caf\xe9\n/opt/caf\xe9.so\n";
     fs::write(image.path(LIST), others).unwrap();
     image.run(&["enable"]).ok();
     assert_eq!(fs::read(image.path(LIST)).unwrap(), [others, ENTRY.as_bytes(), b"\n"].concat());

@@ -56,7 +56,8 @@ fn where_only_small_packets_pass_it_is_the_paths_mtu() {
 
 #[test]
 fn it_reports_the_one_change_that_works() {
-    let (dropping, two_addresses) = (with("a:dropped_class=96"), with("a:second_address=1"));
+    let dropping = with("a:dropped_class=96");
+    let two_addresses = with("a:second_address=1");
     let [report, _] = two_nodes([&dropping, &dropping], &["--traffic-class", "96"], 1);
     assert_says(&report["findings"][0], "It works with the traffic class 0");
     let report = json(&two_addresses, &["check", "--gid-index", "2"], 1);

@@ -81,7 +81,8 @@ fn a_clients_traffic_class_is_suggested_but_never_taken_as_the_default() {
             launch.nics(&format!("mock0:{quirk}=12")).env(variable, "12")
         };
         for report in two_nodes([&launch(), &launch()], &[], 1) {
-            let (reason, host) = (&report["pairs"][0]["reason"], report["host"].as_str().unwrap());
+            let reason = &report["pairs"][0]["reason"];
+            let host = report["host"].as_str().unwrap();
             let end = format!("mock0 of {host} at GID 192.0.2.1 (RoCE, index 1)");
             assert_says(reason, &format!("from {end} to {end}"));
             assert_says(reason, &format!("from {variable}=12, and other clients do not"));

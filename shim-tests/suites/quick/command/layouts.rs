@@ -98,7 +98,8 @@ impl Layout {
     fn function(&mut self, parent: &str, address: &str, model: [&str; 2], rate: &u32) {
         let index = self.nics.len();
         let card = self.device(parent, address, "0x020700", model);
-        let (name, node) = (format!("mlx5_{index}"), format!("uverbs{index}"));
+        let name = format!("mlx5_{index}");
+        let node = format!("uverbs{index}");
         let nic = format!("{card}/infiniband/{name}");
         self.set(format!("{nic}/ports/1/rate"), format!("{rate} Gb/sec (4X NDR)"));
         self.set(format!("{nic}/ports/1/state"), if *rate == 0 { "1: DOWN" } else { "4: ACTIVE" });

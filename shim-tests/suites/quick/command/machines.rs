@@ -30,7 +30,8 @@ fn each_kind_of_machine_passes_on_its_own_rails_with_no_warning() {
 #[test]
 fn a_lost_member_fails_its_rail_alone() {
     let bond = "/sys/class/net/eth1b/bonding_slave/mii_status".to_owned();
-    let (planes, sub_devices) = (Layout::planes(), Layout::with_management_ports());
+    let planes = Layout::planes();
+    let sub_devices = Layout::with_management_ports();
     let port = planes.nic(1) + "/ports/3/state";
     let plane = sub_devices.card_of(1) + "/infiniband/smi1/ports/2/state";
     for (node, file, state, member) in [

@@ -68,7 +68,8 @@ impl WithNics for Launch {
     fn nics(mut self, nics: &str) -> Self {
         std::fs::remove_dir_all(self.path("host/sys/class/infiniband")).unwrap();
         for (index, nic) in nics.split(',').enumerate() {
-            let (name, slot) = (nic.split(':').next().unwrap(), 2 + index);
+            let name = nic.split(':').next().unwrap();
+            let slot = 2 + index;
             let target = format!(
                 "-> ../../devices/pci0000:00/0000:00:01.0/0000:00:{slot:02x}.0/infiniband/{name}"
             );

@@ -56,8 +56,8 @@ fn example_node() -> Launch {
     }
     let launch = layout.launch();
     fs::copy(launch.compile("register", "python", &[]), launch.path("vllm")).unwrap();
-    let (path, bad_nics) =
-        (format!("{}:/usr/bin:/bin", launch.path("").display()), &mut layout.nics);
+    let path = format!("{}:/usr/bin:/bin", launch.path("").display());
+    let bad_nics = &mut layout.nics;
     bad_nics[1] += ":drops=1";
     launch
         .env("PATH", path)
@@ -120,10 +120,11 @@ fn the_manual_names_every_option_and_no_other() {
     let declared = |help: &str| {
         String::from_iter(help.lines().filter(|line| line.trim_start().starts_with('-')))
     };
-    let (helps, manual) =
-        (helps.map(|help| declared(&help)), String::from_iter(pages().iter().map(read)));
+    let helps = helps.map(|help| declared(&help));
+    let manual = String::from_iter(pages().iter().map(read));
     let known = helps.join(" ") + " " + FOREIGN_OPTIONS;
-    let (named, known) = (words(&manual, "--"), words(&known, "--"));
+    let named = words(&manual, "--");
+    let known = words(&known, "--");
     assert_eq!(Vec::from_iter(named.symmetric_difference(&known)), [&""; 0]);
 
     for (name, help) in SUBCOMMANDS.iter().zip(&helps) {
@@ -136,8 +137,8 @@ fn the_manual_names_every_option_and_no_other() {
 
 #[test]
 fn the_manual_names_every_variable_and_cause_and_no_other() {
-    let (manual, source) =
-        (String::from_iter(pages().iter().map(read)), read("crates/diagnosis/src/settings.rs"));
+    let manual = String::from_iter(pages().iter().map(read));
+    let source = read("crates/diagnosis/src/settings.rs");
     assert_eq!(words(&manual, "DMABUF_SHIM_"), words(&source, "DMABUF_SHIM_"));
 
     let page = read("docs/troubleshooting.md");

@@ -68,7 +68,8 @@ fn report_keeps_hostile_names_as_labels() {
 
 #[test]
 fn names_that_join_to_the_same_text_stay_apart() {
-    let (launch, line) = (Launch::bare(), include_str!("trace-v1.jsonl").lines().next().unwrap());
+    let launch = Launch::bare();
+    let line = include_str!("trace-v1.jsonl").lines().next().unwrap();
     let ends = [("node1", "1mlx"), ("node11", "mlx")];
     let lines =
         ends.map(|(host, nic)| line.replace(r#""mlx5_0""#, &format!(r#""{nic}","host":"{host}""#)));

@@ -57,7 +57,8 @@ fn a_healthy_node_passes_with_no_warning_and_accounts_for_every_nic() {
 
 fn with_fault(fault: &str, rail: usize) -> Layout {
     let mut node = Layout::eight_rails();
-    let (card, name) = (node.card_of(rail), format!("mlx5_{rail}"));
+    let card = node.card_of(rail);
+    let name = format!("mlx5_{rail}");
     match fault {
         "slow" => node.set(format!("{card}/infiniband/{name}/ports/1/rate"), "200 Gb/sec (2X NDR)"),
         "narrow" => node.set(format!("{card}/current_link_width"), 4),

@@ -202,7 +202,8 @@ fn report() {
 
 #[test]
 fn the_commands_that_install_and_inspect_the_library() {
-    let (launch, command) = (Launch::bare(), product("dmabuf-shim"));
+    let launch = Launch::bare();
+    let command = product("dmabuf-shim");
     assert_as_released("path", &launch, &["path", "--json"]);
     // The shell stays alive as the parent, since it has a further command to run.
     let script = format!("{command:?} status $$ --json; exit $?");

@@ -49,10 +49,11 @@ fn version_1_is_summed_up_by_process_nic_gpu_and_cause() {
 #[test]
 fn a_stale_region_is_a_failure_and_no_registration_time() {
     let mut stale: Value = serde_json::from_str(&line(0)).unwrap();
-    (stale["outcome"], stale["cause"], stale["micros"]) =
-        ("failed".into(), "stale_region".into(), 0.into());
-    let (sound, with_stale) =
-        (report(line(0), 0), report(format!("{}{stale}\n{stale}\n", line(0)), 1));
+    stale["outcome"] = "failed".into();
+    stale["cause"] = "stale_region".into();
+    stale["micros"] = 0.into();
+    let sound = report(line(0), 0);
+    let with_stale = report(format!("{}{stale}\n{stale}\n", line(0)), 1);
     assert_eq!(with_stale["by_cause"], json!({"stale_region": counts(0, 0, 0, 2)}));
     assert_eq!(
         (&with_stale["total"], &with_stale["micros"]),
@@ -64,13 +65,14 @@ fn a_stale_region_is_a_failure_and_no_registration_time() {
 fn a_stale_region_is_no_failure_once_its_process_has_registered_all_of_it_again() {
     let with = |changes: Value| {
         let mut record: Value = serde_json::from_str(&line(0)).unwrap();
-        (record["address"], record["length"]) = ("0x1000".into(), 0x2000.into());
+        record["address"] = "0x1000".into();
+        record["length"] = 0x2000.into();
         changes.as_object().unwrap().iter().for_each(|(name, value)| record[name] = value.clone());
         format!("{record}\n")
     };
     let stale = with(json!({"outcome": "failed", "cause": "stale_region"}));
-    let (first_half, second_half) =
-        (with(json!({"length": 0x1000})), with(json!({"address": "0x2000", "length": 0x1000})));
+    let first_half = with(json!({"length": 0x1000}));
+    let second_half = with(json!({"address": "0x2000", "length": 0x1000}));
     let own = with(json!({"entry": "own_dmabuf"}));
     for again in [with(json!({})), format!("{second_half}{first_half}"), own.clone()] {
         let made_good = report(format!("{}{stale}{again}", line(0)), 0);
@@ -146,7 +148,8 @@ fn when_nothing_was_rewritten_it_gives_the_likely_reasons() {
 #[test]
 fn an_unproven_offset_is_not_taken_for_working_peer_memory() {
     let mut unproven: Value = serde_json::from_str(&line(2)).unwrap();
-    (unproven["offset"], unproven["cause"]) = (json!(0), json!("export_failed"));
+    unproven["offset"] = json!(0);
+    unproven["cause"] = json!("export_failed");
     let notes = &report(format!("{unproven}\n"), 1)["notes"];
     assert_says(notes, "could not prove its offset");
     assert!(!notes.to_string().contains("plain registration accepted"));
@@ -170,7 +173,8 @@ fn a_folder_of_hosts_keeps_equal_names_apart() {
         fs::write(launch.path("traces").join(name), text).unwrap();
     }
     let report = json(&launch, &["report", "traces"], 1);
-    let (good, bad) = (counts(1, 0, 0, 0), counts(0, 0, 0, 1));
+    let good = counts(1, 0, 0, 0);
+    let bad = counts(0, 0, 0, 1);
     assert_eq!(report["by_host"], json!({"a": good, "b": bad}));
     assert_eq!(report["by_process"], json!({"a/41": good, "b/41": bad}));
     assert_eq!(report["by_nic"], json!({"a/mlx5_0": good, "b/mlx5_0": bad}));
@@ -181,7 +185,8 @@ fn a_folder_of_hosts_keeps_equal_names_apart() {
 
 #[test]
 fn a_fleets_table_leads_with_the_failure_and_folds_the_rest() {
-    let (launch, mut trace) = (Launch::bare(), String::new());
+    let launch = Launch::bare();
+    let mut trace = String::new();
     for (host, nic) in (0..64).flat_map(|host| (0..8).map(move |nic| (host, nic))) {
         let outcome = if (host, nic) == (41, 3) { "\"failed\"" } else { "\"ok\"" };
         let line = line(0).replace("mlx5_0", &format!("mlx5_{nic}")).replace("\"ok\"", outcome);
@@ -214,7 +219,8 @@ fn gzip_reads_like_plain_text_also_when_files_were_joined() {
 
 #[test]
 fn an_unreadable_file_in_a_folder_is_named_and_hides_no_other() {
-    let (launch, packed) = (Launch::bare(), gzip(&line(0)));
+    let launch = Launch::bare();
+    let packed = gzip(&line(0));
     let folder = launch.path("traces");
     fs::create_dir(&folder).unwrap();
     fs::write(folder.join("a.txt"), "notes").unwrap();
@@ -230,7 +236,8 @@ fn an_unreadable_file_in_a_folder_is_named_and_hides_no_other() {
 
 #[test]
 fn a_folder_with_no_trace_fails_and_one_process_that_registered_nothing_need_not() {
-    let (launch, arguments) = (Launch::bare(), ["report", "--failures-only", "traces"]);
+    let launch = Launch::bare();
+    let arguments = ["report", "--failures-only", "traces"];
     fs::create_dir_all(launch.path("traces/inner")).unwrap();
     assert_says(&json(&launch, &arguments, 1)["unreadable"], "holds no trace file");
     fs::write(launch.path("traces/empty"), "").unwrap();

@@ -23,7 +23,8 @@ fn cat(launch: &Launch, prefix: &[&str]) -> Child {
 
 #[test]
 fn it_tells_loaded_from_absent_and_unknown() {
-    let (launch, command) = (Launch::bare(), product("dmabuf-shim"));
+    let launch = Launch::bare();
+    let command = product("dmabuf-shim");
     let mut processes =
         [cat(&launch, &[command.to_str().unwrap(), "run", "--mode", "always"]), cat(&launch, &[])];
     let [with, without] = [0, 1].map(|index| processes[index].id().to_string());

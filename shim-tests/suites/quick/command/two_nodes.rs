@@ -88,7 +88,8 @@ fn a_worker_that_dies_or_gets_wrong_bytes_only_in_the_exchange_fails_both() {
     for (script, code) in
         [("kill -9 $$", "worker_crashed"), ("export MOCK_NICS=mock0:wraps_at=4096", "wrong_bytes")]
     {
-        let (faulty, address) = (node(Vendor::Cuda), format!("127.0.0.1:{}", free_port()));
+        let faulty = node(Vendor::Cuda);
+        let address = format!("127.0.0.1:{}", free_port());
         let command = with_worker_for(&faulty, "Exchange", script);
         std::thread::scope(|scope| {
             scope.spawn(|| assert_eq!(codes(&connect(&address, 1), "failure"), [code]));

@@ -34,7 +34,8 @@ fn only_glibc_is_needed_and_nothing_private_to_it() {
     for library in [SHIM, DLSYM_SHIM] {
         let bytes = std::fs::read(product(library)).unwrap();
         let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
-        let (sections, endian) = (file.elf_section_table(), file.endian());
+        let sections = file.elf_section_table();
+        let endian = file.endian();
         let (dynamic, strings) = sections.dynamic(endian, &*bytes).unwrap().unwrap();
         let strings = sections.strings(endian, &*bytes, strings).unwrap();
         let needed = dynamic.iter().filter(|entry| entry.tag32(endian) == Some(DT_NEEDED));

@@ -15,7 +15,8 @@ fn batch<T: Send>(
     work: impl Fn(usize) -> T + Sync,
     mut meanwhile: impl FnMut(),
 ) -> Vec<T> {
-    let (start, work) = (&Barrier::new(threads), &work);
+    let start = &Barrier::new(threads);
+    let work = &work;
     thread::scope(|scope| {
         let threads: Vec<_> =
             (0..threads).map(|index| scope.spawn(move || (start.wait(), work(index)).1)).collect();
@@ -45,8 +46,8 @@ fn more_threads_than_descriptors() {
         for vendor in Vendor::ALL {
             Launch::default().env("MOCK_NICS", "slow:mapping_ms=2").scenario(|| {
                 let (nic, gpu) = first_nic_and_gpu(vendor);
-                let (pool, range) =
-                    (buffer(&*gpu, MIB), |index: usize| index * PAGE + 8..(index + 1) * PAGE);
+                let pool = buffer(&*gpu, MIB);
+                let range = |index: usize| index * PAGE + 8..(index + 1) * PAGE;
                 limit(libc::RLIMIT_NOFILE, descriptors);
                 // With room for the shim's 32, the program must never find none left.
                 let open_a_file = || assert!(descriptors < 64 || fs::File::open("/").is_ok());
@@ -64,7 +65,9 @@ fn more_threads_than_descriptors() {
 fn exactly_32_are_open_however_long_the_nic_takes_and_waiters_go_in_turn() {
     gated().scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-        let (nic, pool, finished) = (&nic, &buffer(&*gpu, MIB), &AtomicUsize::new(0));
+        let nic = &nic;
+        let pool = &buffer(&*gpu, MIB);
+        let finished = &AtomicUsize::new(0);
         thread::scope(|scope| {
             // The mock NIC numbers regions in the order in which they reach it.
             let register_one =
@@ -98,7 +101,8 @@ fn an_export_that_fails_for_another_reason_is_not_retried() {
     for (vendor, status) in [(Vendor::Cuda, 2), (Vendor::Rocm, 0x1008)] {
         gated().scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (pool, (mock, export)) = (buffer(&*gpu, MIB), exporter(vendor));
+            let pool = buffer(&*gpu, MIB);
+            let (mock, export) = exporter(vendor);
             thread::scope(|scope| {
                 // Another registration is under way throughout.
                 scope.spawn(|| register(&nic, &pool, 0..PAGE));

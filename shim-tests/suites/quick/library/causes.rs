@@ -78,15 +78,12 @@ fn a_right_that_the_nic_lacks_is_named_for_gpu_and_host_memory() {
 #[test]
 fn host_memory_is_looked_at() {
     Launch::default().traced().env("DMABUF_SHIM_LOG", "info").scenario(|| {
-        let (nic, file) = (
-            first_nic(),
-            File::options().read(true).write(true).create_new(true).open("data").unwrap(),
-        );
+        let nic = first_nic();
+        let file = File::options().read(true).write(true).create_new(true).open("data").unwrap();
         file.set_len(2 * PAGE as u64).unwrap();
-        let (shared_file, read_write) = (
-            map(libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd()),
-            libc::PROT_READ | libc::PROT_WRITE,
-        );
+        let shared_file =
+            map(libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd());
+        let read_write = libc::PROT_READ | libc::PROT_WRITE;
         let cases = [
             (PAGE, PAGE, 1, EFAULT, "plain_refused", "not all of it is mapped"),
             (
@@ -126,14 +123,16 @@ fn memory_of_a_gpu_that_we_do_not_serve_is_named() {
 fn a_used_up_mapping_count_is_named_each_time_and_cheaply() {
     let host = [("/proc/sys/vm/max_map_count", "20000\n")];
     Launch::default().traced().host(host).env("MOCK_NICS", "nic:budget=0").scenario(|| {
-        let (nic, buffer) = (first_nic(), buffer(&Host, 64 * KIB));
+        let nic = first_nic();
+        let buffer = buffer(&Host, 64 * KIB);
         let fail = || register_at(&nic, buffer.address(), 64 * KIB, 1);
         assert_refused(fail(), ENOMEM, "pinning_exhausted");
         // Neighbours with different rights do not merge.
         for access in [libc::PROT_NONE, libc::PROT_READ].repeat(10_000) {
             anonymous(access);
         }
-        let (one_look, start) = (std::fs::read("/proc/self/maps").unwrap().len(), bytes_read());
+        let one_look = std::fs::read("/proc/self/maps").unwrap().len();
+        let start = bytes_read();
         (0..5000).for_each(|_| assert_eq!(fail().err(), Some(Errno(ENOMEM))));
         assert!(
             bytes_read() - start < 50 * one_look,

@@ -7,7 +7,8 @@ use std::thread;
 
 fn churn(options: &[&str]) {
     let workshop = Workshop::new();
-    let (program, forks) = (workshop.program("churn"), (20 * effort()).to_string());
+    let program = workshop.program("churn");
+    let forks = (20 * effort()).to_string();
     each_library_and_setup(|launch, _| {
         let finished = launch.run(&program, &[&[forks.as_str()], options].concat()).ok();
         assert!(finished.trace.is_none() || rewritten(&finished) >= 32);
@@ -53,7 +54,8 @@ fn memory_and_descriptors_stay_flat_over_100_000_cycles() {
 
 #[test]
 fn trace_lines_from_16_processes_never_interleave() {
-    let (workshop, launch) = (Workshop::new(), Launch::default().traced());
+    let workshop = Workshop::new();
+    let launch = Launch::default().traced();
     let program = workshop.program("churn");
     let mut command = launch.command(program);
     command.args(["1", "quiet-loader"]).stderr(Stdio::null());

@@ -52,7 +52,8 @@ fn flag(attribute: Attribute, address: usize) -> bool {
 }
 
 fn export_with(address: usize, length: usize, flags: u64) -> Result<File, u32> {
-    let (mut fd, kind) = (-1, sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+    let mut fd = -1;
+    let kind = sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
     // SAFETY: `fd` is a valid place, and on success a new descriptor.
     unsafe {
         match sys::cuMemGetHandleForAddressRange(
@@ -132,10 +133,8 @@ fn each_kind_of_memory() {
         for (memory, expected) in kinds {
             let buffer = buffer(memory, 2 * MIB);
             let at = buffer.address();
-            let (kind, has_context) = (
-                narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at),
-                wide(CU_POINTER_ATTRIBUTE_CONTEXT, at) != 0,
-            );
+            let kind = narrow(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at);
+            let has_context = wide(CU_POINTER_ATTRIBUTE_CONTEXT, at) != 0;
             assert_eq!(
                 (kind, has_context, flag(CU_POINTER_ATTRIBUTE_IS_MANAGED, at), export(at, PAGE)),
                 expected
@@ -187,7 +186,8 @@ fn windows_on_plain_allocations() {
         );
         assert_eq!(export_with(at, PAGE, 1).err(), Some(801));
 
-        let (left, small) = (buffer(gpu, 1000), buffer(gpu, 5001));
+        let left = buffer(gpu, 1000);
+        let small = buffer(gpu, 5001);
         let page = small.address() - small.address() % PAGE;
         assert_eq!(export(page, 2 * PAGE), Ok(2 * PAGE));
         drop(left);
@@ -279,7 +279,8 @@ fn a_window_past_the_end_of_a_pool_kills_the_process() {
 fn freeing_with_the_dmabuf_open_reuses_the_address() {
     with_driver(|gpu| {
         let first = buffer(gpu, 64 * MIB);
-        let (at, dmabuf) = (first.address(), export_with(first.address(), 64 * MIB, 0).unwrap());
+        let at = first.address();
+        let dmabuf = export_with(first.address(), 64 * MIB, 0).unwrap();
         // SAFETY: it only reads the descriptor's flags.
         assert_eq!(unsafe { libc::fcntl(dmabuf.as_raw_fd(), libc::F_GETFD) }, libc::FD_CLOEXEC);
         drop(first);

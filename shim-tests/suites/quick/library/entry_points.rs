@@ -10,7 +10,8 @@ const RELAXED_ORDERING: u32 = 1 << 20;
 
 fn every_verb_works(vendor: Vendor, binding: Binding) {
     let (nic, gpu) = first_nic_and_gpu(vendor);
-    let (buffer, range) = (buffer(&*gpu, 16 * PAGE), 5 * PAGE + 100..9 * PAGE);
+    let buffer = buffer(&*gpu, 16 * PAGE);
+    let range = 5 * PAGE + 100..9 * PAGE;
     let address = buffer.address() + range.start;
     for (count, verb) in (1..).zip(VERBS_BY_ADDRESS) {
         let iova = if verb == "ibv_reg_mr" { address } else { 0x7000_0000 + 100 };
@@ -130,7 +131,8 @@ fn on_demand_never_yields_a_region_that_reaches_nothing() {
     each_setup_and_vendor(|launch, vendor| {
         launch.env("MOCK_NICS", "mlx5_0:dmabuf_errno=95").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (device, host) = (buffer(&*gpu, PAGE), buffer(&Host, PAGE));
+            let device = buffer(&*gpu, PAGE);
+            let host = buffer(&Host, PAGE);
             assert_refused(
                 register_at(&nic, device.address(), PAGE, 1 | ON_DEMAND),
                 libc::EFAULT,
@@ -163,7 +165,8 @@ fn an_old_libibverbs_serves_host_memory_by_every_verb_and_warns_once_about_gpus(
     each_setup_and_vendor(|launch, vendor| {
         launch.mocks("verbs-28").env("MOCK_NICS", "mock0:uses_write=1").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (device, host) = (buffer(&*gpu, PAGE), buffer(&Host, PAGE));
+            let device = buffer(&*gpu, PAGE);
+            let host = buffer(&Host, PAGE);
             for verb in VERBS_BY_ADDRESS {
                 let register = |address: usize| {
                     call(&nic, verb, Binding::Linked, (address, PAGE), address as u64, ALL_RIGHTS)

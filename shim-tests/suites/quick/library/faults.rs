@@ -11,7 +11,8 @@ fn fails_once_and_recovers(
     memory: &dyn Memory,
     (mock, call, status, cause): (Mock, &str, u32, &str),
 ) {
-    let (nic, buffer) = (first_nic(), buffer(memory, 8 * PAGE));
+    let nic = first_nic();
+    let buffer = buffer(memory, 8 * PAGE);
     register(&nic, &buffer, 0..PAGE);
     let files = open_files_but_statistics();
     mock.fail(call, status, u64::MAX);
@@ -93,7 +94,8 @@ fn a_failure_while_tidying_up_or_explaining_changes_no_result() {
                 .env("MOCK_FAIL", "ibv_query_device=5")
                 .env("MOCK_NICS", "nic:max_mr_size=8192")
                 .scenario(|| {
-                    let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
+                    let nic = first_nic();
+                    let gpu = Cuda::open(0).unwrap();
                     let pool = Allocator(&gpu, Kind::Pool);
                     let buffer = buffer(&pool, 4 * PAGE);
                     CUDA.fail(call, 999, 1);
@@ -141,8 +143,8 @@ fn standard_error_is_closed_or_broken() {
         each_library_and_setup(|launch, _| {
             launch.scenario(|| {
                 // The runtime opens its own files first, so that none of them becomes number 2.
-                let (_gpu, (reader, writer)) =
-                    (Vendor::Cuda.open(0).unwrap(), std::io::pipe().unwrap());
+                let _gpu = Vendor::Cuda.open(0).unwrap();
+                let (reader, writer) = std::io::pipe().unwrap();
                 drop(reader);
                 // SAFETY: nothing else in this process uses standard error or handles SIGPIPE.
                 unsafe {

@@ -13,7 +13,8 @@ fn half_a_gibibyte_inside_a_pool_where_plain_gives_einval() {
     each_setup_and_vendor(|launch, vendor| {
         launch.env("MOCK_NICS", "ionic_0:plain_errno=22").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (pool, range) = (buffer(&*gpu, GIB), 300 * MIB + 0x8000..812 * MIB + 0x8000);
+            let pool = buffer(&*gpu, GIB);
+            let range = 300 * MIB + 0x8000..812 * MIB + 0x8000;
             let region = register(&nic, &pool, range.clone());
             assert_right_ends(
                 &QueuePair::looped(&nic).unwrap(),
@@ -49,7 +50,8 @@ fn tensors_on_512_byte_boundaries_in_one_block() {
     each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (block, pair) = (buffer(&*gpu, 20 * MIB), QueuePair::looped(&nic).unwrap());
+            let block = buffer(&*gpu, 20 * MIB);
+            let pair = QueuePair::looped(&nic).unwrap();
             let tensors = [0..512, 512..1536, 1536..3 * MIB + 512, 3 * MIB + 512..20 * MIB];
             let regions = tensors.clone().map(|tensor| register(&nic, &block, tensor));
             for (tensor, region) in tensors.into_iter().zip(&regions) {
@@ -64,11 +66,13 @@ fn tensors_on_512_byte_boundaries_in_one_block() {
 fn a_range_over_many_vmm_handles_from_the_middle_of_one() {
     for setup in Setup::ALL {
         Launch::default().set_up(setup).scenario(|| {
-            let (nic, gpu) = (first_nic(), Cuda::open(0).unwrap());
+            let nic = first_nic();
+            let gpu = Cuda::open(0).unwrap();
             let vmm = Allocator(&gpu, Kind::Vmm(20 * MIB));
-            let (segment, range) = (buffer(&vmm, 200 * MIB), 27 * MIB + 512..171 * MIB + 9);
-            let (region, pair) =
-                (register(&nic, &segment, range.clone()), QueuePair::looped(&nic).unwrap());
+            let segment = buffer(&vmm, 200 * MIB);
+            let range = 27 * MIB + 512..171 * MIB + 9;
+            let region = register(&nic, &segment, range.clone());
+            let pair = QueuePair::looped(&nic).unwrap();
             assert_eq!(region.mr().length, range.len());
             let seams = (2..9).map(|handle| handle * 20 * MIB - 32..handle * 20 * MIB + 32);
             for part in seams.chain([range]) {
@@ -84,9 +88,10 @@ fn four_chunks_from_four_new_threads() {
     each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
-            let (whole, chunk) =
-                (buffer(&*gpu, 256 * MIB), |index: usize| index * 64 * MIB..(index + 1) * 64 * MIB);
-            let (nic, whole) = (&nic, &whole);
+            let whole = buffer(&*gpu, 256 * MIB);
+            let chunk = |index: usize| index * 64 * MIB..(index + 1) * 64 * MIB;
+            let nic = &nic;
+            let whole = &whole;
             let regions = thread::scope(|scope| {
                 [0, 1, 2, 3]
                     .map(|index| scope.spawn(move || register(nic, whole, chunk(index))))
@@ -105,7 +110,8 @@ fn four_chunks_from_four_new_threads() {
 fn one_thread_alternating_between_two_gpus() {
     each_setup_and_vendor(|launch, vendor| {
         launch.scenario(|| {
-            let (nic, gpus) = (first_nic(), [0, 1].map(|index| vendor.open(index).unwrap()));
+            let nic = first_nic();
+            let gpus = [0, 1].map(|index| vendor.open(index).unwrap());
             let buffers = gpus.each_ref().map(|gpu| buffer(&**gpu, 8 * PAGE));
             let names = match vendor {
                 Vendor::Rocm => ["rocm:0000:00:10.0", "rocm:0000:00:11.0"],

@@ -94,7 +94,8 @@ fn with_no_iommu_the_driver_accepts_a_wrong_guess_so_the_shim_makes_none() {
 fn a_gibibyte_cache_with_64_kib_pages_under_the_switch() {
     let body = || {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-        let (cache, pair) = (buffer(&*gpu, GIB), QueuePair::looped(&nic).unwrap());
+        let cache = buffer(&*gpu, GIB);
+        let pair = QueuePair::looped(&nic).unwrap();
         assert_right_ends(
             &pair,
             endpoint::check::Target::new(&cache, 0..GIB, &register(&nic, &cache, 0..GIB)),

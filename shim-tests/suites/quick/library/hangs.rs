@@ -29,7 +29,8 @@ fn a_runtime_that_is_loaded_between_two_forks_is_found() {
 #[test]
 fn a_fork_handler_may_wait_for_a_registration() {
     let workshop = Workshop::new();
-    let (handler, program) = (workshop.library("fork_handler", &[]), workshop.program("fork_once"));
+    let handler = workshop.library("fork_handler", &[]);
+    let program = workshop.program("fork_once");
     each_library_and_setup(|launch, shim| {
         assert_rewrote(&launch.preload([shim, handler.clone()]).run(&program, &[]).ok(), 1);
     });

@@ -62,9 +62,10 @@ pub fn rewritten(finished: &Finished) -> usize {
 #[test]
 fn pseudo_handles_are_answered_for_the_caller() {
     let workshop = Workshop::new();
-    let (local, third) = (workshop.plugin("local.so", 1, &[]), workshop.plugin("third.so", 3, &[]));
-    let (second, program) =
-        (workshop.plugin("second.so", 2, &[&third]), workshop.program("caller"));
+    let local = workshop.plugin("local.so", 1, &[]);
+    let third = workshop.plugin("third.so", 3, &[]);
+    let second = workshop.plugin("second.so", 2, &[&third]);
+    let program = workshop.program("caller");
     passes(program.clone(), &[&local, &second], 0);
     // The control: a hook that is an ordinary call.
     let naive = Launch::default().preload([workshop.library("dlvsym_wrapper", &[])]);
@@ -80,8 +81,8 @@ fn repeated_look_ups_are_not_recursion() {
 #[test]
 fn only_exact_names_and_known_versions_are_substituted_whatever_the_shim_is_called() {
     let workshop = Workshop::new();
-    let (program, plugin) =
-        (workshop.program("exact_names"), workshop.plugin("plugin.so", 1, &["-DOWN_VERB"]));
+    let program = workshop.program("exact_names");
+    let plugin = workshop.plugin("plugin.so", 1, &["-DOWN_VERB"]);
     each_library_and_setup(|launch, shim| {
         let renamed = launch.path("renamed.so");
         std::fs::copy(shim, &renamed).unwrap();
@@ -126,8 +127,8 @@ fn look_ups_and_host_registrations_allocate_nothing() {
 #[test]
 fn calls_before_the_shims_constructor_inside_dlopen_and_at_exit() {
     let workshop = Workshop::new();
-    let (constructor, program) =
-        (workshop.library("constructor", &[]), workshop.program("register"));
+    let constructor = workshop.library("constructor", &[]);
+    let program = workshop.program("register");
     each_library_and_setup(|launch, shim| {
         assert_rewrote(&launch.preload([shim, constructor.clone()]).run(&program, &[]).ok(), 3)
     });
@@ -150,10 +151,8 @@ fn two_copies_of_the_shim_rewrite_once() {
 #[test]
 fn a_local_plugin_is_served_but_a_deepbound_one_that_brings_libibverbs_escapes() {
     let workshop = Workshop::new();
-    let (host, plugin) = (
-        workshop.program("plugin_host"),
-        text(workshop.library("linked_plugin", &[&text(mock("verbs/libibverbs.so.1"))])),
-    );
+    let host = workshop.program("plugin_host");
+    let plugin = text(workshop.library("linked_plugin", &[&text(mock("verbs/libibverbs.so.1"))]));
     passes(host.clone(), &[&plugin], 1);
     each_library_and_setup(|launch, _| {
         let finished = launch.run(&host, &[&plugin, "deepbind"]);

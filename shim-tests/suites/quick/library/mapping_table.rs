@@ -18,7 +18,8 @@ const ELSEWHERE: usize = 1 << 32;
 
 /// VMM memory that ROCr has not told the kernel of, and a render node that exports a buffer of 8 MiB.
 fn unseen_mapping_and_render_node(hsa: &Hsa) -> (usize, Device) {
-    let (start, handle) = (hsa.reserve(BLOCK, 0), hsa.vram_handle(4 * BLOCK));
+    let start = hsa.reserve(BLOCK, 0);
+    let handle = hsa.vram_handle(4 * BLOCK);
     hsa.map_without_access(start, BLOCK, handle);
     DMABUF_OF_EVERY_HANDLE.store(hsa::export_handle(handle).unwrap().into_raw_fd(), SeqCst);
     (start, Device::amdgpu())
@@ -33,7 +34,8 @@ fn offset_at(nic: &Nic, address: usize) -> Option<u64> {
 #[test]
 fn each_operation_changes_the_table_as_it_does_the_gpus_mappings() {
     Launch::default().scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         let (address, node) = unseen_mapping_and_render_node(&hsa);
         let mapping =
             GemVa { handle: 7, operation: VA_OP_MAP, address, size: BLOCK, ..GemVa::default() };
@@ -56,7 +58,8 @@ fn each_operation_changes_the_table_as_it_does_the_gpus_mappings() {
 #[test]
 fn a_descriptor_that_now_names_another_driver_is_not_asked_to_export() {
     Launch::default().scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         let (address, node) = unseen_mapping_and_render_node(&hsa);
         node.change(VA_OP_MAP, 7, address, BLOCK).unwrap();
         // SAFETY: the descriptor is this test's own.
@@ -69,7 +72,8 @@ fn a_descriptor_that_now_names_another_driver_is_not_asked_to_export() {
 #[test]
 fn a_graphics_library_that_maps_other_memory_at_the_address_causes_a_refusal() {
     Launch::default().scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         let (_, node) = unseen_mapping_and_render_node(&hsa);
         let start = hsa.half_mapped(hsa.vram_handle(BLOCK));
         node.change(VA_OP_MAP, 7, start, BLOCK).unwrap();
@@ -82,7 +86,8 @@ fn a_graphics_library_that_maps_other_memory_at_the_address_causes_a_refusal() {
 #[test]
 fn an_entry_is_not_believed_for_memory_that_rocr_does_not_call_vmm() {
     Launch::default().mode("always").scenario(|| {
-        let ((nic, gpu), hsa) = (first_nic_and_gpu(Vendor::Rocm), Hsa::start());
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        let hsa = Hsa::start();
         let (_, node) = unseen_mapping_and_render_node(&hsa);
         for ordinary in [buffer(&*gpu, 2 * PAGE), buffer(&Host, 2 * PAGE)] {
             node.change(VA_OP_MAP, 7, ordinary.address(), 2 * PAGE).unwrap();
@@ -108,7 +113,9 @@ fn a_new_start_of_the_runtime_empties_it() {
 fn it_holds_a_million_mappings_and_past_its_bound_says_so() {
     const BOUND: usize = 1 << 20;
     Launch::default().scenario(|| {
-        let (nic, hsa, node) = (first_nic(), Hsa::start(), Device::amdgpu());
+        let nic = first_nic();
+        let hsa = Hsa::start();
+        let node = Device::amdgpu();
         for page in 0..BOUND - 1 {
             node.change(VA_OP_MAP, page as u32, ELSEWHERE + page * PAGE, PAGE).unwrap();
         }
@@ -133,7 +140,8 @@ fn the_same_requests_to_other_devices_change_nothing_and_get_their_own_answers()
         answers
     };
     Launch::default().scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         let start = hsa.half_mapped(hsa.vram_handle(BLOCK));
         let _live = register_at(&nic, start, BLOCK, 1).unwrap();
         let answers =
@@ -201,7 +209,9 @@ fn a_signal_handler_may_map_while_its_thread_is_mapping() {
 #[test]
 fn a_child_forked_while_a_thread_maps_has_an_empty_table_and_no_lock_to_wait_for() {
     Launch::default().within(Duration::from_secs(120)).scenario(|| {
-        let (nic, hsa, is_done) = (first_nic(), Hsa::start(), AtomicBool::new(false));
+        let nic = first_nic();
+        let hsa = Hsa::start();
+        let is_done = AtomicBool::new(false);
         let (address, node) = unseen_mapping_and_render_node(&hsa);
         node.change(VA_OP_MAP, 8, address, BLOCK).unwrap();
         assert_eq!(offset_at(&nic, address), Some(0));

@@ -63,7 +63,8 @@ fn jemalloc_and_address_sanitizer_in_both_orders() {
 #[test]
 fn a_seccomp_filter_that_kills_for_process_vm_readv_is_not_set_off() {
     let workshop = Workshop::new();
-    let (filter, program) = (workshop.program("seccomp"), text(workshop.program("ioctls")));
+    let filter = workshop.program("seccomp");
+    let program = text(workshop.program("ioctls"));
     let expected = Launch::default().without_shim().run(&filter, &[&program]).ok().stdout;
     for mode in ["off", "auto"] {
         assert_eq!(Launch::default().mode(mode).run(&filter, &[&program]).ok().stdout, expected);
@@ -99,8 +100,8 @@ fn clean_under_valgrind() {
 fn a_host_registration_in_auto_adds_no_system_call_and_nothing_starts_a_thread() {
     make("system-tools");
     let workshop = Workshop::new();
-    let (host_only, with_gpu) =
-        (text(workshop.program("allocations")), text(workshop.program("register")));
+    let host_only = text(workshop.program("allocations"));
+    let with_gpu = text(workshop.program("register"));
     let calls = |launch: Launch, program: &[&str]| launch.run("strace", program).ok().stderr;
     let per_hundred = |launch: fn() -> Launch| {
         calls(launch(), &[&host_only, "101"]).lines().count()

@@ -6,8 +6,8 @@ use shim_tests::*;
 #[test]
 fn results_and_errno_are_the_kernels_also_in_a_signal_handler_and_before_any_constructor() {
     let workshop = Workshop::new();
-    let (program, early) =
-        (workshop.program("ioctls"), workshop.library("ioctls", &["-DAS_CONSTRUCTOR"]));
+    let program = workshop.program("ioctls");
+    let early = workshop.library("ioctls", &["-DAS_CONSTRUCTOR"]);
     let expected = Launch::default().preload([early.clone()]).run(&program, &[]).ok().stdout;
     assert_eq!(expected.lines().count(), 3 * 10);
     each_library_and_setup(|launch, shim| {
@@ -19,7 +19,8 @@ fn results_and_errno_are_the_kernels_also_in_a_signal_handler_and_before_any_con
 #[test]
 fn another_wrapper_gets_each_call_once_in_either_order() {
     let workshop = Workshop::new();
-    let (program, wrapper) = (workshop.program("ioctls"), workshop.library("ioctl_wrapper", &[]));
+    let program = workshop.program("ioctls");
+    let wrapper = workshop.library("ioctl_wrapper", &[]);
     let expected = Launch::default().preload([wrapper.clone()]).run(&program, &[]).ok().stdout;
     assert_eq!(expected.matches("wrapped").count(), 2 * 10);
     each_library_and_setup(|launch, shim| {

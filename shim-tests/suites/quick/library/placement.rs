@@ -61,7 +61,8 @@ fn holds(launch: impl Fn() -> Launch, expect: Expect) {
 
 #[test]
 fn the_kernels_options_are_found_wherever_a_host_or_a_container_has_them() {
-    let (refusal, unknown) = (Refusal("would_migrate"), Warning("is unknown"));
+    let refusal = Refusal("would_migrate");
+    let unknown = Warning("is unknown");
     let cases: [(&[_], _); 8] = [
         (&[("/boot/config-6.16", NO_P2PDMA)], refusal),
         (&[("/lib/modules/6.16/build/.config", NO_MOVE_NOTIFY)], refusal),
@@ -90,7 +91,8 @@ fn the_kernels_options_are_found_wherever_a_host_or_a_container_has_them() {
 
 #[test]
 fn a_nic_that_pins_is_refused_on_an_old_amdgpu() {
-    let (dkms, refusal) = ("/sys/module/amdgpu/version", Refusal("pinning_would_migrate"));
+    let dkms = "/sys/module/amdgpu/version";
+    let refusal = Refusal("pinning_would_migrate");
     let renamed =
         ("/sys/class/infiniband/rocep9s0/device/driver", "-> ../../../bus/pci/drivers/ionic");
     let cases: [(&str, &str, &[_], _); 8] = [
@@ -175,8 +177,11 @@ fn an_apu_whose_buffers_are_in_system_ram_is_not_refused() {
 #[test]
 fn a_path_through_a_host_bridge_that_the_kernel_does_not_list_is_refused_unless_it_can_be_measured()
 {
-    let (qemu, xeon, refusal) = ("0x29c0", "0x09a2", Refusal("placement_unproven"));
-    let (beside_the_gpu, on_another_port) = ("0000:00:01.0", "0000:00:03.0");
+    let qemu = "0x29c0";
+    let xeon = "0x09a2";
+    let refusal = Refusal("placement_unproven");
+    let beside_the_gpu = "0000:00:01.0";
+    let on_another_port = "0000:00:03.0";
     let acs = |control| format!("{}\x0d\0\x01\0\x1f\0{control}\0", "\0".repeat(0x100));
     let cases = [
         ("GenuineIntel", qemu, on_another_port, acs('\0'), refusal),
@@ -211,8 +216,8 @@ fn a_later_nic_that_moves_the_buffer_is_refused() {
     let launch = with_gpu(Launch::default().mock_rocm(ROCM_7_0), &[]);
     launch.env("MOCK_NICS", "near,far:moves_buffers=1").scenario(|| {
         let gpu = Vendor::Rocm.open(0).unwrap();
-        let (buffer, [near, far]) =
-            (buffer(&*gpu, 2 * MIB), ["near", "far"].map(|name| Nic::open(name).unwrap()));
+        let buffer = buffer(&*gpu, 2 * MIB);
+        let [near, far] = ["near", "far"].map(|name| Nic::open(name).unwrap());
         let _first = register(&near, &buffer, 0..2 * MIB);
         assert_logged(&["registered"]);
         for _ in 0..2 {
@@ -228,7 +233,8 @@ fn a_later_nic_that_moves_the_buffer_is_refused() {
 
 #[test]
 fn counters_that_show_a_move_give_a_refusal_unless_another_job_could_have_caused_them() {
-    let (moved, container) = (Refusal("buffer_moved"), "6.16\n");
+    let moved = Refusal("buffer_moved");
+    let container = "6.16\n";
     let cases = [
         ("7.1.0\n", "moves", moved),
         ("7.1.0\n", "", Quiet),

@@ -102,7 +102,8 @@ fn holds(pair: &QueuePair, memory: &dyn Memory, page: u64, case: &Case) {
 
 fn search(page: u64, seed: u64) {
     let (nic, rocm) = first_nic_and_gpu(Vendor::Rocm);
-    let (cuda, pair) = (Cuda::open(0).unwrap(), QueuePair::looped(&nic).unwrap());
+    let cuda = Cuda::open(0).unwrap();
+    let pair = QueuePair::looped(&nic).unwrap();
     let allocators: [&dyn Memory; 4] =
         [&*rocm, &cuda, &Allocator(&cuda, Kind::Pool), &Allocator(&cuda, Kind::Vmm(2 * MIB))];
     let config = Config {

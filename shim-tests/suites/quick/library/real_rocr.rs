@@ -46,8 +46,8 @@ fn hsa_sys_matches_the_headers() {
 #[test]
 fn the_shim_asks_the_real_library_and_leaves_it_unstarted() {
     let workshop = Workshop::new();
-    let (program, rocr) =
-        (workshop.program("real_rocr"), text(cached("rocm-6.3.3", "lib/libhsa-runtime64.so.1")));
+    let program = workshop.program("real_rocr");
+    let rocr = text(cached("rocm-6.3.3", "lib/libhsa-runtime64.so.1"));
     each_library_and_setup(|launch, _| {
         let finished = launch.traced().env("DMABUF_SHIM_LOG", "debug").run(&program, &[&rocr]).ok();
         assert!(finished.stderr.contains(&format!("found a GPU runtime: {rocr}")), "{finished:?}");

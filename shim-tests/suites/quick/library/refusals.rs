@@ -96,7 +96,8 @@ fn a_failed_host_registration_gets_its_likely_cause_once() {
     for setup in Setup::ALL {
         for (nics, errno, cause, phrase) in cases {
             Launch::default().set_up(setup).env("MOCK_NICS", nics).scenario(|| {
-                let (nic, host) = (first_nic(), buffer(&Host, 2 * PAGE));
+                let nic = first_nic();
+                let host = buffer(&Host, 2 * PAGE);
                 register(&nic, &host, 0..PAGE);
                 for _ in 0..2 {
                     assert_refused(

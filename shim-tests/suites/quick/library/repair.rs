@@ -14,7 +14,8 @@ fn verbs() -> impl Iterator<Item = &'static str> {
 /// MORI 1.2.2's fallback does this with `ibv_reg_dmabuf_mr`, and perftest with `ibv_reg_mr_ex`.
 fn export_with_hip_and_pass_offset_zero(verb: &str, binding: Binding) {
     let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-    let (pool, range) = (buffer(&*gpu, 4 * MIB), MIB..MIB + 3 * PAGE);
+    let pool = buffer(&*gpu, 4 * MIB);
+    let range = MIB..MIB + 3 * PAGE;
     let address = pool.address() + range.start;
     let fd = gpu.export_without_offset(address, range.len()).unwrap();
     for _ in 0..2 {
@@ -64,7 +65,9 @@ fn every_other_call_passes_through_untouched() {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let [pool, other] = [(); 2].map(|()| buffer(&*gpu, 4 * MIB));
             let [own, others] = [&pool, &other].map(|buffer| gpu.export(buffer).unwrap().0);
-            let (own, others, inside) = (own.as_raw_fd(), others.as_raw_fd(), pool.address() + MIB);
+            let own = own.as_raw_fd();
+            let others = others.as_raw_fd();
+            let inside = pool.address() + MIB;
             let mut calls = vec![
                 (own, MIB, inside),
                 (own, 0, pool.address()),

@@ -61,7 +61,8 @@ fn padding_and_a_freed_fragment_are_not_taken_for_their_block() {
     on_profiles(&Profile::ALL, |nic| {
         let hsa = Hsa::start();
         let vram = Allocator::Pool { hsa: &hsa, pool: hsa.vram_pool(), options: 0 };
-        let (kept, freed) = (buffer(&vram, 1000), buffer(&vram, PAGE).address());
+        let kept = buffer(&vram, 1000);
+        let freed = buffer(&vram, PAGE).address();
         for address in [kept.address() + 1000, freed] {
             assert_refused(register_at(nic, address, 8, 1), EFAULT, "plain_refused");
         }
@@ -95,7 +96,8 @@ fn a_runtime_without_the_export_is_named() {
 #[test]
 fn pinned_locked_and_managed_memory_is_host_memory() {
     on_profiles(&[&[ROCM_5_5][..], &Profile::ALL].concat(), |nic| {
-        let (hsa, locked) = (Hsa::start(), buffer(&Host, PAGE));
+        let hsa = Hsa::start();
+        let locked = buffer(&Host, PAGE);
         hsa.lock(locked.address(), PAGE);
         register_and_check(nic, &locked, 0..PAGE);
         let short = hsa.allocate(hsa.pool(hsa.cpu, FINE_GRAINED), 1000, 0);

@@ -83,7 +83,8 @@ fn unknown_pointers() {
 #[test]
 fn small_allocations_are_fragments_of_one_dmabuf() {
     on_each_profile(|hsa, _| {
-        let (first, second) = (hsa.vram(1000), hsa.vram(3 * PAGE));
+        let first = hsa.vram(1000);
+        let second = hsa.vram(3 * PAGE);
         assert_eq!(describe(second + 5), (1, second, second, 3 * PAGE, hsa.gpus[0]));
         assert!(!cpu_can_read(second));
 
@@ -105,7 +106,8 @@ fn small_allocations_are_fragments_of_one_dmabuf() {
 #[test]
 fn padding_and_freed_fragments_are_unknown_but_keep_the_blocks_fields() {
     on_each_profile(|hsa, _| {
-        let (kept, freed) = (hsa.vram(1000), hsa.vram(PAGE));
+        let kept = hsa.vram(1000);
+        let freed = hsa.vram(PAGE);
         // SAFETY: nothing uses the allocation.
         assert_eq!(unsafe { status_of!("hsa_amd_memory_pool_free", freed) }, 0);
         for address in [kept + 1000, freed] {
@@ -122,7 +124,8 @@ fn padding_and_freed_fragments_are_unknown_but_keep_the_blocks_fields() {
 #[test]
 fn only_the_owner_tells_vram_from_host_pools() {
     on_each_profile(|hsa, _| {
-        let (gpu, cpu) = (hsa.gpus[1], hsa.cpu);
+        let gpu = hsa.gpus[1];
+        let cpu = hsa.cpu;
         let pools = [
             (gpu, COARSE_GRAINED),
             (gpu, FINE_GRAINED),
@@ -174,7 +177,8 @@ fn locked_memory_is_known_only_without_svm() {
             launch = launch.env("EMULATED_AMDGPU", emulator("trees/amdgpu-without-svm"));
         }
         launch.scenario(|| {
-            let (hsa, host) = (Hsa::start(), buffer(&Host, PAGE));
+            let hsa = Hsa::start();
+            let host = buffer(&Host, PAGE);
             let on_gpu = hsa.lock(host.address(), PAGE);
             assert_ne!(on_gpu, host.address());
             assert_eq!(describe(host.address()), (2, on_gpu, host.address(), PAGE, hsa.cpu));
@@ -186,7 +190,8 @@ fn locked_memory_is_known_only_without_svm() {
 fn what_vmm_looks_like() {
     on_each_profile(|hsa, profile| {
         let start = hsa.half_mapped(hsa.vram_handle(BLOCK));
-        let (mapped, unmapped) = (start + PAGE, start + 3 * MIB);
+        let mapped = start + PAGE;
+        let unmapped = start + 3 * MIB;
         let expected = match profile {
             ROCM_6_0 | ROCM_6_3 => [(0, start, start, 4 * MIB, hsa.cpu); 2],
             ROCM_6_4 | ROCM_7_0 => [(5, start, 0, 4 * MIB, hsa.cpu); 2],
@@ -205,7 +210,8 @@ fn through_6_3_the_cpu_and_the_gpu_see_different_bytes_at_a_vmm_address() {
         on(profile).scenario(|| {
             let hsa = Hsa::start();
             let handle = hsa.vram_handle(BLOCK);
-            let (start, nic) = (hsa.half_mapped(handle), first_nic());
+            let start = hsa.half_mapped(handle);
+            let nic = first_nic();
             // SAFETY: the reservation is writable host memory here.
             unsafe { std::slice::from_raw_parts_mut(start as *mut u8, 8) }
                 .write_all(b"the CPUs")
@@ -223,7 +229,8 @@ fn through_6_3_the_cpu_and_the_gpu_see_different_bytes_at_a_vmm_address() {
 #[test]
 fn how_a_vmm_mapping_is_found() {
     on_each_profile(|hsa, _| {
-        let (handle, start) = (hsa.vram_handle(BLOCK), hsa.reserve(4 * MIB, 0));
+        let handle = hsa.vram_handle(BLOCK);
+        let start = hsa.reserve(4 * MIB, 0);
         hsa.map(start, 3 * PAGE, handle);
         // SAFETY: each output is a valid place.
         let (access, retain) = unsafe {
@@ -232,7 +239,8 @@ fn how_a_vmm_mapping_is_found() {
                 |at: usize| status_of!("hsa_amd_vmem_retain_alloc_handle", &mut 0u64, at),
             )
         };
-        let (end, is_mapped) = (start + 3 * PAGE, INVALID_AGENT);
+        let end = start + 3 * PAGE;
+        let is_mapped = INVALID_AGENT;
         assert_eq!([start, end, end + 1].map(access), [is_mapped, is_mapped, INVALID_ALLOCATION]);
         assert_eq!([start, start + PAGE].map(retain), [0, INVALID_ALLOCATION]);
         // The dma-buf is the whole handle, though only a part of it is mapped.
@@ -341,7 +349,8 @@ fn what_the_kernel_is_told_as_vmm_memory_comes_and_goes() {
 fn the_kernel_gets_memory_back_with_its_last_user() {
     for profile in Profile::ALL {
         Launch::default().rocm(profile).spied_on().scenario(|| {
-            let (hsa, gpu) = (Hsa::start(), Vendor::Rocm.open(0).unwrap());
+            let hsa = Hsa::start();
+            let gpu = Vendor::Rocm.open(0).unwrap();
             let ordinary = buffer(&*gpu, 32 * MIB);
             let handle = hsa.vram_handle(2 * MIB);
             let start = hsa.half_mapped(handle);

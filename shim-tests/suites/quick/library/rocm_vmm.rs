@@ -85,7 +85,9 @@ fn such_a_runtime_is_noticed_though_it_is_loaded_after_the_first_registration() 
 fn only_such_a_runtime_is_asked_about_memory_that_registers() {
     for profile in [ROCM_5_5].into_iter().chain(Profile::ALL) {
         Launch::default().mock_rocm(profile).scenario(|| {
-            let (nic, host, _hsa) = (first_nic(), buffer(&Host, PAGE), Hsa::start());
+            let nic = first_nic();
+            let host = buffer(&Host, PAGE);
+            let _hsa = Hsa::start();
             let questions =
                 || (register(&nic, &host, 0..PAGE), HSA.calls("hsa_amd_pointer_info")).1;
             let before = questions();
@@ -118,7 +120,8 @@ fn an_imported_handle_is_served_though_rocr_of_2026_will_not_export_it() {
 fn a_mapping_is_served_once_any_gpu_has_access_and_whatever_becomes_of_its_handle() {
     on_profiles(&Profile::ALL, |nic| {
         let hsa = Hsa::start();
-        let (start, handle) = (hsa.reserve(BLOCK, 0), hsa.vram_handle(BLOCK));
+        let start = hsa.reserve(BLOCK, 0);
+        let handle = hsa.vram_handle(BLOCK);
         hsa.map_without_access(start, BLOCK, handle);
         assert_refused(register_at(nic, start, PAGE, 1), EFAULT, "vmm_unseen");
 
@@ -211,7 +214,8 @@ fn the_cure_names_what_made_the_handles() {
 fn rocr_is_not_asked_for_a_handle_and_a_failed_export_is_survived() {
     for profile in [ROCM_6_3, ROCM_7_2] {
         Launch::default().traced().mock_rocm(profile).scenario(|| {
-            let (nic, (_, second)) = (first_nic(), partly_mapped_and_whole(&Hsa::start()));
+            let nic = first_nic();
+            let (_, second) = partly_mapped_and_whole(&Hsa::start());
             for (errno, times, cause) in
                 [(libc::ENOMEM, 1, "export_failed"), (libc::EMFILE, 2, "no_file_descriptors")]
             {
@@ -229,7 +233,8 @@ fn rocr_is_not_asked_for_a_handle_and_a_failed_export_is_survived() {
 fn threads_that_register_one_handle_leave_its_reference_count_as_it_was() {
     for profile in [ROCM_6_0, ROCM_6_3, ROCM_6_4, ROCM_7_2] {
         Launch::default().rocm(profile).scenario(|| {
-            let (nic, hsa) = (first_nic(), Hsa::start());
+            let nic = first_nic();
+            let hsa = Hsa::start();
             let handle = hsa.vram_handle(BLOCK);
             let start = hsa.half_mapped(handle);
             let register_often = || {
@@ -271,11 +276,13 @@ pub fn on_busy_cores<T>(disturb: impl Fn() + Sync, work: impl FnOnce() -> T) -> 
 fn the_right_bytes_and_no_refusal_while_another_thread_maps_and_unmaps() {
     let launch = Launch::default().within(Duration::from_secs(120 + 2 * effort()));
     launch.scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         // The mock has only 16 GiB of addresses.
         let length = if on_real_rocm() { 16 * GIB } else { 8 * GIB };
         let reservation = hsa.reserve(length + 8 * BLOCK, 0);
-        let (start, end) = (reservation + 4 * BLOCK, reservation + 4 * BLOCK + length);
+        let start = reservation + 4 * BLOCK;
+        let end = reservation + 4 * BLOCK + length;
         hsa.map(start, length, hsa.vram_handle(length));
         let marker = endpoint::check::unique_bytes(16);
         hsa::write_as_the_gpu(end - BLOCK, &marker);

@@ -6,7 +6,8 @@ use shim_tests::*;
 /// Two rewrites, two refusals for one cause, and a host registration.
 fn mixed_work() {
     let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-    let (device, host) = (buffer(&*gpu, 2 * PAGE), buffer(&Host, PAGE));
+    let device = buffer(&*gpu, 2 * PAGE);
+    let host = buffer(&Host, PAGE);
     for length in [PAGE, PAGE, 0, 0] {
         let _is_checked_by_the_caller = register_at(&nic, device.address() + 16, length, 1);
     }
@@ -49,8 +50,8 @@ fn an_unknown_value_gets_one_warning_and_the_default() {
 
 #[test]
 fn log_levels() {
-    let (rewrite, refusal) =
-        ("registered 4 KiB of CUDA memory at 0x", "cannot register 0 B of CUDA memory at 0x");
+    let rewrite = "registered 4 KiB of CUDA memory at 0x";
+    let refusal = "cannot register 0 B of CUDA memory at 0x";
     let cases: [(&str, &[&str]); 5] = [
         ("OFF", &[]),
         ("0", &[]),

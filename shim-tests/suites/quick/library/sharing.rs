@@ -29,7 +29,8 @@ fn a_kv_cache_of_160_regions_on_8_nics_takes_its_own_size_of_bar1() {
     for setup in Setup::ALL {
         on_nics(8).set_up(setup).scenario(|| {
             limit(libc::RLIMIT_NOFILE, 1024);
-            let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
+            let nics = all_nics();
+            let gpu = Cuda::open(0).unwrap();
             let range =
                 |layer: usize| layer * (LARGE + PAGE) + 512..layer * (LARGE + PAGE) + 512 + LARGE;
             let cache = &buffer(&gpu, range(160).start);
@@ -60,7 +61,8 @@ fn it_is_kept_until_the_last_region_goes_and_only_for_large_cuda_ranges() {
         (Vendor::Rocm, LARGE, false),
     ] {
         on_nics(2).scenario(|| {
-            let (nics, gpu) = (all_nics(), vendor.open(0).unwrap());
+            let nics = all_nics();
+            let gpu = vendor.open(0).unwrap();
             let buffer = buffer(&*gpu, length);
             let [first, second] = [0, 1].map(|index| register(&nics[index], &buffer, 0..length));
             assert_eq!(exports(vendor), if is_shared { 1 } else { 2 });
@@ -97,10 +99,12 @@ fn a_failed_registration_and_a_closed_device_keep_nothing() {
 #[test]
 fn an_address_that_is_reused_under_a_live_region_gets_the_new_memory() {
     on_nics(2).scenario(|| {
-        let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
+        let nics = all_nics();
+        let gpu = Cuda::open(0).unwrap();
         for memory in [&gpu as &dyn Memory, &Allocator(&gpu, Kind::Pool)] {
             let old = buffer(memory, LARGE);
-            let (address, _stale) = (old.address(), register(&nics[0], &old, 0..LARGE));
+            let address = old.address();
+            let _stale = register(&nics[0], &old, 0..LARGE);
             drop(old);
             let new = buffer(memory, LARGE);
             assert_eq!(new.address(), address);
@@ -112,7 +116,8 @@ fn an_address_that_is_reused_under_a_live_region_gets_the_new_memory() {
 #[test]
 fn so_does_one_vmm_handle_that_is_remapped_in_the_middle() {
     on_nics(2).scenario(|| {
-        let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
+        let nics = all_nics();
+        let gpu = Cuda::open(0).unwrap();
         let start = map_vmm(&gpu, LARGE, LARGE, 2 * MIB).unwrap();
         let _stale = register_at(&nics[0], start, LARGE, ALL_RIGHTS).unwrap();
         remap_vmm(&gpu, start + 30 * MIB, 2 * MIB).unwrap();
@@ -128,8 +133,10 @@ fn so_does_one_vmm_handle_that_is_remapped_in_the_middle() {
 fn at_most_a_quarter_of_the_descriptors_are_kept_and_the_newest_ranges_still_share() {
     on_nics(2).scenario(|| {
         limit(libc::RLIMIT_NOFILE, 64);
-        let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
-        let (cache, mut regions) = (buffer(&gpu, 2 * LARGE), Vec::new());
+        let nics = all_nics();
+        let gpu = Cuda::open(0).unwrap();
+        let cache = buffer(&gpu, 2 * LARGE);
+        let mut regions = Vec::new();
         for start in (0..100).map(|page| page * PAGE) {
             regions.extend(nics.iter().map(|nic| register(nic, &cache, start..start + LARGE)));
         }
@@ -148,8 +155,10 @@ fn nic_by_nic_only_the_ranges_in_excess_take_exports_of_their_own() {
     for excess in [0, 1, 40] {
         on_nics(8).scenario(|| {
             limit(libc::RLIMIT_NOFILE, 4096);
-            let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
-            let (cache, mut regions) = (buffer(&gpu, 2 * LARGE), Vec::new());
+            let nics = all_nics();
+            let gpu = Cuda::open(0).unwrap();
+            let cache = buffer(&gpu, 2 * LARGE);
+            let mut regions = Vec::new();
             for nic in &nics {
                 regions
                     .extend((0..256 + excess).map(|number| register(nic, &cache, slice(number))));
@@ -190,7 +199,8 @@ fn kept_descriptors_are_given_up_before_anything_is_refused() {
         on_nics(1).scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
             let other_gpu = vendor.open(0).unwrap();
-            let (cache, other) = (buffer(&*gpu, 2 * LARGE), buffer(&*other_gpu, length));
+            let cache = buffer(&*gpu, 2 * LARGE);
+            let other = buffer(&*other_gpu, length);
             let kept: Vec<_> = (0..4).map(|number| register(&nic, &cache, slice(number))).collect();
             let all = take_every_descriptor();
             let region = register(&nic, &other, 0..length);
@@ -206,7 +216,9 @@ fn deregistration_does_not_wait_for_registrations_that_are_queued() {
     let launch = Launch::default().env("MOCK_NICS", "slow:gated=1");
     launch.within(Duration::from_secs(30)).scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-        let (nic, cache, host) = (&nic, &buffer(&*gpu, 2 * LARGE), buffer(&Host, PAGE));
+        let nic = &nic;
+        let cache = &buffer(&*gpu, 2 * LARGE);
+        let host = buffer(&Host, PAGE);
         let host_region = register(nic, &host, 0..PAGE);
         thread::scope(|scope| {
             for number in 0..976 {
@@ -226,7 +238,8 @@ fn deregistration_does_not_wait_for_registrations_that_are_queued() {
 #[test]
 fn a_forked_child_holds_none_of_it() {
     on_nics(2).scenario(|| {
-        let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
+        let nics = all_nics();
+        let gpu = Cuda::open(0).unwrap();
         let buffer = buffer(&gpu, LARGE);
         let _first = register(&nics[0], &buffer, 0..LARGE);
         assert!(holds_in_a_forked_child(|| open_dmabufs() == 0));
@@ -238,7 +251,8 @@ fn a_forked_child_holds_none_of_it() {
 #[test]
 fn a_program_may_close_the_descriptor_and_reuse_its_number() {
     on_nics(2).scenario(|| {
-        let (nics, gpu) = (all_nics(), Cuda::open(0).unwrap());
+        let nics = all_nics();
+        let gpu = Cuda::open(0).unwrap();
         let [buffer, other] = [(); 2].map(|()| buffer(&gpu, LARGE));
         let (programs_own, _) = gpu.export(&other).unwrap();
         let number = File::open("/").unwrap().as_raw_fd();

@@ -177,7 +177,8 @@ fn the_old_key_fails_after_ordinary_or_pool_memory_is_freed_and_its_address_reus
             buffer(allocator, LARGE).write(0, b"warm").unwrap();
             let old = buffer(allocator, LARGE);
             old.write(0, b"the old data").unwrap();
-            let (address, region) = (old.address(), client.register(old.address(), MIB));
+            let address = old.address();
+            let region = client.register(old.address(), MIB);
             assert_nic_reads(&client.nic, &region, address, b"the old data");
             drop(old);
             let new = buffer(allocator, LARGE);
@@ -209,7 +210,8 @@ fn a_program_that_registers_again_without_deregistering_gets_the_new_bytes_and_h
 fn a_late_deregistration_succeeds_and_spares_the_regions_that_took_the_number() {
     holds(|client| {
         let gpu = client.vendor.open(0).unwrap();
-        let (host, kept) = (buffer(&Host, PAGE), buffer(&*gpu, PAGE));
+        let host = buffer(&Host, PAGE);
+        let kept = buffer(&*gpu, PAGE);
         host.write(0, b"on the host").unwrap();
         kept.write(0, b"on the GPU").unwrap();
         for route in [Binding::Linked, Binding::Dlvsym, Binding::Dlsym] {
@@ -294,7 +296,8 @@ fn a_programs_own_region_is_ended_too() {
 
         let gpu = client.vendor.open(0).unwrap();
         let ordinary = buffer(&*gpu, LARGE);
-        let (address, (dmabuf, offset)) = (ordinary.address(), gpu.export(&ordinary).unwrap());
+        let address = ordinary.address();
+        let (dmabuf, offset) = gpu.export(&ordinary).unwrap();
         let region = client.register_own((dmabuf.as_raw_fd(), offset), address);
         drop(ordinary);
         assert_ended(&client.nic, &region, address);
@@ -342,7 +345,8 @@ fn a_region_with_another_iova_keeps_ordinary_memory_from_its_address() {
         let gpu = client.vendor.open(0).unwrap();
         drop(buffer(&*gpu, LARGE));
         let old = buffer(&*gpu, LARGE);
-        let (address, (dmabuf, offset)) = (old.address(), gpu.export(&old).unwrap());
+        let address = old.address();
+        let (dmabuf, offset) = gpu.export(&old).unwrap();
         let region = client.register_own((dmabuf.as_raw_fd(), offset), 0);
         drop(old);
         assert!(!Buffer::new(&*gpu, LARGE).is_ok_and(|new| new.address() == address));

@@ -36,8 +36,10 @@ fn on_rocm_new_rights_another_gpu_and_the_same_handle_are_no_cause_for_alarm() {
 #[test]
 fn on_rocm_the_same_handle_at_another_place_is_other_memory() {
     Launch::default().scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
-        let (start, handle) = (hsa.reserve(2 * BLOCK, 0), hsa.vram_handle(2 * BLOCK));
+        let nic = first_nic();
+        let hsa = Hsa::start();
+        let start = hsa.reserve(2 * BLOCK, 0);
+        let handle = hsa.vram_handle(2 * BLOCK);
         hsa.map(start, 2 * BLOCK, handle);
         let _region = register_at(&nic, start + BLOCK, BLOCK, 1).unwrap();
         let dmabuf = hsa::export_handle(handle).unwrap();
@@ -55,7 +57,8 @@ fn on_rocm_the_same_handle_at_another_place_is_other_memory() {
 #[test]
 fn on_rocm_a_map_that_cannot_be_compared_ends_the_region() {
     Launch::default().mock_rocm(ROCM_7_2).scenario(|| {
-        let (nic, memory) = (first_nic(), Reservation::new(Vendor::Rocm, BLOCK));
+        let nic = first_nic();
+        let memory = Reservation::new(Vendor::Rocm, BLOCK);
         memory.map(0, BLOCK).unwrap();
         let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
         HSA.fail("PRIME_HANDLE_TO_FD", libc::EMFILE as u32, 1);
@@ -67,8 +70,8 @@ fn on_rocm_a_map_that_cannot_be_compared_ends_the_region() {
 #[test]
 fn on_rocm_a_programs_own_region_of_other_memory_is_not_watched_whatever_its_iova() {
     Launch::default().scenario(|| {
-        let ((nic, gpu), memory) =
-            (first_nic_and_gpu(Vendor::Rocm), Reservation::new(Vendor::Rocm, BLOCK));
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        let memory = Reservation::new(Vendor::Rocm, BLOCK);
         memory.map(0, BLOCK).unwrap();
         let other = buffer(&*gpu, BLOCK);
         let dmabuf = gpu.export(&other).unwrap().0;
@@ -83,10 +86,11 @@ fn on_rocm_a_programs_own_region_of_other_memory_is_not_watched_whatever_its_iov
 #[test]
 fn watching_a_programs_own_region_does_not_crash_rocr_of_2026() {
     Launch::default().rocm(ROCM_2026).scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         let handle = hsa.vram_handle(BLOCK);
-        let (dmabuf, start) =
-            (hsa::export_handle(handle).unwrap(), hsa.half_mapped(hsa.import(handle)));
+        let dmabuf = hsa::export_handle(handle).unwrap();
+        let start = hsa.half_mapped(hsa.import(handle));
         let _region =
             Region::dmabuf(&nic, Binding::Linked, (dmabuf.as_raw_fd(), 0), start, BLOCK, 1)
                 .unwrap();
@@ -100,7 +104,8 @@ fn watching_a_programs_own_region_does_not_crash_rocr_of_2026() {
 fn peer_memory_regions_are_not_watched() {
     for vendor in Vendor::ALL {
         Launch::default().mock_rocm(ROCM_7_2).env("MOCK_PEER_MEMORY", "1").scenario(|| {
-            let (nic, memory) = (first_nic(), Reservation::new(vendor, BLOCK));
+            let nic = first_nic();
+            let memory = Reservation::new(vendor, BLOCK);
             memory.map(0, BLOCK).unwrap();
             let _region = register_at(&nic, memory.start, BLOCK, 1).unwrap();
             memory.remap(0, BLOCK).unwrap();
@@ -113,7 +118,8 @@ fn peer_memory_regions_are_not_watched() {
 fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() {
     const UVM_MAP: u32 = 33;
     Launch::default().env("DMABUF_SHIM_STALE", "fail").scenario(|| {
-        let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+        let nic = first_nic();
+        let memory = Reservation::new(Vendor::Cuda, BLOCK);
         memory.map(0, BLOCK).unwrap();
         let _region = register_at(&nic, memory.start, BLOCK, 1).unwrap();
         let mut request = [0; 1200];
@@ -136,7 +142,8 @@ fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() 
 fn on_cuda_each_known_layout_of_the_map_request_is_read_and_an_unknown_one_ends_the_region() {
     for (gpus, is_known) in [("", true), ("32", true), ("512", false)] {
         Launch::default().env("MOCK_UVM_GPUS", gpus).scenario(|| {
-            let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+            let nic = first_nic();
+            let memory = Reservation::new(Vendor::Cuda, BLOCK);
             memory.map(0, BLOCK).unwrap();
             let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
             memory.set_access(0, BLOCK, 0, hsa::READ_ONLY).unwrap();
@@ -150,7 +157,8 @@ fn on_cuda_each_known_layout_of_the_map_request_is_read_and_an_unknown_one_ends_
 #[test]
 fn on_rocm_ordinary_memory_that_takes_over_a_vmm_address_ends_its_region() {
     Launch::default().scenario(|| {
-        let ((nic, gpu), hsa) = (first_nic_and_gpu(Vendor::Rocm), Hsa::start());
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        let hsa = Hsa::start();
         let start = hsa.reserve(64 * MIB, 0);
         hsa.map(start, 64 * MIB, hsa.vram_handle(64 * MIB));
         let region = register_at(&nic, start, 64 * MIB, ALL_RIGHTS).unwrap();
@@ -168,9 +176,11 @@ fn on_rocm_ordinary_memory_that_takes_over_a_vmm_address_ends_its_region() {
 #[test]
 fn on_rocm_releasing_an_import_leaves_the_memory_that_is_still_mapped_alone() {
     Launch::default().scenario(|| {
-        let (nic, hsa) = (first_nic(), Hsa::start());
+        let nic = first_nic();
+        let hsa = Hsa::start();
         let handle = hsa.vram_handle(BLOCK);
-        let (start, import) = (hsa.half_mapped(handle), hsa.import(handle));
+        let start = hsa.half_mapped(handle);
+        let import = hsa.import(handle);
         let region = register_at(&nic, start, BLOCK, ALL_RIGHTS).unwrap();
         hsa.unmap(hsa.half_mapped(import), BLOCK);
         hsa::release_all_references(import);
@@ -181,7 +191,8 @@ fn on_rocm_releasing_an_import_leaves_the_memory_that_is_still_mapped_alone() {
 #[test]
 fn a_region_that_the_kernel_will_not_end_fails_the_mapping_call() {
     Launch::default().scenario(|| {
-        let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+        let nic = first_nic();
+        let memory = Reservation::new(Vendor::Cuda, BLOCK);
         memory.wake(0, BLOCK);
         let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
         VERBS.fail("MR_DESTROY", libc::ENOMEM as u32, 2);
@@ -196,7 +207,8 @@ fn a_region_that_the_kernel_will_not_end_fails_the_mapping_call() {
 #[test]
 fn a_deregistration_that_fails_leaves_the_region_watched() {
     Launch::default().scenario(|| {
-        let (nic, memory) = (first_nic(), Reservation::new(Vendor::Cuda, BLOCK));
+        let nic = first_nic();
+        let memory = Reservation::new(Vendor::Cuda, BLOCK);
         memory.wake(0, BLOCK);
         let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
         VERBS.fail("MR_DESTROY", libc::EBUSY as u32, 1);
@@ -211,8 +223,8 @@ fn a_deregistration_that_fails_leaves_the_region_watched() {
 #[test]
 fn ending_the_regions_on_a_shared_export_closes_it() {
     Launch::default().env("MOCK_NICS", "first,second").scenario(|| {
-        let (nics, gpu) =
-            ([first_nic(), Nic::open("second").unwrap()], Vendor::Cuda.open(0).unwrap());
+        let nics = [first_nic(), Nic::open("second").unwrap()];
+        let gpu = Vendor::Cuda.open(0).unwrap();
         let cache = buffer(&*gpu, 64 * MIB);
         let _regions = nics.each_ref().map(|nic| register(nic, &cache, 0..64 * MIB));
         assert_eq!(open_dmabufs(), 1);
@@ -225,7 +237,8 @@ fn ending_the_regions_on_a_shared_export_closes_it() {
 fn a_libibverbs_that_uses_write_deregisters_live_and_ended_regions() {
     Launch::default().env("MOCK_NICS", "mock0:uses_write=1").scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-        let (freed, kept) = (buffer(&*gpu, 4 * MIB), buffer(&*gpu, 4 * MIB));
+        let freed = buffer(&*gpu, 4 * MIB);
+        let kept = buffer(&*gpu, 4 * MIB);
         let ended = register(&nic, &freed, 0..MIB);
         drop(freed);
         let live = register(&nic, &kept, 0..MIB);

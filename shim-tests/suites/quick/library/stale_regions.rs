@@ -132,7 +132,8 @@ fn closing_the_nic_ends_the_watch_too() {
     on_each_vendor(
         |launch| launch,
         |_, vendor| {
-            let (nic, memory) = (std::mem::ManuallyDrop::new(first_nic()), mapped(vendor, 1));
+            let nic = std::mem::ManuallyDrop::new(first_nic());
+            let memory = mapped(vendor, 1);
             std::mem::forget(register_block(&nic, &memory, 0));
             // SAFETY: the NIC is not used or dropped after this.
             assert_eq!(unsafe { ibverbs_sys::ibv_close_device(nic.context) }, 0);
@@ -146,7 +147,8 @@ fn closing_the_nic_ends_the_watch_too() {
 fn only_the_regions_on_the_new_memory_are_stale_each_on_its_own_nic() {
     let two_nics = |launch: Launch| launch.env("MOCK_NICS", "first,second");
     on_each_vendor(two_nics, |first, vendor| {
-        let (second, memory) = (Nic::open("second").unwrap(), mapped(vendor, 3));
+        let second = Nic::open("second").unwrap();
+        let memory = mapped(vendor, 3);
         let _regions =
             [first, &second].map(|nic| [0, 1, 2].map(|block| register_block(nic, &memory, block)));
         memory.remap(BLOCK, BLOCK).unwrap();
@@ -187,8 +189,8 @@ fn a_programs_own_region_is_watched_too() {
             |nic, vendor| {
                 let memory = Reservation::new(vendor, BLOCK);
                 let dmabuf = memory.export(memory.map(0, BLOCK).unwrap(), BLOCK);
-                let (window, range) =
-                    ((dmabuf.as_raw_fd(), PAGE as u64), (memory.start + PAGE, MIB));
+                let window = (dmabuf.as_raw_fd(), PAGE as u64);
+                let range = (memory.start + PAGE, MIB);
                 let _region = call_with_dmabuf(nic, verb, Binding::Linked, window, range).unwrap();
                 drop(dmabuf);
                 assert_silent();

@@ -12,7 +12,8 @@ fn every_transfer_lands(memory: &dyn Memory) {
     let nic = first_nic();
     let pair = QueuePair::looped(&nic).unwrap();
     // The neighbour keeps the buffer away from the start of its block.
-    let (neighbour, buffer) = (buffer(memory, 2 * PAGE), buffer(memory, 256 * KIB));
+    let neighbour = buffer(memory, 2 * PAGE);
+    let buffer = buffer(memory, 256 * KIB);
     neighbour.write(0, &[0xAA; 2 * PAGE]).unwrap();
     for (range, binding) in [
         (16 * PAGE..24 * PAGE, Binding::Linked),

@@ -85,7 +85,8 @@ fn umems_reach_the_callers_bytes() {
     let devx = Devx::open();
     for vendor in Vendor::ALL {
         let gpu = vendor.open(0).unwrap();
-        let (queues, range) = (buffer(&*gpu, 80 * MIB), 5 * PAGE + 64..70 * MIB);
+        let queues = buffer(&*gpu, 80 * MIB);
+        let range = 5 * PAGE + 64..70 * MIB;
         for (asked, sent) in
             [(None, 0xffff_f000), (Some(u64::MAX), 0xffff_f000), (Some(0x1000), 0x1000)]
         {
@@ -149,7 +150,8 @@ fn a_umem_is_pinned_though_a_region_on_the_same_nic_is_not() {
 #[test]
 fn a_umem_is_never_ended_and_on_vmm_memory_is_reported() {
     CondaForge65.launch("mlx5_0").scenario(|| {
-        let (devx, memory) = (Devx::open(), vmm::Reservation::new(Vendor::Cuda, 2 * MIB));
+        let devx = Devx::open();
+        let memory = vmm::Reservation::new(Vendor::Cuda, 2 * MIB);
         memory.wake(0, 2 * MIB);
         let id = *devx.register(memory.start, MIB, None).unwrap();
         memory.remap(0, 2 * MIB).unwrap();

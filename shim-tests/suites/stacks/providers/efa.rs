@@ -67,7 +67,8 @@ fn a_dropped_offset_registers_and_then_moves_the_wrong_bytes() {
     for (rdma_core, nic, _) in DEVICES {
         rdma_core.launch(nic).preload([planted_shim()]).scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-            let (buffer, range) = (buffer(&*gpu, 4 * MIB), MIB..2 * MIB);
+            let buffer = buffer(&*gpu, 4 * MIB);
+            let range = MIB..2 * MIB;
             let region = register_at(&nic, buffer.address() + MIB, MIB, nic.rights()).unwrap();
             let pair = QueuePair::looped(&nic).unwrap();
             let checked = Target::new(&buffer, range, &region).check(&pair, Operation::Read);

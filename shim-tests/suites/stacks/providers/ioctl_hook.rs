@@ -16,11 +16,14 @@ const ON_DEMAND: u32 = 64;
 const RELAXED_ORDERING: u32 = 1 << 20;
 
 fn a_verb_found_with_dlsym_is_served(verb: &str, name: &str) {
-    let (nic, mut lines) = (Nic::open(name).unwrap(), 0);
+    let nic = Nic::open(name).unwrap();
+    let mut lines = 0;
     for vendor in Vendor::ALL {
         let gpu = vendor.open(0).unwrap();
-        let (buffer, range) = (buffer(&*gpu, 64 * PAGE), 33 * PAGE + 3000..40 * PAGE + 1001);
-        let (address, iova) = (buffer.address() + range.start, 0x7000_0000 + 3000);
+        let buffer = buffer(&*gpu, 64 * PAGE);
+        let range = 33 * PAGE + 3000..40 * PAGE + 1001;
+        let address = buffer.address() + range.start;
+        let iova = 0x7000_0000 + 3000;
         for hint in [0, ON_DEMAND] {
             let region = call(
                 &nic,
@@ -104,8 +107,10 @@ fn a_dropped_offset_is_restored() {
     for (build, verb, binding, entry) in cases {
         let body = || {
             let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
-            let (pool, range) = (buffer(&*gpu, 4 * MIB), MIB..MIB + 3 * PAGE);
-            let (address, length) = (pool.address() + MIB, range.len());
+            let pool = buffer(&*gpu, 4 * MIB);
+            let range = MIB..MIB + 3 * PAGE;
+            let address = pool.address() + MIB;
+            let length = range.len();
             let fd = gpu.export_without_offset(address, length).unwrap();
             // The second call has the right offset already, and must be left alone.
             for offset in [0, MIB as u64] {
@@ -127,7 +132,8 @@ fn regions_that_reach_only_the_ioctl_hook_are_watched_until_they_go() {
     for (build, verb) in [(Debian12, "ibv_reg_dmabuf_mr"), (CondaForge65, "ibv_reg_mr_ex")] {
         for vendor in Vendor::ALL {
             build.launch("mlx5_0").scenario(|| {
-                let (nic, memory) = (first_nic(), vmm::Reservation::new(vendor, BLOCK));
+                let nic = first_nic();
+                let memory = vmm::Reservation::new(vendor, BLOCK);
                 let register_both_ways = |handle| {
                     let dmabuf = memory.export(handle, BLOCK);
                     let range = (memory.start, BLOCK);
@@ -159,8 +165,8 @@ fn regions_that_reach_only_the_ioctl_hook_are_watched_until_they_go() {
 fn a_shared_export_goes_by_whichever_route_its_regions_do() {
     Debian12.launch("mlx5_0,bnxt_re0").scenario(|| {
         let gpu = Vendor::Cuda.open(0).unwrap();
-        let (nics, cache) =
-            (["mlx5_0", "bnxt_re0"].map(|name| Nic::open(name).unwrap()), buffer(&*gpu, 64 * MIB));
+        let nics = ["mlx5_0", "bnxt_re0"].map(|name| Nic::open(name).unwrap());
+        let cache = buffer(&*gpu, 64 * MIB);
         for (made_by, ended_by) in [
             (Binding::Linked, Binding::Dlsym),
             (Binding::Dlsym, Binding::Linked),

@@ -77,7 +77,8 @@ fn a_region_whose_mapping_is_a_guess_does_not_stay_in_the_kernel() {
     for binding in [Binding::Linked, Binding::Dlsym] {
         CondaForge65.launch("mlx5_0").env("MOCK_GRACE", "580").scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
-            let (memory, host) = (buffer(&*gpu, PAGE), buffer(&Host, PAGE));
+            let memory = buffer(&*gpu, PAGE);
+            let host = buffer(&Host, PAGE);
             let before = register_at(&nic, host.address(), PAGE, RIGHTS).unwrap();
             let refused = Region::plain(&nic, binding, memory.address(), PAGE, RIGHTS);
             assert_refused(refused, libc::EFAULT, "mapping_unsettled");

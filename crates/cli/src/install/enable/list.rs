@@ -25,7 +25,8 @@ fn is_shim(entry: &[u8]) -> bool {
 
 /// The list without any shim, and the entries that were taken out. Other lines stay as they are.
 pub fn without_shim(list: &[u8]) -> (Vec<u8>, Vec<&Path>) {
-    let (mut kept, mut removed) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut removed = Vec::new();
     for line in list.split_inclusive(|byte| *byte == b'\n') {
         let comment_start = line.iter().position(|byte| *byte == b'#').unwrap_or(line.len());
         let (entries, comment) = line.split_at(comment_start);

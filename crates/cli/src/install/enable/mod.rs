@@ -37,7 +37,8 @@ pub fn enable(image: &Image, under: &str) -> Result<(PathBuf, PathBuf)> {
         .into());
     }
     let _until_the_end = image.lock()?;
-    let ((list_path, old_list), copy) = (image.read_list()?, image.path(&entry)?);
+    let (list_path, old_list) = image.read_list()?;
+    let copy = image.path(&entry)?;
     ensure_writable(&list_path)?;
     image.ensure_everyone_can_reach(&entry)?;
     let new_list = stage(&list_path, &list::with_shim(&old_list, &entry))?;

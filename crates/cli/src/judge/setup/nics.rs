@@ -62,7 +62,8 @@ fn shim_makes_up_for(lack: Cause, nic: &Nic) -> bool {
 }
 
 fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) -> Vec<Finding> {
-    let (name, lack) = (&nic.name, lack(nic, open, verbs));
+    let name = &nic.name;
+    let lack = lack(nic, open, verbs);
     let port = format!("port {} active", open.port.as_ref().map_or(0, |port| port.number));
     let largest = match open.max_mr_size {
         u64::MAX => "unlimited".into(),
@@ -76,12 +77,10 @@ fn abilities(nic: &Nic, open: &OpenNic, verbs: &Libibverbs, severity: Status) ->
         Some(cause) => format!("{} ({})", cause.explanation(), Errno(open.dmabuf_probe_errno)),
     };
     let atomics = if open.has_atomics { "atomics" } else { "no atomics" };
-    let (subject, detail) = (
-        about(Code::NicDmabuf, format!("NIC {name}"))
-            .on(Subject::of_nic(nic))
-            .explaining(&[Symptom::Refused]),
-        format!("{port}; max_mr_size {largest}; {atomics}; {dmabuf}"),
-    );
+    let subject = about(Code::NicDmabuf, format!("NIC {name}"))
+        .on(Subject::of_nic(nic))
+        .explaining(&[Symptom::Refused]);
+    let detail = format!("{port}; max_mr_size {largest}; {atomics}; {dmabuf}");
     let mut findings = vec![match lack {
         None => subject.ok(detail),
         Some(cause) if shim_makes_up_for(cause, nic) => subject.is(Warning, detail, &format!("{TRUST_CHECK}. {}", cause.cure())),

@@ -94,11 +94,9 @@ fn iommu(host: &Host, pairs: &[Pair]) -> Finding {
 fn large_regions(host: &Host, pairs: &[Pair]) -> Option<Finding> {
     let mut translated = pairs.iter().filter(|pair| pair.nic.place.iommu_translates()).peekable();
     translated.peek()?;
-    let (subject, release) = (
-        about(Code::IommuBug, "regions above 4 GiB")
-            .explaining(&[Symptom::WrongBytes, Symptom::RefusedFor(Cause::LargeBehindIommu)]),
-        &host.kernel_release,
-    );
+    let subject = about(Code::IommuBug, "regions above 4 GiB")
+        .explaining(&[Symptom::WrongBytes, Symptom::RefusedFor(Cause::LargeBehindIommu)]);
+    let release = &host.kernel_release;
     if !translated.any(|pair| pair.nic.may_use_large_blocks) {
         return Some(subject.ok("these NICs use no page large enough to be mapped wrongly"));
     }

@@ -16,7 +16,8 @@ pub fn metrics(mut out: impl Write, node: &NodeReport, ended_at: u64) -> Result<
         ["gpu", "nic", "kind"],
     );
     for judged in &node.pairs {
-        let (gpu, nic) = (&*judged.pair.gpu.name(), &*judged.pair.nic.name);
+        let gpu = &*judged.pair.gpu.name();
+        let nic = &*judged.pair.nic.name;
         verdicts.set([gpu, nic, verdict_name(judged.verdict)], 1.0);
         caveats.set([gpu, nic], judged.caveats.len() as f64);
         for (kind, rate) in judged.speed.iter().flat_map(metrics::bytes_per_second) {

@@ -71,7 +71,9 @@ impl Schedule<'_> {
     ) -> Vec<(Probe, RouteRecord)> {
         let mut tested = Vec::new();
         for _ in 0..PROBING_ROUNDS {
-            let (mut probes, mut round, mut busy) = (Vec::new(), Vec::new(), BTreeSet::new());
+            let mut probes = Vec::new();
+            let mut round = Vec::new();
+            let mut busy = BTreeSet::new();
             for probe in std::mem::take(&mut waiting) {
                 let end = rails[probe.own_rail].0.end_of(probe.rank);
                 let is_free =
@@ -107,7 +109,8 @@ impl Schedule<'_> {
         let ring = ring(&Vec::from_iter((0..ranks).filter(takes_part)));
         let distances = working.len().saturating_sub(1);
 
-        let (mut routes, mut links_used) = (Vec::new(), 0);
+        let mut routes = Vec::new();
+        let mut links_used = 0;
         for (index, links) in ring.iter().cycle().enumerate() {
             if distances == 0 || (index >= ring.len() && links_used >= distances) {
                 break;

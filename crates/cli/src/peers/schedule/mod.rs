@@ -25,7 +25,8 @@ pub struct Schedule<'s> {
 
 impl Schedule<'_> {
     pub fn run(&self, plan: &ClusterPlan) -> Vec<RouteRecord> {
-        let (mut routes, mut rails) = (Vec::new(), Vec::new());
+        let mut routes = Vec::new();
+        let mut rails = Vec::new();
         for rail in &plan.rails {
             (self.on_rail)(rail);
             let tested = self.test_rail(rail);

@@ -59,7 +59,8 @@ fn retries(usable: &[usize], evidence: &Evidence) -> Vec<[usize; 2]> {
     // While no end is known to be good, the doubtful ones are tried with each other.
     let mut free =
         BTreeSet::from_iter(if good.is_empty() { &doubtful } else { &good }.iter().copied());
-    let (mut round, mut busy) = (Vec::new(), BTreeSet::new());
+    let mut round = Vec::new();
+    let mut busy = BTreeSet::new();
     for &end in needy {
         let opposite = (end + evidence.end_count() / 2) % evidence.end_count();
         let mut candidates = free.range(opposite..).chain(free.range(..opposite)).copied();
