@@ -164,3 +164,20 @@ fn every_guarantee_names_tests_that_exist() {
         assert!(test.is_empty() || source.contains(&format!("fn {test}()")), "{name}");
     }
 }
+
+#[test]
+fn every_man_page_has_the_variables_and_the_exit_status() {
+    let launch = Launch::bare();
+    shim(&launch, &["manual", "share"]).ok();
+    let source = read("crates/diagnosis/src/settings.rs");
+    for name in SUBCOMMANDS.map(|name| format!("-{name}")).into_iter().chain([String::new()]) {
+        let page = read(launch.path(&format!("share/man/man1/dmabuf-shim{name}.1")));
+        let (before, exit_status) = page.split_once(".SH \"EXIT STATUS\"").unwrap();
+        let (_, environment) = before.split_once(".SH ENVIRONMENT").unwrap();
+        assert_eq!(
+            words(&environment.replace("\\fB", ""), "DMABUF_SHIM_"),
+            words(&source, "DMABUF_SHIM_")
+        );
+        assert!(exit_status.contains("The command line is wrong"));
+    }
+}
