@@ -25,6 +25,13 @@ spec:
     spec:
       subdomain: dmabuf-shim-check
       restartPolicy: Never
+      # If the serving pods have hostNetwork, set it here too. Without this DNS policy, --first-node would then not resolve.
+      hostNetwork: false
+      dnsPolicy: ClusterFirstWithHostNet
+      # Put the taints of your GPU nodes here.
+      tolerations:
+        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+        - { key: amd.com/gpu, operator: Exists, effect: NoSchedule }
       containers:
         - name: check
           # Use the serving image, and the serving pods' network settings, so that those are what is tested.

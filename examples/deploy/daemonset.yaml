@@ -1,7 +1,9 @@
 # NOT RUN: this file is checked against Kubernetes' schema, and has never been applied.
 #
-# Labels each node dmabuf-shim/check=pass once `dmabuf-shim check` has passed there. Give the serving
-# pods that nodeSelector. To check a node again, delete its pod.
+# Runs `dmabuf-shim doctor --passive` on each node once a minute, and labels the node dmabuf-shim/check=pass or
+# fail. Give the serving pods that nodeSelector. The reason for a failure is in the log of the container `doctor`.
+# That reads only sysfs, so it needs no device and no privilege, and is safe beside running jobs. It does not
+# compare bytes: qualify new nodes with check-cluster.yaml first.
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: dmabuf-shim-check, namespace: kube-system }
@@ -30,33 +32,46 @@ spec:
       labels: { app: dmabuf-shim-check }
     spec:
       serviceAccountName: dmabuf-shim-check
-      # RoCE takes its addresses from the host's interfaces.
+      # Only the host's network namespace shows the NICs' interfaces and error counters.
       hostNetwork: true
+      # A full `check` here would need the GPUs. From NVIDIA's GPU Operator 25.10, a pod that gets them through
+      # NVIDIA_VISIBLE_DEVICES needs this line. The class does not exist on AMD nodes, or with the NRI plugin.
+      # runtimeClassName: nvidia
       # Put the label and the taints of your GPU nodes here.
       nodeSelector: { your/gpu-node: "true" }
       tolerations:
         - { operator: Exists, effect: NoSchedule }
-      initContainers:
-        - name: close-gate
-          image: your/kubectl-image
-          command: [kubectl, label, --overwrite, node, $(NODE), dmabuf-shim/check=pending]
-          env:
-            - { name: NODE, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
-        - name: check
-          # The serving image with the shim, so that its runtime and providers are the ones tested.
-          image: your/serving-with-shim
-          command: [dmabuf-shim, check]
-          env:
-            # Add the DMABUF_SHIM_* variables that the serving pods have.
-            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
-          # A request for the GPUs would keep them from the serving pods for good.
-          securityContext: { privileged: true, runAsUser: 0 }
-        - name: open-gate
-          image: your/kubectl-image
-          command: [kubectl, label, --overwrite, node, $(NODE), dmabuf-shim/check=pass]
-          env:
-            - { name: NODE, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+      securityContext: { runAsNonRoot: true, runAsUser: 65534, seccompProfile: { type: RuntimeDefault } }
+      volumes:
+        - { name: result, emptyDir: {} }
       containers:
-        - name: idle
-          image: your/serving-with-shim
-          command: [sleep, infinity]
+        - name: doctor
+          # Any small image that the Dockerfile beside this one was built on will do.
+          image: your/dmabuf-shim-image
+          command: [sh, -c]
+          args:
+            - |
+              while :; do
+                # A NIC whose firmware hangs also hangs a read of sysfs.
+                if timeout --kill-after=5 40 dmabuf-shim doctor --passive --brief --expect-gpus 8 --expect-rails 8
+                then verdict=pass; else verdict=fail; fi
+                echo $verdict >/result/new && mv /result/new /result/verdict
+                sleep 60
+              done
+          volumeMounts:
+            - { name: result, mountPath: /result }
+          securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
+        - name: label
+          image: your/image-with-sh-and-kubectl
+          command: [sh, -c]
+          args:
+            - |
+              while sleep 10; do
+                verdict=`cat /result/verdict` && [ "$verdict" != "$labelled" ] &&
+                  kubectl label --overwrite node "$NODE" "dmabuf-shim/check=$verdict" && labelled=$verdict
+              done
+          env:
+            - { name: NODE, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+          volumeMounts:
+            - { name: result, mountPath: /result, readOnly: true }
+          securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
