@@ -20,12 +20,14 @@ SlurmctldPidFile={folder}/controller.pid
 SlurmdSpoolDir={folder}/spool-%n
 SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 MessageTimeout=60
 ReturnToService=2
 HealthCheckProgram={health_check}
 HealthCheckInterval=10
 SlurmdParameters=config_overrides
-NodeName=gpu[01-03] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003]
+NodeName=gpu[01-03] CPUs=4 NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003]
 PartitionName=all Nodes=ALL Default=YES
 """
 # Each node gets the mock NICs that its own variable names, in place of the guest's NICs and dma-bufs.
@@ -83,7 +85,8 @@ def submit(folder, **variables):
     environment = {**os.environ, **variables, "PATH": f"{folder}:{os.environ['PATH']}"}
     arguments = ["sbatch", "--wait", "--nodes=3", "--output=log", script]
     status = subprocess.run(arguments, cwd=folder, env=environment, timeout=300).returncode
-    return status, (folder / "bad-hosts.txt").read_text(), (folder / "log").read_text()
+    bad_hosts = folder / "bad-hosts.txt"
+    return status, bad_hosts.read_text() if bad_hosts.exists() else None, (folder / "log").read_text()
 
 
 def test_a_healthy_allocation_passes_with_no_flag_for_the_launcher(slurm):
@@ -97,6 +100,20 @@ def test_sbatch_keeps_off_the_host_with_a_bad_rail(slurm):
     job = ["sbatch", "--wait", "--nodes=2", f"--exclude={bad_hosts.strip()}", "--output=nodes"]
     subprocess.run([*job, "--wrap=echo $SLURM_JOB_NODELIST"], cwd=slurm, check=True, timeout=120)
     assert (slurm / "nodes").read_text() == "gpu[01,03]\n"
+
+
+def test_a_fault_that_names_no_host_leaves_no_list(slurm):
+    status, bad_hosts, log = submit(slurm, **{f"NICS_gpu0{n}": "a,b:drops=1" for n in (1, 2, 3)})
+    assert (status, bad_hosts) == (1, None), log
+
+
+def test_the_manuals_way_gives_each_rank_all_cpus_where_srun_exclusive_gives_one(slurm):
+    def cpus(launcher):
+        command = [*launcher.split(), "--ntasks-per-node=1", "printenv", "SLURM_CPUS_ON_NODE"]
+        return subprocess.check_output(command, cwd=slurm, text=True, timeout=120).split()
+
+    assert cpus("salloc -N3 --exclusive srun") == ["4"] * 3
+    assert cpus("srun -N3 --exclusive") == ["1"] * 3
 
 
 def wait_for_states(*expected):
