@@ -23,10 +23,10 @@ pub const EXAMPLES: &str = "Examples:
   dmabuf-shim check --min-bandwidth 80%
   dmabuf-shim check --listen 10.0.0.1:7471      on one node
   dmabuf-shim check --connect 10.0.0.1:7471     on the other
-  srun -N64 --ntasks-per-node=1 --gpus-per-node=8 dmabuf-shim check --cluster --bandwidth
+  salloc -N64 --exclusive --gpus-per-node=8 srun --ntasks-per-node=1 dmabuf-shim check --cluster
 
-A rail is a NIC that carries the GPUs' traffic. The exit status is 0 only if every rail is healthy, and
-moves the right bytes with the environment as it is.";
+A rail is a NIC that carries the GPUs' traffic. The exit status is 0 only if every rail
+is healthy, and moves the right bytes with the environment as it is.";
 
 #[derive(Clone, clap::Args)]
 #[group(id = "check_options")]
