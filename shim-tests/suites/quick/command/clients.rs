@@ -85,12 +85,12 @@ fn in_a_cluster_the_node_with_the_wrong_variable_is_blamed() {
 
 #[test]
 fn with_nothing_set_a_named_client_has_its_own_class_and_gid() {
-    let dropping = with("a:dropped_class=106");
-    two_nodes([&dropping, &dropping], &[], 0);
-    let [report, _] = two_nodes([&dropping, &dropping], &["--client", "nixl"], 1);
+    let dropping = || with("a:dropped_class=106");
+    two_nodes([&dropping(), &dropping()], &[], 0);
+    let [report, _] = two_nodes([&dropping(), &dropping()], &["--client", "nixl"], 1);
     assert_says(&report["findings"][0], "its default traffic class of 106");
     assert_eq!(report["findings"][0]["exports"], json!({"UCX_IB_TRAFFIC_CLASS": "0"}));
-    two_nodes([&dropping, &dropping], &["--client", "nixl", "--traffic-class", "0"], 0);
+    two_nodes([&dropping(), &dropping()], &["--client", "nixl", "--traffic-class", "0"], 0);
 
     let dual_stack = with("a:private_address=1:ipv6_address=1");
     let note = json(&dual_stack, &["check"], 0);
@@ -194,8 +194,8 @@ fn a_client_that_crosses_rails_fails_where_they_are_isolated() {
     ] {
         let [report, _] = two_nodes([&isolated(), &isolated()], &["--client", client], 1);
         assert_eq!(finding(&report, "rails_isolated")["exports"], json!({variable: value}));
-        let kept = isolated().env(variable, value);
-        two_nodes([&kept, &kept], &["--client", client], 0);
+        let kept = || isolated().env(variable, value);
+        two_nodes([&kept(), &kept()], &["--client", client], 0);
     }
     two_nodes([&isolated(), &isolated()], &["--client", "nccl"], 0);
 }

@@ -56,9 +56,9 @@ fn where_only_small_packets_pass_it_is_the_paths_mtu() {
 
 #[test]
 fn it_reports_the_one_change_that_works() {
-    let dropping = with("a:dropped_class=96");
+    let dropping = || with("a:dropped_class=96");
     let two_addresses = with("a:second_address=1");
-    let [report, _] = two_nodes([&dropping, &dropping], &["--traffic-class", "96"], 1);
+    let [report, _] = two_nodes([&dropping(), &dropping()], &["--traffic-class", "96"], 1);
     assert_says(&report["findings"][0], "It works with the traffic class 0");
     let report = json(&two_addresses, &["check", "--gid-index", "2"], 1);
     assert_says(&report["findings"][0], "It works with the GID 192.0.2.1");
@@ -90,9 +90,9 @@ fn settings_that_work_on_another_rail_are_not_the_cause() {
 
 #[test]
 fn ionic_nics_that_all_fail_to_loop_are_unverified_and_still_tested_between_nodes() {
-    let launch = with("ionic_0:no_loop=1,ionic_1:no_loop=1");
-    assert_eq!(json(&launch, &["check"], 1)["verdict"], "unverified");
-    let [report, _] = two_nodes([&launch, &launch], &[], 1);
+    let launch = || with("ionic_0:no_loop=1,ionic_1:no_loop=1");
+    assert_eq!(json(&launch(), &["check"], 1)["verdict"], "unverified");
+    let [report, _] = two_nodes([&launch(), &launch()], &[], 1);
     assert_eq!(
         [&report["verdict"], &report["pairs"][1]["trials"][0]["result"]],
         ["unverified", "DATA_OK"]

@@ -112,6 +112,10 @@ fn json(launch: &Launch, arguments: &[&str], status: i32) -> Value {
 
 /// The reports of a listening and a connecting node, which both get these options.
 fn two_nodes(nodes: [&Launch; 2], options: &[&str], status: i32) -> [Value; 2] {
+    assert!(
+        !std::ptr::eq(nodes[0], nodes[1]),
+        "each node needs a folder of its own for its output"
+    );
     let address = format!("127.0.0.1:{}", free_port());
     let run = |launch, role| json(launch, &[&["check", role, &address], options].concat(), status);
     std::thread::scope(|scope| {

@@ -172,7 +172,9 @@ fn the_text_the_metrics_doctor_and_loopback_name_the_same_culprit() {
 fn the_text_fits_100_columns_and_has_colour_only_on_a_terminal() {
     let launch = with_fault("narrow", 3).launch().env("TERM", "xterm");
     let text = shim(&launch, &["check"]).stdout;
-    assert!(text.lines().all(|line| line.len() <= 100) && !text.contains('\x1b'), "{text}");
+    // A wrapped line could not be pasted into a shell.
+    let mut prose = text.lines().filter(|line| !line.trim_start().starts_with("export "));
+    assert!(prose.all(|line| line.len() <= 100) && !text.contains('\x1b'), "{text}");
     assert!(text.contains("cuda:3  mlx5_3  400 Gb/s  32 GT/s x4   fail\n"), "{text}");
 
     let on_a_terminal = |setting| {
