@@ -61,6 +61,8 @@ pub struct Plan<'a> {
     pub left_out: Vec<(&'a Nic, LeftOut)>,
     /// All of the node's rails, also those outside the verdict. A rail's rate is compared with theirs.
     pub siblings: Vec<&'a Nic>,
+    /// Those of the siblings that serve this process's GPUs, and that it can reach.
+    own_rails: Vec<&'a Nic>,
     pub basis: Basis,
 }
 
@@ -109,11 +111,20 @@ impl<'a> Plan<'a> {
         let left_out = others
             .map(|nic| (nic, sorted.reason_for(nic).unwrap_or(LeftOut::NotSelected)))
             .collect();
-        Self { gpus, rails: nics, pairs, left_out, siblings, basis: sorted.basis }
+        Self {
+            gpus,
+            rails: nics,
+            pairs,
+            left_out,
+            siblings,
+            own_rails: sorted.rails,
+            basis: sorted.basis,
+        }
     }
 
     pub fn rail_count(&self) -> usize {
-        self.rails.iter().filter(|nic| self.is_rail(nic)).count()
+        let counts = |nic: &&&Nic| self.basis == Basis::Named || contains(&self.own_rails, nic);
+        self.rails.iter().filter(counts).count()
     }
 
     /// With --all-pairs or --client the plan holds front-end NICs too, and this tells the rails from those.
