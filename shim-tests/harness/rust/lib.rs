@@ -1,4 +1,4 @@
-//! The test harness. `docs/contributing.md` says how to run the tests and what each suite needs.
+//! The test harness. `shim-tests/README.md` says how to run the tests and what each suite needs.
 
 pub mod allocators;
 mod built;
