@@ -89,6 +89,16 @@ fn a_record_of_format_1_opens_whole_however_it_was_stored() {
     }
 }
 
+/// The file is of two nodes on mocks, with a baseline, on whose second rail the fabric drops MORI's traffic class.
+#[test]
+fn a_record_of_format_2_opens_whole() {
+    let saved = top().join("shim-tests/suites/quick/command/released/record-2.json");
+    let report: Value = serde_json::from_str(&replay(&saved, &["--json"]).stdout).unwrap();
+    assert_eq!(codes(&report, "failure"), ["client_fails"]);
+    assert_eq!(report["findings"][0]["exports"], serde_json::json!({"MORI_RDMA_TC": "0"}));
+    assert_eq!(report["pairs"][1]["clients"]["mori"]["traffic_class"], 96);
+}
+
 #[test]
 fn a_file_that_is_no_whole_record_gets_a_clear_error() {
     let saved = record_of_format_1();
