@@ -29,8 +29,11 @@ namespace-tools:
 demo-serving: $(SERVING_WITH_MOONCAKE)
 	@PYTHONPATH=shim-tests/harness/python python3 shim-tests/suites/demo/serve_a_model.py
 
+# These modules start whole nodes or clusters many times over, or race for long. test-quick runs them.
+SLOW_MODULES := rails cluster clients machines loopback bandwidth released baseline replay experiments fabric untested concurrency
+
 check: style
-	env -u TEST_PRODUCT $(TEST) --quiet
+	env -u TEST_PRODUCT $(TEST) --quiet -- $(SLOW_MODULES:%=--skip %::)
 
 TEST_PARTS := lint test-quick test-debug test-stacks test-vm test-clients test-serving-mooncake test-packages test-old-glibc
 
