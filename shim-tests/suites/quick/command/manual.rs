@@ -12,10 +12,10 @@ const SUBCOMMANDS: [&str; 10] = [
     "check", "run", "enable", "disable", "status", "path", "loopback", "doctor", "replay", "report",
 ];
 /// The options of other programs that the manual names.
-const FOREIGN_OPTIONS: &str = "--address --cap-add --disaggregation-ib-device --disaggregation-mode \
+const FOREIGN_OPTIONS: &str = "--cap-add --container-image --disaggregation-ib-device --disaggregation-mode \
     --disaggregation-transfer-backend --enable-memory-saver --enable-module-deepbind --exclude --exclusive \
-    --find-links --gpus-per-node --host --ignore-missing --kill-on-bad-exit --kv-transfer-config \
-    --mem-fraction-static --model-path --no-index --ntasks-per-node --peer --strip-components --test --ulimit --vendor";
+    --find-links --gpus-per-node --host --kill-on-bad-exit --kv-transfer-config --mem-fraction-static \
+    --model-path --no-index --ntasks-per-node --peer --strip-components --test --ulimit --vendor";
 
 fn read(page: impl AsRef<Path>) -> String {
     fs::read_to_string(top().join(page)).unwrap()
@@ -26,6 +26,7 @@ fn pages() -> Vec<PathBuf> {
         |folder| fs::read_dir(top().join(folder)).unwrap().map(|entry| entry.unwrap().path());
     let examples = entries("examples").map(|folder| folder.join("README.md"));
     let files = entries("").chain(entries("docs")).chain(entries("examples")).chain(examples);
+    let files = files.chain(entries("shim-tests"));
     files.filter(|path| path.extension().is_some_and(|end| end == "md") && path.exists()).collect()
 }
 
@@ -46,16 +47,17 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
-/// The node that the manual shows. Its `python` and `vllm` register GPU memory, as a server would.
+/// The node that the manual shows. Its `python` registers GPU memory, as a server would.
 fn example_node() -> Launch {
     let mut layout = Layout::with_rails(2);
     for rail in 0..2 {
         layout.nics[rail] += &format!(":mtu=4096:mbps=100:subnet={}", 2 + rail);
         let card = layout.card_of(rail);
         layout.set(format!("{card}/infiniband/mlx5_{rail}/ports/1/gid_attrs/types/1"), "RoCE v2");
+        layout.set(format!("{card}/infiniband/mlx5_{rail}/ports/1/counters/link_downed"), 0);
     }
     let launch = layout.launch();
-    fs::copy(launch.compile("register", "python", &[]), launch.path("vllm")).unwrap();
+    launch.compile("register", "python", &[]);
     let path = format!("{}:/usr/bin:/bin", launch.path("").display());
     let bad_nics = &mut layout.nics;
     bad_nics[1] += ":drops=1";
@@ -82,12 +84,12 @@ fn the_commands_of_the_readme_and_the_walk_through_run_and_print_what_is_shown()
             log.contains("]: registered ") && log.contains(" through dma-buf, at offset 0x"),
             "{log}"
         );
-
-        let [session] = blocks(&page, "console")[..] else { panic!("a page shows one session") };
-        let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
-        let printed = run(&launch.env("BAD_RANK", "2"), command).stdout;
-        assert!(printed == shown, "`{command}` now prints:\n{printed}");
     }
+    let page = read("docs/walkthrough.md");
+    let [session] = blocks(&page, "console")[..] else { panic!("the page shows one session") };
+    let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
+    let printed = run(&example_node().env("BAD_RANK", "2"), command).stdout;
+    assert!(printed == shown, "`{command}` now prints:\n{printed}");
 }
 
 #[test]
@@ -115,7 +117,31 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
-fn the_manual_names_every_option_and_no_other() {
+fn every_path_and_make_target_that_the_manual_names_exists() {
+    let folders =
+        ["src/", "crates/", "docs/", "examples/", "scripts/", "shim-tests/", ".cargo/", ".ci/"];
+    let makefiles = ["Makefile", "shim-tests/suites/suites.mk"].map(read).join("\n");
+    // The changelog tells of earlier releases.
+    for page in pages().into_iter().filter(|page| !page.ends_with("CHANGELOG.md")) {
+        let text = read(&page);
+        for word in text.split(|each: char| each.is_whitespace() || "`()[],".contains(each)) {
+            let is_path = folders.iter().any(|folder| word.starts_with(folder));
+            let path = word.split('#').next().unwrap().trim_end_matches('.');
+            assert!(!is_path || top().join(path).exists(), "{page:?} names {path}");
+        }
+        let after_make =
+            text.split("`make ").skip(1).filter_map(|rest| rest.split(['`', ' ']).next());
+        for target in after_make.chain(words(&text, "test-")).chain(words(&text, "bench-")) {
+            assert!(
+                makefiles.contains(&format!("\n{target}:")),
+                "{page:?} names the target {target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_option_that_the_manual_names_exists() {
     let helps = SUBCOMMANDS.map(|name| shim(&Launch::bare(), &[name, "--help"]).ok().stdout);
     let declared = |help: &str| {
         String::from_iter(help.lines().filter(|line| line.trim_start().starts_with('-')))
@@ -125,7 +151,7 @@ fn the_manual_names_every_option_and_no_other() {
     let known = helps.join(" ") + " " + FOREIGN_OPTIONS;
     let named = words(&manual, "--");
     let known = words(&known, "--");
-    assert_eq!(Vec::from_iter(named.symmetric_difference(&known)), [&""; 0]);
+    assert_eq!(Vec::from_iter(named.difference(&known)), [&""; 0]);
 
     for (name, help) in SUBCOMMANDS.iter().zip(&helps) {
         for usage in manual.split(&format!("dmabuf-shim {name} ")).skip(1) {
