@@ -61,12 +61,12 @@ impl Stream<'_> {
                     batch
                         .extend((self.posted..self.posted + room).map(|index| self.message(index)));
                     pair.post(self.operation, &batch)?;
-                    self.posted = self.posted + room;
-                    *in_flight = *in_flight + room;
+                    self.posted += room;
+                    *in_flight += room;
                 }
                 let arrived = pair.poll()?;
-                self.completed = self.completed + arrived;
-                *in_flight = *in_flight - arrived;
+                self.completed += arrived;
+                *in_flight -= arrived;
             }
             let now = Instant::now();
             is_posting = now - start < duration;
