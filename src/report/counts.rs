@@ -3,8 +3,10 @@
 use super::Report;
 use crate::gpu::DeviceMemory;
 use crate::policy::Outcome;
+use crate::settings;
 use crate::statistics::{self, Failure, Pair};
-use diagnosis::{Cause, Refusal};
+use diagnosis::settings::Mode;
+use diagnosis::{Cause, Errno, Refusal};
 
 /// The name of a GPU whose runtime failed when it was asked about the memory.
 const UNKNOWN_GPU: &str = "unknown";
@@ -21,6 +23,11 @@ pub fn add<R>(Report { request, nic, .. }: &Report, outcome: &Outcome<R>) {
         }
     };
     match outcome {
+        // With the mode off no runtime may be asked, so this errno stands for GPU memory. Otherwise
+        // `status` could not tell that the mode is off in a process that has set its title.
+        Outcome::PassedThrough(Err(Errno(libc::EFAULT))) if settings::get().mode == Mode::Off => {
+            statistics::show_settings()
+        }
         Outcome::PassedThrough(_) => {}
         Outcome::Plain(_) | Outcome::Host(_) | Outcome::OwnDmabuf(_) => note_registered(),
         Outcome::Rewritten { pair, .. } => pair.count(|counts| counts.rewritten += 1),

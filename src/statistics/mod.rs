@@ -207,6 +207,10 @@ pub fn note_cause(refusal: &Refusal, gpu: Option<String>, nic: impl FnOnce() -> 
     });
 }
 
+pub fn show_settings() {
+    STATISTICS.get().with(Statistics::write_all);
+}
+
 pub fn forget_parent() {
     STATISTICS.forget();
 }

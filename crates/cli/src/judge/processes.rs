@@ -30,7 +30,7 @@ pub fn need(process: &Process) -> Option<(Needed, &'static str)> {
         ),
         Reading::Unreadable => (
             Needed::Unknown,
-            "its statistics are damaged, or the program has closed their descriptor",
+            "its statistics cannot be read. They are damaged, the program has closed their descriptor, or this user may not open it",
         ),
         _ if total.rewritten > 0 && tries_plain_first => {
             (Needed::Yes, "plain registration does not work for its GPU memory")

@@ -298,6 +298,14 @@ fn the_settings_in_force_are_shown_after_the_process_has_set_its_title() {
 }
 
 #[test]
+fn a_mode_that_is_off_is_seen_after_the_process_has_set_its_title() {
+    let launch = Launch::default().mode("off");
+    let (_server, pid) =
+        start(&launch, &launch.compile("hold_regions", "server", &[]), &["1", "0"]);
+    assert_eq!(json(&Launch::bare(), &["status", &pid], 1)["processes"][0]["off"], true);
+}
+
+#[test]
 fn every_reading_is_whole_while_32_threads_register_and_while_the_process_is_killed() {
     let launch = Launch::default();
     let program = launch.compile("hold_regions", "server", &[]);
