@@ -39,7 +39,7 @@ def ratio(title: str, command: str, messages: int, first_port: int, queue_pairs:
     ports = range(first_port, first_port + 2 * RUNS, 2)
     runs = [(ours(command, port), perftest(messages, queue_pairs, port + 1)) for port in ports]
     check, reference = (statistics.median(rates) for rates in zip(*runs, strict=True))
-    print(f"{title}: check {check:.2f} Mb/s, ib_write_bw {reference:.2f} Mb/s, {check / reference:.2f}x")
+    print(f"{title}: check {check:.2f} Mb/s, ib_write_bw {reference:.2f} Mb/s, {check / reference:.2f}x", flush=True)
     return float(check / reference)
 
 
@@ -47,7 +47,8 @@ def main(command: str) -> int:
     ratio("no limit, and one queue pair in ib_write_bw", command, 500, 7400, queue_pairs=1)
     unlimited = ratio("no limit", command, 500, 7500)
     subprocess.run(f"/usr/sbin/{LIMIT}".split(), check=True)
-    limited = ratio("8 Mbit/s", command, 50, 7600)
+    # With more queue pairs, ib_write_bw's acknowledgements time out on so slow a link.
+    limited = ratio("8 Mbit/s", command, 50, 7600, queue_pairs=1)
     return 0 if unlimited >= 0.9 and 0.9 <= limited <= 1.1 else 1
 
 
