@@ -203,9 +203,9 @@ fn the_ceiling_counts_the_way_to_host_memory() {
 #[test]
 fn writes_that_wait_for_a_flush_pass_and_late_bytes_are_told_from_wrong_ones() {
     let with = |quirk| node(Vendor::Cuda).env("MOCK_NICS", format!("mock0:{quirk}"));
-    let holds_writes = || with("holds_writes=1:mbps=1000");
+    let holds_writes = || with("holds_writes=1:mbps=100");
     json(&holds_writes(), &["check", "--bandwidth"], 0);
     two_nodes([&holds_writes(), &holds_writes()], &["--bandwidth"], 0);
-    assert_eq!(codes(&json(&with("late_ms=50"), &["check"], 1), "failure"), ["late_bytes"]);
+    assert_eq!(codes(&json(&with("late_ms=20"), &["check"], 1), "failure"), ["late_bytes"]);
     assert_eq!(codes(&json(&with("late_ms=60000"), &["check"], 1), "failure"), ["wrong_bytes"]);
 }
