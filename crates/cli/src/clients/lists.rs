@@ -7,12 +7,16 @@ fn port_of(nic: &Nic) -> u8 {
     nic.port().map_or(1, |port| port.number)
 }
 
+fn name_with_port(nic: &Nic) -> String {
+    format!("{}:{}", nic.name, port_of(nic))
+}
+
 pub fn names(nics: &[&Nic]) -> String {
     nics.iter().map(|nic| &nic.name).join(",")
 }
 
 pub fn names_with_ports(nics: &[&Nic]) -> String {
-    nics.iter().map(|nic| format!("{}:{}", nic.name, port_of(nic))).join(",")
+    nics.iter().map(|nic| name_with_port(nic)).join(",")
 }
 
 /// A leading `^` turns a list into the NICs to leave out.
@@ -30,7 +34,7 @@ pub fn of_mori(list: &str, nic: &Nic) -> bool {
 
 /// An item needs its port, and may hold a range, as in `mlx5_[0-3]:1`.
 pub fn of_ucx(list: &str, nic: &Nic) -> bool {
-    let device = format!("{}:{}", nic.name, port_of(nic));
+    let device = name_with_port(nic);
     let is_in_range = |item: &str| {
         let (start, rest) = item.split_once('[')?;
         let (range, end) = rest.split_once(']')?;

@@ -83,9 +83,10 @@ pub fn judge_tests(report: &mut Report, record: &Record, plans: &[Option<Plan>])
 /// Any traffic loses a packet now and then, so that is a warning only where it may explain a fault.
 pub fn of_rise(rise: &Counters, subject: Subject, when: &str, has_fault: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (kind, counters) in &rise.iter().sorted_by_key(|it| it.kind).chunk_by(|it| it.kind) {
+    for (kind, counters) in rise.by_kind() {
         let Some((code, status, what, cure)) = reading(kind, has_fault) else { continue };
         let rises = counters
+            .iter()
             .map(|it| format!("{} of {} rose by {}", it.name, it.holder, it.value))
             .join(", ");
         let topic = format!("counters of {}", subject.name().unwrap_or_default());

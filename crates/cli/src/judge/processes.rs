@@ -97,8 +97,8 @@ pub struct RisenCounter {
 pub fn rises(nics: &NodeCounters, processes: &[Process]) -> Vec<Rise> {
     let mut rises = Vec::new();
     for (nic, DeviceCounters { rise, .. }) in nics {
-        for (kind, counters) in &rise.iter().sorted_by_key(|it| it.kind).chunk_by(|it| it.kind) {
-            let counters = counters.map(|counter| RisenCounter {
+        for (kind, counters) in rise.by_kind() {
+            let counters = counters.iter().map(|counter| RisenCounter {
                 of: counter.holder.into(),
                 name: counter.name.into(),
                 rise: counter.value,

@@ -121,6 +121,12 @@ impl Counters {
         })
     }
 
+    pub fn by_kind(&self) -> BTreeMap<CounterKind, Vec<Counter<'_>>> {
+        let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        self.iter().for_each(|counter| kinds.entry(counter.kind).or_default().push(counter));
+        kinds
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -57,6 +57,20 @@ struct SettingsJson {
     relaxed_ordering: Option<bool>,
 }
 
+impl SettingsJson {
+    fn new(settings: Settings) -> Self {
+        Self {
+            port: settings.port,
+            gid_index: settings.gid_index,
+            traffic_class: settings.traffic_class,
+            service_level: settings.service_level,
+            pkey_index: settings.pkey_index,
+            mtu: settings.mtu,
+            relaxed_ordering: settings.relaxed_ordering,
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct PeerJson<'a> {
     host: &'a str,
@@ -104,27 +118,8 @@ fn trial_json<'a>(host: &Host, record: &'a TrialRecord) -> TrialJson<'a> {
 
 fn pair_json<'a>(judged: &'a JudgedPair) -> PairJson<'a> {
     let with_settings = |client: Client| {
-        let Settings {
-            port,
-            gid_index,
-            traffic_class,
-            service_level,
-            pkey_index,
-            mtu,
-            relaxed_ordering,
-        } = clients::predict(client, judged.host, judged.pair.nic).settings;
-        (
-            client.name(),
-            SettingsJson {
-                port,
-                gid_index,
-                traffic_class,
-                service_level,
-                pkey_index,
-                mtu,
-                relaxed_ordering,
-            },
-        )
+        let prediction = clients::predict(client, judged.host, judged.pair.nic);
+        (client.name(), SettingsJson::new(prediction.settings))
     };
     PairJson {
         gpu: judged.pair.gpu.name(),

@@ -1,6 +1,6 @@
 //! `status` for node-exporter's textfile collector.
 
-use super::Status;
+use super::{Status, events_of, state_of};
 use crate::judge::processes;
 use crate::output::metrics::{self, Family};
 use crate::output::screen::name_of;
@@ -24,7 +24,7 @@ pub fn print(status: &Status) -> Result<()> {
 
     for process in &status.processes {
         let pid = &process.pid.to_string();
-        let shim = if process.off { "off".into() } else { name_of(process.shim) };
+        let shim = state_of(process);
         let needed =
             processes::need(process).map(|(needed, _)| name_of(needed)).unwrap_or_default();
         let version = process.version.as_deref().unwrap_or_default();
@@ -32,13 +32,7 @@ pub fn print(status: &Status) -> Result<()> {
         for Row { gpu, nic, counts } in &process.pairs {
             regions.add([pid, gpu, nic], counts.regions as f64);
             bytes.add([pid, gpu, nic], counts.bytes as f64);
-            for (event, count) in [
-                ("rewritten", counts.rewritten),
-                ("corrected", counts.corrected),
-                ("refused", counts.refused),
-                ("stale", counts.stale),
-                ("freed", counts.freed),
-            ] {
+            for (event, count) in events_of(counts) {
                 events.add([pid, gpu, nic, event], count as f64);
             }
             standing.add([pid, gpu, nic, "refused"], counts.still_refused as f64);

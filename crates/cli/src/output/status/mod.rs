@@ -35,6 +35,21 @@ impl Status {
     }
 }
 
+fn state_of(process: &Process) -> String {
+    if process.off { "off".into() } else { screen::name_of(process.shim) }
+}
+
+/// The counts that only rise, in the order of the table's columns.
+fn events_of(counts: &Counts) -> [(&'static str, u64); 5] {
+    [
+        ("rewritten", counts.rewritten),
+        ("corrected", counts.corrected),
+        ("refused", counts.refused),
+        ("stale", counts.stale),
+        ("freed", counts.freed),
+    ]
+}
+
 #[derive(Serialize)]
 struct StatusJson<'a> {
     ok: bool,

@@ -1,8 +1,8 @@
 //! `status` for people: a row for each process, then what the shim has done in each, then the NICs.
 
-use super::Status;
+use super::{Status, events_of, state_of};
 use crate::judge::processes::{self, Needed};
-use crate::output::screen::{self, Stream, harmless, name_of};
+use crate::output::screen::{self, Stream, harmless};
 use crate::traces::process::{Process, Reading, Shim};
 use crate::traces::statistics::Row;
 use diagnosis::Size;
@@ -52,7 +52,7 @@ fn summary_row(process: &Process) -> String {
         "{}\t{}\t{}\t{}",
         process.pid,
         process.name.escape_debug(),
-        if process.off { "off".into() } else { name_of(process.shim) },
+        state_of(process),
         detail.escape_debug()
     )
 }
@@ -79,7 +79,7 @@ fn details(process: &Process) -> io::Result<()> {
 }
 
 fn pair_row(Row { gpu, nic, counts }: &Row) -> String {
-    let events = [counts.rewritten, counts.corrected, counts.refused, counts.stale, counts.freed];
+    let events = events_of(counts).map(|(_, count)| count);
     let names = [gpu, nic].map(|name| harmless(name)).join("\t");
     format!("{names}\t{}\t{}\t{}", counts.regions, Size(counts.bytes), events.iter().join("\t"))
 }
