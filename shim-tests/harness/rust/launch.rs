@@ -177,7 +177,7 @@ impl Launch {
     /// A copy of the command, whose shim drops the offset.
     pub fn command_beside_planted_shim(&self) -> PathBuf {
         for name in ["dmabuf-shim", "dmabuf-shim-loopback"] {
-            fs::copy(product(name), self.path(name)).unwrap();
+            install_program(&product(name), &self.path(name));
         }
         fs::copy(planted_shim(), self.path(SHIM)).unwrap();
         self.path("dmabuf-shim")
@@ -273,6 +273,15 @@ impl Launch {
         let is_traced = trace.exists() || self.variables.iter().any(|(_, value)| *value == trace);
         Finished { status, stdout, stderr, trace: is_traced.then(|| read_trace(&trace)) }
     }
+}
+
+/// Copies a file that will be run, and makes the copy executable.
+///
+/// Another process does the writing. A file that this one had open for writing would stay open in
+/// any child that another test forks meanwhile, and running it would then fail with ETXTBSY.
+pub fn install_program(program: &Path, copy: &Path) {
+    let status = Command::new("install").args([program, copy]).status().unwrap();
+    assert!(status.success(), "installing {program:?} as {copy:?}");
 }
 
 pub fn read_trace(path: &Path) -> Vec<serde_json::Value> {

@@ -47,7 +47,7 @@ fn status_finds_who_holds_a_nic_and_calls_what_it_cannot_read_unknown() {
     assert_eq!((&found[0]["pid"], &found[0]["shim"]), (&pid.into(), &"absent".into()));
 
     let copy = "/dev/shm/dmabuf-shim";
-    std::fs::copy(product("dmabuf-shim"), copy).unwrap();
+    install_program(&product("dmabuf-shim"), copy.as_ref());
     let as_nobody =
         Command::new(copy).args(["status", &pid.to_string()]).uid(65534).output().unwrap();
     assert!(

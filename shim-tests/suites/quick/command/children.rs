@@ -3,7 +3,7 @@
 use crate::{json, node};
 use shim_tests::*;
 use std::fs;
-use std::os::unix::{fs::PermissionsExt, process::CommandExt};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -32,15 +32,15 @@ pub fn with_worker(launch: &Launch, for_a_case: &str) -> std::path::PathBuf {
 /// The same for each job that has this word.
 pub fn with_worker_for(launch: &Launch, word: &str, for_that_job: &str) -> std::path::PathBuf {
     for name in ["dmabuf-shim", SHIM] {
-        fs::copy(product(name), launch.path(name)).unwrap();
+        install_program(&product(name), &launch.path(name));
     }
     let real = product("dmabuf-shim-loopback");
-    let worker = launch.path("dmabuf-shim-loopback");
+    let source = launch.path("worker.sh");
     let script = format!(
         "#!/bin/sh\nreal={real:?}\ncase $1 in *{word}*) {for_that_job};; esac\nexec \"$real\" \"$1\"\n"
     );
-    fs::write(&worker, script).unwrap();
-    fs::set_permissions(worker, fs::Permissions::from_mode(0o755)).unwrap();
+    fs::write(&source, script).unwrap();
+    install_program(&source, &launch.path("dmabuf-shim-loopback"));
     launch.path("dmabuf-shim")
 }
 

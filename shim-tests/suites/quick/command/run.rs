@@ -89,7 +89,7 @@ fn an_installed_copy_works_from_a_path_with_spaces_and_names_a_missing_library()
     let [bin, lib] =
         ["my prefix/bin", "my prefix/lib/dmabuf-shim"].map(|folder| launch.path(folder));
     [&bin, &lib].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
-    fs::copy(product("dmabuf-shim"), bin.join("dmabuf-shim")).unwrap();
+    install_program(&product("dmabuf-shim"), &bin.join("dmabuf-shim"));
     let program = launch.compile("register", "register", &[]);
     let run = || launch.run(bin.join("dmabuf-shim"), &["run", program.to_str().unwrap()]);
     assert!(run().stderr.contains("libdmabuf_shim.so is missing"));
