@@ -56,6 +56,31 @@ impl Counters {
     }
 }
 
+/// What the counters show of a buffer's move to system RAM.
+#[derive(Debug, PartialEq, Eq)]
+enum Movement {
+    None,
+    /// Another job could have changed the counters this much.
+    Faint,
+    Clear,
+}
+
+impl Movement {
+    fn between(before: Counters, after: Counters, length: usize) -> Self {
+        let half_the_buffer = SMALLEST_BUFFER.max(length as u64) / 2;
+        let growth = after.system_ram.saturating_sub(before.system_ram);
+        let freed_vram =
+            before.vram.zip(after.vram).map(|(before, after)| before.saturating_sub(after));
+        if growth < half_the_buffer {
+            Self::None
+        } else if growth < BEYOND_NOISE && freed_vram < Some(half_the_buffer) {
+            Self::Faint
+        } else {
+            Self::Clear
+        }
+    }
+}
+
 /// What was known just before a rewrite.
 pub struct Watch {
     pair: Pair,
@@ -117,20 +142,18 @@ impl Watch {
             seen().harmless_pairs.insert(self.pair);
             return Ok((self.forecast != Forecast::Stays).then_some(Warning::PlacementUnknown));
         };
-        let half_the_buffer = SMALLEST_BUFFER.max(length as u64) / 2;
-        let growth = after.system_ram.saturating_sub(before.system_ram);
-        if growth < half_the_buffer {
-            seen().harmless_pairs.insert(self.pair);
-            return Ok(None);
-        }
-        let freed_vram =
-            before.vram.zip(after.vram).map(|(before, after)| before.saturating_sub(after));
         let was_in_doubt = self.path_may_be_forbidden || self.forecast != Forecast::Stays;
-        if growth < BEYOND_NOISE && freed_vram < Some(half_the_buffer) && !was_in_doubt {
-            return Ok(Some(Warning::SeemsToHaveMoved));
+        match Movement::between(before, after, length) {
+            Movement::None => {
+                seen().harmless_pairs.insert(self.pair);
+                Ok(None)
+            }
+            Movement::Faint if !was_in_doubt => Ok(Some(Warning::SeemsToHaveMoved)),
+            Movement::Faint | Movement::Clear => {
+                seen().gpus_that_moved.insert(self.pair.0);
+                Err(Cause::BufferMoved.into())
+            }
         }
-        seen().gpus_that_moved.insert(self.pair.0);
-        Err(Cause::BufferMoved.into())
     }
 }
 
@@ -140,4 +163,29 @@ fn forecast(nic: &dyn Nic) -> Result<Forecast, Refusal> {
     let amdgpu =
         AMDGPU.get_or_try_init(|| gpu::with_permit(read).map(|read| Box::new(read.value)))?;
     Ok(amdgpu.forecast(|| nic.pins()))
+}
+
+#[test]
+fn a_move_shows_from_half_the_buffer_and_is_clear_if_it_is_large_or_frees_that_much_vram() {
+    const MIB: u64 = 1 << 20;
+    let cases = [
+        (1, MIB - 1, Some(MIB), Movement::None),
+        (1, MIB, Some(MIB - 1), Movement::Faint),
+        (1, MIB, Some(MIB), Movement::Clear),
+        (1, MIB, Some(2 * MIB), Movement::Clear),
+        (8 * MIB, 4 * MIB - 1, None, Movement::None),
+        (8 * MIB, 32 * MIB - 1, None, Movement::Faint),
+        (8 * MIB, 32 * MIB, None, Movement::Clear),
+    ];
+    for (length, growth, freed, expected) in cases {
+        let before = Counters { system_ram: 5, vram: freed };
+        let after = Counters { system_ram: 5 + growth, vram: Some(0) };
+        assert_eq!(Movement::between(before, after, length as usize), expected, "{growth} bytes");
+    }
+}
+
+#[test]
+fn a_forked_child_does_not_share_its_parents_lock() {
+    let _held_across_the_fork = seen();
+    assert!(crate::per_process::holds_in_a_forked_child(|| SEEN.get().try_lock().is_ok()));
 }
