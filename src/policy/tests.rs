@@ -12,6 +12,7 @@ use std::os::fd::AsRawFd;
 
 const HOST: usize = 0x1000;
 const VRAM: usize = 0x10_0000;
+const VMM: usize = 0x18_0000;
 /// Memory that the runtime claims and will not export.
 const IMPORTED: usize = 0x20_0000;
 /// An address about which the runtime fails to answer.
@@ -29,6 +30,7 @@ impl DeviceMemory for ScriptedGpu {
     fn properties(&self) -> Properties {
         Properties {
             exports_whole_buffers: true,
+            is_vmm: self.address == VMM,
             has_host_alias: self.address == HOST_ALIASED,
             ..Properties::default()
         }
@@ -282,4 +284,25 @@ fn only_a_negative_descriptor_is_a_probe() {
         [fail(-1), fail(0)],
         [Outcome::PassedThrough(_), Outcome::OwnDmabufFailed { .. }]
     ));
+}
+
+#[test]
+fn vmm_memory_under_a_region_with_no_key_gets_only_a_warning() {
+    /// The tests share the table of regions, so this one has a handle that no other takes.
+    struct Umem;
+    impl MadeRegion for Umem {
+        fn in_kernel(&self) -> KernelRegion {
+            KernelRegion { device: 0, handle: 1, lkey: None }
+        }
+
+        fn set_handle(&self, _: u32) {}
+    }
+    let range = VMM..VMM + 64;
+    let script = Script::default();
+    let memory = ScriptedGpu { address: VMM };
+    let backing = vec![Extent::of_unknown_memory(range.clone())];
+    let registered = stale::Registered { region: &Umem, nic: &script, iova: VMM as u64, offset: 0 };
+    registered.add_to_table(&memory, range, backing.clone(), None, &Settings::default());
+    let regions = gpu::regions::replaced_by(&backing[0]);
+    assert_eq!(regions[0].watch.as_ref().unwrap().response, gpu::regions::Response::Warn);
 }

@@ -1,6 +1,6 @@
 //! Device nodes of a test's own making, and the GPU drivers' requests as any program could send them.
 
-use crate::{Errno, emulator_function};
+use crate::{Errno, Vendor, emulator_function};
 use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
@@ -53,6 +53,17 @@ impl Device {
             unsafe { serve_drm(b"amdgpu", request, argument) }
         }
         Self::open(c"/dev/dri/renderD190", DRM_MAJOR, 190, serve)
+    }
+
+    /// The node on which a vendor's mock runtime frees memory. It agrees to everything.
+    pub fn of_driver(vendor: Vendor) -> Self {
+        unsafe extern "C" fn serve(_: c_ulong, _: *mut c_void, _: c_int) -> c_int {
+            0
+        }
+        match vendor {
+            Vendor::Cuda => Self::open(c"/dev/nvidiactl", 195, 255, serve),
+            Vendor::Rocm => Self::open(c"/dev/kfd", 235, 0, serve),
+        }
     }
 
     /// Files that are no GPU's, and devices of other drivers that agree to every request.

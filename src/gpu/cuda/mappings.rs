@@ -108,3 +108,61 @@ pub fn is_in_use() -> bool {
 pub fn forget_parent() {
     TABLE.forget();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn memory(object: u32) -> MemoryId {
+        MemoryId::Nvidia { client: 1, object }
+    }
+
+    fn extent(range: Range, object: u32, offset: u64) -> Extent {
+        Extent { range, memory: Some(memory(object)), offset }
+    }
+
+    fn two_neighbours() -> Table {
+        let mut table = Table::default();
+        table.add(extent(100..200, 1, 10));
+        table.add(extent(200..300, 2, 0));
+        table
+    }
+
+    #[test]
+    fn a_range_is_cut_where_its_memory_changes_and_has_no_backing_if_a_byte_lacks_it() {
+        let table = two_neighbours();
+        let parts = vec![extent(150..200, 1, 60), extent(200..250, 2, 0)];
+        assert_eq!(table.backing(&(150..250)), Some(parts));
+        assert_eq!(table.backing(&(100..101)), Some(vec![extent(100..101, 1, 10)]));
+        assert_eq!([99..150, 250..301].map(|range| table.backing(&range)), [None, None]);
+    }
+
+    #[test]
+    fn a_mapping_goes_when_its_memory_is_released_or_other_memory_overlaps_it() {
+        let changes: [fn(&mut Table); 2] = [
+            |table| table.remove_memory(memory(1)),
+            |table| table.add(Extent::of_unknown_memory(199..200)),
+        ];
+        for change in changes {
+            let mut table = two_neighbours();
+            change(&mut table);
+            let known = [100..101, 199..200, 200..300].map(|range| table.backing(&range).is_some());
+            assert_eq!(known, [false, false, true]);
+        }
+    }
+
+    #[test]
+    fn only_the_oldest_export_is_forgotten() {
+        let mut table = two_neighbours();
+        for inode in 0..=MOST_EXPORTS as u64 {
+            table.add_export((0, inode), ExportStart { memory: memory(1), offset: 15 });
+        }
+        assert_eq!([0, 1].map(|inode| table.addresses_of((0, inode))), [None, Some(vec![105])]);
+    }
+
+    #[test]
+    fn a_forked_child_starts_with_no_table() {
+        with_table(|_| ());
+        assert!(crate::per_process::holds_in_a_forked_child(|| !is_in_use()));
+    }
+}

@@ -49,3 +49,10 @@ impl RegionKey {
         }
     }
 }
+
+#[test]
+fn every_serial_number_gives_a_handle_that_the_kernel_never_does() {
+    for serial in [0, 1, 1 << 31, u64::MAX] {
+        assert!(is_stand_in(RegionKey::stand_in_for(serial).handle()));
+    }
+}

@@ -227,3 +227,29 @@ impl Region {
         backing.is_some_and(|backing| !backing.is_empty())
     }
 }
+
+#[test]
+fn a_region_is_found_by_the_programs_handle_and_only_one_caller_gets_to_report_it() {
+    let range = 0x10..0x20;
+    let watch = Watch {
+        response: Response::End,
+        range: range.clone(),
+        offset: 0,
+        nic: String::new(),
+        gpu: String::new(),
+        vendor: "",
+        is_vmm: true,
+    };
+    let in_kernel = KernelRegion { device: 99, handle: 7, lkey: Some(1) };
+    let backing = vec![Extent::of_unknown_memory(range.clone())];
+    let handle = add(in_kernel, Some((watch, backing)), None, LiveRegion::new("", "", &range));
+    let key = RegionKey::new(in_kernel.device, handle);
+    let region = find(key).unwrap();
+    assert_eq!(with_handle(key, |handle| handle), Some(7));
+    assert_eq!([&range, &(0x20..0x30)].map(any_overlaps), [true, false]);
+
+    assert_eq!([region.stop_watching(), region.stop_watching()], [true, false]);
+    assert_eq!([region.forget(), region.forget()], [true, false]);
+    assert_eq!(with_handle(key, |handle| handle), None);
+    assert!(crate::per_process::holds_in_a_forked_child(|| TABLE.if_used().is_none()));
+}

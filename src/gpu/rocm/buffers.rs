@@ -61,3 +61,23 @@ pub fn is_in_use() -> bool {
 pub fn forget_parent() {
     TABLE.forget();
 }
+
+#[test]
+fn a_dmabuf_keeps_its_address_until_the_handle_that_has_that_address_is_freed() {
+    let dmabuf = (5, 6);
+    let [allocation, import] = [1, 2];
+    let mut table = Table::default();
+    table.add(allocation, 0x1000);
+    table.add_export(allocation, dmabuf);
+    table.add_export(import, dmabuf);
+    table.remove(import);
+    assert_eq!((table.dmabuf_of(import), table.address_of(dmabuf)), (None, Some(0x1000)));
+    table.remove(allocation);
+    assert_eq!((table.dmabuf_of(allocation), table.address_of(dmabuf)), (None, None));
+}
+
+#[test]
+fn a_forked_child_starts_with_no_table() {
+    with_table(|_| ());
+    assert!(crate::per_process::holds_in_a_forked_child(|| !is_in_use()));
+}

@@ -47,11 +47,37 @@ fn each_operation_changes_the_table_as_it_does_the_gpus_mappings() {
         };
 
         assert_eq!(after(&|| node.close_handle(8)), Some(PAGE as u64));
+        let sparse = GemVa { operation: VA_OP_MAP, flags: VM_PAGE_PRT, ..replacement };
+        assert_eq!(after(&|| node.gem_va(sparse)), Some(PAGE as u64));
+        assert_eq!(after(&|| node.change(VA_OP_CLEAR, 0, address + PAGE, 0)), Some(PAGE as u64));
         assert_eq!(after(&|| node.gem_va(replacement)), Some((MIB + PAGE) as u64));
         assert_eq!(after(&|| node.gem_va(GemVa { flags: VM_PAGE_PRT, ..replacement })), None);
         assert_eq!(after(&|| node.change(VA_OP_UNMAP, 7, address, 0)), None);
         assert_eq!(after(&|| node.change(VA_OP_CLEAR, 0, address + PAGE, PAGE)), None);
         assert_eq!(after(&|| node.close_handle(7)), None);
+    });
+}
+
+#[test]
+fn a_programs_own_region_with_another_iova_is_found_in_the_mapping_that_holds_its_bytes() {
+    Launch::default().traced().scenario(|| {
+        let nic = first_nic();
+        let (_, node) = unseen_mapping_and_render_node(&Hsa::start());
+        let map = |block: usize, offset: usize, size: usize| {
+            let address = ELSEWHERE + block * BLOCK;
+            let offset = offset as u64;
+            node.gem_va(GemVa { operation: VA_OP_MAP, address, offset, size, ..GemVa::default() })
+        };
+        // The first of these ends before the region's bytes, and the second is longer than the dma-buf.
+        map(0, 2 * BLOCK, BLOCK).unwrap();
+        map(1, 3 * BLOCK, 2 * BLOCK).unwrap();
+        map(3, 3 * BLOCK, BLOCK).unwrap();
+        let location = (DMABUF_OF_EVERY_HANDLE.load(SeqCst), (3 * BLOCK + PAGE) as u64);
+        let _region = Region::dmabuf(&nic, Binding::Linked, location, PAGE, PAGE, 1).unwrap();
+
+        assert_eq!(map(3, 0, BLOCK), Err(Errno(libc::EBUSY)));
+        let address = format!("{:#x}", ELSEWHERE + 3 * BLOCK + PAGE);
+        assert_traced(serde_json::json!({"cause": "stale_region", "address": address}));
     });
 }
 

@@ -306,6 +306,25 @@ fn a_programs_own_region_is_ended_too() {
 }
 
 #[test]
+fn a_programs_own_region_on_memory_that_is_mapped_twice_belongs_to_the_mapping_at_its_iova() {
+    holds(|client| {
+        for (used, other) in [(0, BLOCK), (BLOCK, 0)] {
+            let memory = Reservation::new(client.vendor, 2 * BLOCK);
+            let handle = memory.map(0, BLOCK).unwrap();
+            memory.map_handle(BLOCK, BLOCK, handle).unwrap();
+            memory.write(used, b"mapped twice");
+            let dmabuf = memory.export(handle, BLOCK);
+            let region = client.register_own((dmabuf.as_raw_fd(), 0), memory.start + used);
+            memory.remap(other, BLOCK).unwrap();
+            assert_nic_reads(&client.nic, &region, memory.start + used, b"mapped twice");
+            memory.remap(used, BLOCK).unwrap();
+            assert_ended(&client.nic, &region, memory.start + used);
+            client.deregister(region);
+        }
+    });
+}
+
+#[test]
 fn a_region_with_another_iova_is_not_ended_and_stops_new_vmm_memory_until_it_is_deregistered() {
     const IOVA: usize = 0x7000_0000;
     holds(|client| {

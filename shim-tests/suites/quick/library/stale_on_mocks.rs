@@ -3,7 +3,7 @@
 use crate::rocm::on_profiles;
 use crate::rocm_vmm::{BLOCK, assert_region_reaches};
 use crate::stale_endings::assert_ended;
-use shim_tests::drivers::drm_abi::{GemVa, VA_OP_MAP};
+use shim_tests::drivers::drm_abi::{GemVa, KFD_ALLOCATE, KFD_FREE, VA_OP_MAP};
 use shim_tests::drivers::{DMABUF_OF_EVERY_HANDLE, Device};
 use shim_tests::hsa::{self, Hsa};
 use shim_tests::vmm::Reservation;
@@ -133,6 +133,7 @@ fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() 
         let mut devices = (0..files.len()).filter(|&fd| files[fd].starts_with("/memfd:device"));
         let uvm = devices.nth(1).unwrap();
         assert!(holds_in_a_forked_child(|| create(Device(uvm as i32)).is_ok()));
+        assert_eq!(Device(uvm as i32).send(UVM_MAP, [memory.start + PAGE, 0, 0]), Ok(()));
         assert_logged(&["registered"]);
         assert_eq!(create(Device(uvm as i32)), Err(Errno(libc::EBUSY)));
     });
@@ -152,6 +153,68 @@ fn on_cuda_each_known_layout_of_the_map_request_is_read_and_an_unknown_one_ends_
             assert_ended(&nic, &region, memory.start);
         });
     }
+}
+
+#[test]
+fn on_cuda_each_known_layout_of_the_export_request_is_read_and_outlasts_the_shims_own_exports() {
+    for gpus in ["", "32"] {
+        Launch::default().env("MOCK_UVM_GPUS", gpus).scenario(|| {
+            let nic = first_nic();
+            let memory = Reservation::new(Vendor::Cuda, BLOCK);
+            let dmabuf = memory.export(memory.map(0, BLOCK).unwrap(), BLOCK);
+            for _ in 0..5000 {
+                register_at(&nic, memory.start, PAGE, 1).unwrap();
+            }
+            // With this iova, only the export request tells where the memory is.
+            let _region =
+                Region::dmabuf(&nic, Binding::Linked, (dmabuf.as_raw_fd(), 0), 0, PAGE, 1).unwrap();
+            assert!(memory.remap(0, BLOCK).is_err());
+        });
+    }
+}
+
+#[test]
+fn requests_to_free_or_allocate_mean_nothing_to_other_devices() {
+    const RM_FREE: u32 = 0xc010_4629;
+    const FIRST_OBJECT: [u32; 4] = [0xc1d0_001a, 0, 0x5c00_0003, 0];
+    for vendor in Vendor::ALL {
+        Launch::default().mock_rocm(ROCM_7_2).scenario(|| {
+            let (nic, gpu) = first_nic_and_gpu(vendor);
+            let kept = buffer(&*gpu, BLOCK);
+            let region = register(&nic, &kept, 0..BLOCK);
+            let free = |device: Device| {
+                let _answer = device.send(RM_FREE, FIRST_OBJECT);
+                for handle in 0..1000u64 {
+                    let _answer = device.send(0x4008_0000 | u32::from(KFD_FREE), handle);
+                }
+            };
+            for stranger in Device::strangers() {
+                free(stranger);
+                let over_the_region = [kept.address(), BLOCK, 0, 0, 0];
+                let _answer = stranger.send(0xc028_0000 | u32::from(KFD_ALLOCATE), over_the_region);
+            }
+            assert_right_bytes(&nic, endpoint::check::Target::new(&kept, 0..BLOCK, &region));
+
+            // The same requests to the driver do end the region, so they named its memory.
+            free(Device::of_driver(vendor));
+            assert_ended(&nic, &region, kept.address());
+        });
+    }
+}
+
+#[test]
+fn a_repaired_region_is_ended_with_its_memory() {
+    Launch::default().env("EMULATED_KEEP_EXPORTED_VRAM", "1").scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        let pool = buffer(&*gpu, 32 * MIB);
+        let address = pool.address() + MIB;
+        let dmabuf = gpu.export_without_offset(address, PAGE).unwrap();
+        let location = (dmabuf.as_raw_fd(), 0);
+        let region =
+            Region::dmabuf(&nic, Binding::Linked, location, address, PAGE, ALL_RIGHTS).unwrap();
+        drop(pool);
+        assert_ended(&nic, &region, address);
+    });
 }
 
 #[test]
