@@ -140,8 +140,9 @@ test-soak: build mocks planted stacks .cache/rocm-experimental/installed
 	TEST_EFFORT=25 TEST_ROCM=6.3.3 $(TEST) --test quick -- stale_races
 	TEST_EFFORT=500 TEST_ROCM=experimental $(TEST) --test quick -- while_another_thread_maps
 
-mutants: mocks planted test-tools
-	shim-tests/suites/mutants/run.sh
+# OPTIONS go to cargo-mutants. With --iterate, it leaves out the mutants that earlier runs have killed.
+mutants: mocks emulators planted test-tools .cache/rocm-6.3.3/installed
+	shim-tests/suites/mutants/run.sh "$$($(call test_program,quick))" $(OPTIONS)
 
 # Everything that a GPU machine needs, so that it can do without a compiler.
 gpu-kit: build mocks

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs cargo-mutants on the policy, flag and offset code. .cargo/mutants.toml names the files, and
 # explains each mutant that no test can kill.
+# Usage: run.sh QUICK_TEST_PROGRAM [OPTION...], with options of cargo-mutants.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 if [[ ! -x .cache/mutants/bin/cargo-mutants ]]; then
@@ -8,20 +9,10 @@ if [[ ! -x .cache/mutants/bin/cargo-mutants ]]; then
     cargo install --quiet --locked --root .cache/mutants cargo-mutants
 fi
 
-# The tests preload the library instead of linking it, so cargo does not rebuild it for them.
-cat >target/cargo-for-mutants <<'END'
-#!/bin/bash
-[[ $1 == test ]] || exec cargo "$@"
-cargo build --locked -p dmabuf-shim -p dmabuf-shim-dlsym || exit
-[[ $* != *--no-run* ]] || exec cargo test --locked -p shim-tests --test quick --no-run
-# The first failure settles a mutant, so the quickest groups come first.
-cargo test --locked -p dmabuf-shim --lib || exit
-for group in refusals properties cuda settings grace repair causes sharing field_reports transfers \
-    entry_points rocm_vmm mapping_table stale_endings stale_regions stale_on_mocks placement loader rocm faults; do
-    TEST_PRODUCT=target/debug cargo test --locked -p shim-tests --test quick -- "$group::" || exit
-done
-END
-chmod +x target/cargo-for-mutants
-# The mutants are made in a copy of the tree, which leaves out the ignored mocks.
-CARGO=$PWD/target/cargo-for-mutants TEST_MOCKS=$PWD/target/mocks \
-    .cache/mutants/bin/cargo-mutants mutants --gitignore true --output target --timeout 60 -p dmabuf-shim "$@"
+# The folder holds a copy of the test program, and what cargo.py learns about its tests.
+export MUTANTS_WORK=$PWD/target/mutants
+mkdir -p "$MUTANTS_WORK"
+touch "$MUTANTS_WORK/failed-tests"
+install "$1" "$MUTANTS_WORK/quick"
+CARGO=$PWD/shim-tests/suites/mutants/cargo.py .cache/mutants/bin/cargo-mutants mutants \
+    --gitignore true --output target --no-shuffle --jobs 2 --timeout 900 -p dmabuf-shim "${@:2}"
