@@ -1,12 +1,12 @@
 //! Which memory lies at which addresses, as a GPU's kernel driver names it.
 
-use super::Range;
+use super::{FileId, Range};
 
 /// Names GPU memory until it is released. After that the driver may give the name to other memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemoryId {
-    /// An amdgpu buffer has one dma-buf, and is known by that file's device and inode.
-    Amdgpu((u64, u64)),
+    /// An amdgpu buffer has one dma-buf, and is known by that file.
+    Amdgpu(FileId),
     /// NVIDIA's resource manager numbers the objects of each of its clients.
     Nvidia { client: u32, object: u32 },
 }

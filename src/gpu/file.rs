@@ -5,10 +5,12 @@ use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::os::fd::RawFd;
 
+/// The device and the inode: the same for all descriptors of one dma-buf, and for no other file.
+pub type FileId = (u64, u64);
+
 #[derive(Clone, Copy)]
 pub struct FileStatus {
-    /// The device and the inode: the same for all descriptors of one dma-buf, and for no other file.
-    pub identity: (u64, u64),
+    pub identity: FileId,
     pub size: u64,
     /// The device number, if the file is a character device.
     pub character_device: Option<libc::dev_t>,

@@ -16,7 +16,7 @@ mod shared;
 pub use backing::{Extent, MemoryId};
 pub use budget::with_permit;
 pub use dmabuf::export;
-pub use file::FileStatus;
+pub use file::{FileId, FileStatus};
 pub use mapping_change::MappingChange;
 pub use regions::{KernelRegion, RegionKey};
 pub use runtimes::LoadedRuntimes;

@@ -3,7 +3,7 @@
 //! libcuda does not say what its kernel driver calls a piece of memory, so the `ioctl` hook records
 //! it. An unmap is not recorded, since an address is only looked up while it is mapped.
 
-use crate::gpu::{Extent, MemoryId, Range};
+use crate::gpu::{Extent, FileId, MemoryId, Range};
 use crate::leaf_mutex::LeafMutex;
 use crate::per_process::PerProcess;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +28,7 @@ pub struct Table {
     by_start: BTreeMap<usize, Extent>,
     starts_by_memory: BTreeSet<(MemoryId, usize)>,
     /// The kernel counts the inodes of dma-bufs up, so the first of these is the oldest.
-    exports: BTreeMap<(u64, u64), ExportStart>,
+    exports: BTreeMap<FileId, ExportStart>,
 }
 
 impl Table {
@@ -49,7 +49,7 @@ impl Table {
         starts.into_iter().for_each(|start| self.remove(start));
     }
 
-    pub fn add_export(&mut self, dmabuf: (u64, u64), start: ExportStart) {
+    pub fn add_export(&mut self, dmabuf: FileId, start: ExportStart) {
         if self.exports.len() == MOST_EXPORTS {
             self.exports.pop_first();
         }
@@ -71,7 +71,7 @@ impl Table {
     }
 
     /// Each address at which the dma-buf's first byte is mapped, or `None` if its export was not seen.
-    pub fn addresses_of(&self, dmabuf: (u64, u64)) -> Option<Vec<usize>> {
+    pub fn addresses_of(&self, dmabuf: FileId) -> Option<Vec<usize>> {
         let ExportStart { memory, offset } = *self.exports.get(&dmabuf)?;
         let address_in = |extent: &Extent| {
             Some(extent.base().wrapping_add(offset))

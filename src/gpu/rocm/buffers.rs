@@ -3,21 +3,19 @@
 //! KFD frees a buffer by its handle, and a region knows its buffer by the dma-buf. The `ioctl` hook
 //! sees both at the export, and so can join them. Entries hold no descriptor and no VRAM.
 
+use crate::gpu::FileId;
 use crate::leaf_mutex::LeafMutex;
 use crate::per_process::PerProcess;
 use std::collections::BTreeMap;
 
 static TABLE: PerProcess<LeafMutex<Table>> = PerProcess::new();
 
-/// A dma-buf's device and inode.
-type Identity = (u64, u64);
-
 #[derive(Default)]
 pub struct Table {
     /// VMM memory has no address of its own, and so no entry here.
     address_by_handle: BTreeMap<u64, usize>,
-    dmabuf_by_handle: BTreeMap<u64, Identity>,
-    address_by_dmabuf: BTreeMap<Identity, usize>,
+    dmabuf_by_handle: BTreeMap<u64, FileId>,
+    address_by_dmabuf: BTreeMap<FileId, usize>,
 }
 
 impl Table {
@@ -25,7 +23,7 @@ impl Table {
         self.address_by_handle.insert(handle, address);
     }
 
-    pub fn add_export(&mut self, handle: u64, dmabuf: Identity) {
+    pub fn add_export(&mut self, handle: u64, dmabuf: FileId) {
         self.dmabuf_by_handle.insert(handle, dmabuf);
         if let Some(&address) = self.address_by_handle.get(&handle) {
             self.address_by_dmabuf.insert(dmabuf, address);
@@ -41,11 +39,11 @@ impl Table {
         }
     }
 
-    pub fn dmabuf_of(&self, handle: u64) -> Option<Identity> {
+    pub fn dmabuf_of(&self, handle: u64) -> Option<FileId> {
         self.dmabuf_by_handle.get(&handle).copied()
     }
 
-    pub fn address_of(&self, dmabuf: Identity) -> Option<usize> {
+    pub fn address_of(&self, dmabuf: FileId) -> Option<usize> {
         self.address_by_dmabuf.get(&dmabuf).copied()
     }
 }

@@ -1,7 +1,7 @@
 //! An open DRM node of amdgpu, through which ROCr maps VMM memory for one GPU.
 
 use super::drm_abi::*;
-use crate::gpu::FileStatus;
+use crate::gpu::{FileId, FileStatus};
 use crate::next_ioctl;
 use diagnosis::Errno;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -46,7 +46,7 @@ impl RenderNode {
     }
 
     /// The identity of the buffer's dma-buf, or `None` if it cannot be exported.
-    pub fn identity_of(self, handle: u32) -> Option<(u64, u64)> {
+    pub fn identity_of(self, handle: u32) -> Option<FileId> {
         Some(FileStatus::of(self.export(handle).ok()?.as_raw_fd())?.identity)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::hsa::Hsa;
 use super::mappings::{self, Table};
-use crate::gpu::{DmabufLocation, Export, FileStatus, Range};
+use crate::gpu::{DmabufLocation, Export, FileId, FileStatus, Range};
 use diagnosis::{Cause, Evidence, Refusal, VmmAllocator};
 
 pub fn export(hsa: &Hsa, range: &Range) -> Result<Export, Refusal> {
@@ -36,7 +36,7 @@ pub fn address_of(dmabuf: &FileStatus, offset: u64) -> Option<usize> {
 }
 
 /// The file's identity and the offset. Two locations that agree in both lead to the same bytes.
-fn place_of(location: DmabufLocation) -> (Option<(u64, u64)>, u64) {
+fn place_of(location: DmabufLocation) -> (Option<FileId>, u64) {
     (FileStatus::of(location.fd).map(|file| file.identity), location.offset)
 }
 
