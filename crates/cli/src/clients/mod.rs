@@ -7,7 +7,7 @@ pub mod server;
 mod syntax;
 mod table;
 
-pub use prediction::{Prediction, predict};
+pub use prediction::{Prediction, predict, settings_of};
 pub use table::{Choice, Need};
 
 use crate::record::{Client, Host, Inventory, Nic, Trial, Variables};

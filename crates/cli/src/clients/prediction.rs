@@ -12,6 +12,14 @@ pub struct Prediction<'a> {
     pub sources: BTreeMap<Setting, Source<'a>>,
 }
 
+/// The settings of a trial as `client`, or with none those of `check` itself.
+pub fn settings_of(client: Option<Client>, host: &Host, nic: &Nic) -> Settings {
+    match client {
+        Some(client) => predict(client, host, nic).settings,
+        None => nic.settings(&host.fabric),
+    }
+}
+
 /// The options of `check` win over the client's variables and defaults.
 pub fn predict<'a>(client: Client, host: &'a Host, nic: &Nic) -> Prediction<'a> {
     let entry = client.entry();

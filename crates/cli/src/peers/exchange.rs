@@ -39,7 +39,7 @@ fn task_for<'a>(node: &'a NodeRecord, assignment: &Assignment) -> Option<Task<'a
     let pair = Pair { gpu: node.inventory.gpu(gpu)?, nic: node.inventory.nic(nic)? };
     let mut settings = client.map(|client| clients::predict(client, host, pair.nic).settings);
     if let Some(Change { setting, value }) = change {
-        let unchanged = settings.unwrap_or_else(|| pair.nic.settings(&host.fabric));
+        let unchanged = clients::settings_of(client, host, pair.nic);
         settings = Some(setting.allows(value).then(|| unchanged.with(setting, value))?);
     }
     matches!(trial, Trial::Exchange | Trial::Bandwidth | Trial::Experiment).then(|| Task {

@@ -134,13 +134,7 @@ impl FirstNode {
         }
         let failed_ends = ends.map(|End { inventory, nic, .. }| {
             let host = &inventory.host;
-            let of_client =
-                failed.client.map(|client| clients::predict(client, host, nic).settings);
-            FailedEnd {
-                host,
-                nic,
-                settings: of_client.unwrap_or_else(|| nic.settings(&host.fabric)),
-            }
+            FailedEnd { host, nic, settings: clients::settings_of(failed.client, host, nic) }
         });
         let mut changes = plan::experiments::for_route(failed_ends, trial.measurement());
         changes.sort_by_key(|[change, _]| !known.contains(&Some(change.setting)));
