@@ -3,7 +3,7 @@
 
 The tests preload the library instead of linking it, so only the library is built for each mutant.
 The first test that fails settles it. Neighbouring mutants mostly fail the same test, so the tests
-that failed last come first, and then the others, from the quickest up.
+are sorted by their time, divided by how often and how lately they have failed.
 """
 
 import json
@@ -18,8 +18,10 @@ WORK = Path(os.environ["MUTANTS_WORK"])
 FAILED_TESTS = WORK / "failed-tests"
 SECONDS = WORK / "seconds.json"
 UNIT_TESTS = "unit tests"
+# The time that is measured for the unit tests is mostly that of their first build.
+SECONDS_OF_UNIT_TESTS = {UNIT_TESTS: 2}
 # These modules test the mocks, the hooks' surroundings or endurance, and none of the mutated code alone.
-LEFT_OUT = ["binaries::", "concurrency::", "_conformance::", "hangs::", "loader::", "neighbours::"]
+LEFT_OUT = ["binaries::", "concurrency::", "_conformance::", "::dlsym_", "hangs::", "loader::", "neighbours::"]
 OTHER_VENDORS_TESTS = {
     "src/gpu/cuda": ["rocm::", "rocm_vmm::", "mapping_table::", "placement::"],
     "src/gpu/rocm": ["cuda::", "grace::"],
@@ -39,16 +41,17 @@ def tests_by_promise() -> list[str]:
     listing = subprocess.check_output([WORK / "quick", "--list", "--format=terse", *skips], text=True)
     tests = [UNIT_TESTS, *(line.removesuffix(": test") for line in listing.splitlines())]
     seconds = json.loads(SECONDS.read_text()) if SECONDS.exists() else {}
-    by_speed = sorted(tests, key=lambda test: seconds.get(test, 0))
-    failed = [test for test in reversed(FAILED_TESTS.read_text().splitlines()) if test in tests]
-    return list(dict.fromkeys(failed + by_speed))
+    odds = dict.fromkeys(tests, 1.0)
+    for age, test in enumerate(reversed(FAILED_TESTS.read_text().splitlines())):
+        odds[test] = odds.get(test, 0) + 1 + 100 * 0.6**age
+    return sorted(tests, key=lambda test: (seconds | SECONDS_OF_UNIT_TESTS).get(test, 0) / odds[test])
 
 
 def passes(test: str) -> bool:
     command = [str(WORK / "quick"), "--exact", test]
     if test == UNIT_TESTS:
         command = ["cargo", "test", "--locked", "-p", "dmabuf-shim", "--lib"]
-    environment = os.environ | {"TEST_PRODUCT": str(Path("target/debug").resolve())}
+    environment = os.environ | {"TEST_PRODUCT": str(Path("target/debug").resolve()), "RUST_BACKTRACE": "0"}
     child = subprocess.Popen(command, env=environment, start_new_session=True)
     try:
         return child.wait(SECONDS_TO_HANG) == 0
@@ -66,9 +69,7 @@ def run_tests() -> int:
             with FAILED_TESTS.open("a") as failed_tests:
                 print(test, file=failed_tests)
             return 1
-        # The unit tests stay first, since their time here is mostly that of their first build.
-        if test != UNIT_TESTS:
-            seconds[test] = time.monotonic() - start
+        seconds[test] = time.monotonic() - start
     if not SECONDS.exists():
         SECONDS.write_text(json.dumps(seconds))
     return 0
@@ -78,5 +79,5 @@ if __name__ == "__main__":
     if sys.argv[1] != "test":
         os.execvp("cargo", ["cargo", *sys.argv[1:]])
     if "--no-run" in sys.argv:
-        os.execvp("cargo", ["cargo", "build", "--locked", "-p", "dmabuf-shim", "-p", "dmabuf-shim-dlsym"])
+        os.execvp("cargo", ["cargo", "build", "--locked", "-p", "dmabuf-shim"])
     sys.exit(run_tests())
