@@ -11,8 +11,9 @@ use drm_abi::*;
 
 type Serve = unsafe extern "C" fn(c_ulong, *mut c_void, c_int) -> c_int;
 
-/// The dma-buf that [`Device::amdgpu`] exports for every handle.
+/// The dma-buf that [`Device::amdgpu`] exports for every handle. With -1 it agrees, and writes no answer.
 pub static DMABUF_OF_EVERY_HANDLE: AtomicI32 = AtomicI32::new(-1);
+pub static LAST_EXPORTS_FLAGS: AtomicI32 = AtomicI32::new(0);
 
 /// Answers as a DRM driver of this name that agrees to everything. It takes no lock.
 unsafe fn serve_drm(name: &[u8], request: c_ulong, argument: *mut c_void) -> c_int {
@@ -24,9 +25,10 @@ unsafe fn serve_drm(name: &[u8], request: c_ulong, argument: *mut c_void) -> c_i
                 version.name.copy_from(name.as_ptr(), version.name_length.min(name.len()));
                 version.name_length = name.len();
             }
-            PRIME_HANDLE_TO_FD => {
-                (*argument.cast::<PrimeHandle>()).fd =
-                    libc::dup(DMABUF_OF_EVERY_HANDLE.load(SeqCst))
+            PRIME_HANDLE_TO_FD if DMABUF_OF_EVERY_HANDLE.load(SeqCst) >= 0 => {
+                let prime = &mut *argument.cast::<PrimeHandle>();
+                LAST_EXPORTS_FLAGS.store(prime.flags, SeqCst);
+                prime.fd = libc::dup(DMABUF_OF_EVERY_HANDLE.load(SeqCst));
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use crate::rocm::on_profiles;
 use crate::rocm_vmm::{BLOCK, assert_served};
 use libc::EFAULT;
 use shim_tests::drivers::drm_abi::*;
-use shim_tests::drivers::{DMABUF_OF_EVERY_HANDLE, Device};
+use shim_tests::drivers::{DMABUF_OF_EVERY_HANDLE, Device, LAST_EXPORTS_FLAGS};
 use shim_tests::hsa::{self, Hsa};
 use shim_tests::*;
 use std::os::fd::IntoRawFd;
@@ -78,6 +78,22 @@ fn a_programs_own_region_with_another_iova_is_found_in_the_mapping_that_holds_it
         assert_eq!(map(3, 0, BLOCK), Err(Errno(libc::EBUSY)));
         let address = format!("{:#x}", ELSEWHERE + 3 * BLOCK + PAGE);
         assert_traced(serde_json::json!({"cause": "stale_region", "address": address}));
+    });
+}
+
+#[test]
+fn an_export_is_closed_on_exec_and_may_get_descriptor_0_but_must_get_one() {
+    Launch::default().scenario(|| {
+        let nic = first_nic();
+        let (address, node) = unseen_mapping_and_render_node(&Hsa::start());
+        node.change(VA_OP_MAP, 7, address, BLOCK).unwrap();
+        assert_eq!(offset_at(&nic, address), Some(0));
+        assert_eq!(LAST_EXPORTS_FLAGS.load(SeqCst), libc::O_CLOEXEC | libc::O_RDWR);
+        // SAFETY: nothing in this process reads standard input.
+        unsafe { libc::close(0) };
+        assert_eq!(offset_at(&nic, address), Some(0));
+        DMABUF_OF_EVERY_HANDLE.store(-1, SeqCst);
+        assert_refused(register_at(&nic, address, PAGE, 1), EFAULT, "export_failed");
     });
 }
 

@@ -212,7 +212,7 @@ fn a_path_through_a_host_bridge_that_the_kernel_does_not_list_is_refused_unless_
 }
 
 #[test]
-fn a_later_nic_that_moves_the_buffer_is_refused() {
+fn a_later_nic_that_moves_the_buffer_is_refused_and_the_first_is_still_served() {
     let launch = with_gpu(Launch::default().mock_rocm(ROCM_7_0), &[]);
     launch.env("MOCK_NICS", "near,far:moves_buffers=1").scenario(|| {
         let gpu = Vendor::Rocm.open(0).unwrap();
@@ -228,6 +228,7 @@ fn a_later_nic_that_moves_the_buffer_is_refused() {
             );
         }
         assert_closes(far);
+        register_and_check(&near, &shim_tests::buffer(&*gpu, 2 * MIB), 8..PAGE);
     });
 }
 

@@ -149,6 +149,7 @@ fn a_range_that_leaves_its_mapping_is_refused_and_never_registered_plainly() {
         let cases = [
             (first, 4 * PAGE, "vmm"),
             (second, BLOCK + 1, "outside_allocation"),
+            (second, BLOCK + 2, "outside_allocation"),
             (second + BLOCK, PAGE, "outside_allocation"),
         ];
         for (address, length, cause) in cases {

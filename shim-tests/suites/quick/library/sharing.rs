@@ -96,9 +96,15 @@ fn a_failed_registration_and_a_closed_device_keep_nothing() {
     });
 }
 
+/// A stale region that is not ended keeps its export, which must then not be taken for the new memory's.
+fn whether_or_not_regions_end(body: impl Fn()) {
+    on_nics(2).scenario(&body);
+    on_nics(2).env("DMABUF_SHIM_STALE", "warn").scenario(&body);
+}
+
 #[test]
 fn an_address_that_is_reused_under_a_live_region_gets_the_new_memory() {
-    on_nics(2).scenario(|| {
+    whether_or_not_regions_end(|| {
         let nics = all_nics();
         let gpu = Cuda::open(0).unwrap();
         for memory in [&gpu as &dyn Memory, &Allocator(&gpu, Kind::Pool)] {
@@ -115,7 +121,7 @@ fn an_address_that_is_reused_under_a_live_region_gets_the_new_memory() {
 
 #[test]
 fn so_does_one_vmm_handle_that_is_remapped_in_the_middle() {
-    on_nics(2).scenario(|| {
+    whether_or_not_regions_end(|| {
         let nics = all_nics();
         let gpu = Cuda::open(0).unwrap();
         let start = map_vmm(&gpu, LARGE, LARGE, 2 * MIB).unwrap();
@@ -169,6 +175,20 @@ fn nic_by_nic_only_the_ranges_in_excess_take_exports_of_their_own() {
             }
         });
     }
+}
+
+#[test]
+fn an_export_is_not_given_up_before_it_has_served_a_second_region() {
+    on_nics(2).scenario(|| {
+        limit(libc::RLIMIT_NOFILE, 64);
+        let nics = all_nics();
+        let gpu = Cuda::open(0).unwrap();
+        let cache = buffer(&gpu, 2 * LARGE);
+        let _regions: Vec<_> =
+            (0..20).map(|number| register(&nics[0], &cache, slice(number))).collect();
+        assert_reaches(&nics[1], &cache, slice(0), &register(&nics[1], &cache, slice(0)));
+        assert_eq!(exports(Vendor::Cuda), 20);
+    });
 }
 
 #[test]

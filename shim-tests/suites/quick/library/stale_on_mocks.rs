@@ -11,6 +11,18 @@ use shim_tests::*;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
+const UVM_MAP: u32 = 33;
+/// The mock libcuda's numbers for itself and for its first memory.
+const NVIDIA_CLIENT: u32 = 0xc1d0_001a;
+const FIRST_NVIDIA_OBJECT: u32 = 0x5c00_0003;
+
+fn mock_uvm() -> Device {
+    let files = open_files();
+    let mut devices = (0..files.len()).filter(|&fd| files[fd].starts_with("/memfd:device"));
+    // The mock NIC's device was opened first.
+    Device(devices.nth(1).unwrap() as i32)
+}
+
 #[test]
 fn on_rocm_new_rights_another_gpu_and_the_same_handle_are_no_cause_for_alarm() {
     on_profiles(&Profile::ALL, |nic| {
@@ -116,7 +128,6 @@ fn peer_memory_regions_are_not_watched() {
 
 #[test]
 fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() {
-    const UVM_MAP: u32 = 33;
     Launch::default().env("DMABUF_SHIM_STALE", "fail").scenario(|| {
         let nic = first_nic();
         let memory = Reservation::new(Vendor::Cuda, BLOCK);
@@ -128,14 +139,11 @@ fn nvidias_request_number_means_nothing_to_other_devices_or_in_a_forked_child() 
         let answers: Vec<_> = Device::strangers().into_iter().map(create).collect();
         assert_eq!(answers, Device::answers_of_strangers());
 
-        // The mock NIC's device was opened first.
-        let files = open_files();
-        let mut devices = (0..files.len()).filter(|&fd| files[fd].starts_with("/memfd:device"));
-        let uvm = devices.nth(1).unwrap();
-        assert!(holds_in_a_forked_child(|| create(Device(uvm as i32)).is_ok()));
-        assert_eq!(Device(uvm as i32).send(UVM_MAP, [memory.start + PAGE, 0, 0]), Ok(()));
+        let uvm = mock_uvm();
+        assert!(holds_in_a_forked_child(|| create(uvm).is_ok()));
+        assert_eq!(uvm.send(UVM_MAP, [memory.start + PAGE, 0, 0]), Ok(()));
         assert_logged(&["registered"]);
-        assert_eq!(create(Device(uvm as i32)), Err(Errno(libc::EBUSY)));
+        assert_eq!(create(uvm), Err(Errno(libc::EBUSY)));
     });
 }
 
@@ -156,12 +164,38 @@ fn on_cuda_each_known_layout_of_the_map_request_is_read_and_an_unknown_one_ends_
 }
 
 #[test]
+fn on_cuda_leftovers_in_a_long_list_of_gpus_are_not_taken_for_the_end_of_a_short_one() {
+    let tail_after = |gpus: usize| 6 + 9 * gpus;
+    Launch::default().scenario(|| {
+        let nic = first_nic();
+        let memory = Reservation::new(Vendor::Cuda, BLOCK);
+        memory.wake(0, BLOCK);
+        let region = register_at(&nic, memory.start, BLOCK, ALL_RIGHTS).unwrap();
+        let control = Device::of_driver(Vendor::Cuda).0 as u32;
+        let mut request = [0; 2400];
+        request[..3].copy_from_slice(&[memory.start as u32, (memory.start >> 32) as u32, 4096]);
+        let same_memory = [1, 0, control, NVIDIA_CLIENT, FIRST_NVIDIA_OBJECT];
+        request[tail_after(256)..][..5].copy_from_slice(&same_memory);
+        for count_and_descriptor in [[1, 0, 0], [0, 0, control]] {
+            request[tail_after(32)..][..3].copy_from_slice(&count_and_descriptor);
+            mock_uvm().send(UVM_MAP, request).unwrap();
+        }
+        assert!(mock_nic_has_key(&nic, &region));
+
+        request[tail_after(256) + 4] += 1;
+        mock_uvm().send(UVM_MAP, request).unwrap();
+        assert_ended(&nic, &region, memory.start);
+    });
+}
+
+#[test]
 fn on_cuda_each_known_layout_of_the_export_request_is_read_and_outlasts_the_shims_own_exports() {
     for gpus in ["", "32"] {
         Launch::default().env("MOCK_UVM_GPUS", gpus).scenario(|| {
-            let nic = first_nic();
+            let (nic, gpu) = first_nic_and_gpu(Vendor::Cuda);
             let memory = Reservation::new(Vendor::Cuda, BLOCK);
-            let dmabuf = memory.export(memory.map(0, BLOCK).unwrap(), BLOCK);
+            memory.map(0, BLOCK).unwrap();
+            let dmabuf = gpu.export_without_offset(memory.start + MIB, PAGE).unwrap();
             for _ in 0..5000 {
                 register_at(&nic, memory.start, PAGE, 1).unwrap();
             }
@@ -169,6 +203,7 @@ fn on_cuda_each_known_layout_of_the_export_request_is_read_and_outlasts_the_shim
             let _region =
                 Region::dmabuf(&nic, Binding::Linked, (dmabuf.as_raw_fd(), 0), 0, PAGE, 1).unwrap();
             assert!(memory.remap(0, BLOCK).is_err());
+            assert_logged(&["registered", &format!("{:#x}", memory.start + MIB)]);
         });
     }
 }
@@ -176,14 +211,13 @@ fn on_cuda_each_known_layout_of_the_export_request_is_read_and_outlasts_the_shim
 #[test]
 fn requests_to_free_or_allocate_mean_nothing_to_other_devices() {
     const RM_FREE: u32 = 0xc010_4629;
-    const FIRST_OBJECT: [u32; 4] = [0xc1d0_001a, 0, 0x5c00_0003, 0];
     for vendor in Vendor::ALL {
         Launch::default().mock_rocm(ROCM_7_2).scenario(|| {
             let (nic, gpu) = first_nic_and_gpu(vendor);
             let kept = buffer(&*gpu, BLOCK);
             let region = register(&nic, &kept, 0..BLOCK);
             let free = |device: Device| {
-                let _answer = device.send(RM_FREE, FIRST_OBJECT);
+                let _answer = device.send(RM_FREE, [NVIDIA_CLIENT, 0, FIRST_NVIDIA_OBJECT, 0]);
                 for handle in 0..1000u64 {
                     let _answer = device.send(0x4008_0000 | u32::from(KFD_FREE), handle);
                 }
@@ -280,6 +314,19 @@ fn a_deregistration_that_fails_leaves_the_region_watched() {
         assert_ne!(unsafe { ibverbs_sys::ibv_dereg_mr(mr) }, 0);
         memory.unmap(0, BLOCK);
         assert_ended(&nic, &region, memory.start);
+    });
+}
+
+#[test]
+fn a_host_regions_failed_deregistration_is_not_taken_for_that_of_an_ended_one() {
+    Launch::default().scenario(|| {
+        let nic = first_nic();
+        let host = buffer(&Host, PAGE);
+        let region = register(&nic, &host, 0..PAGE);
+        VERBS.fail("MR_DESTROY", libc::EBUSY as u32, 1);
+        let mr = std::ptr::from_ref(region.mr()).cast_mut();
+        // SAFETY: the call fails, so the region stays registered.
+        assert_eq!(unsafe { ibverbs_sys::ibv_dereg_mr(mr) }, libc::EBUSY);
     });
 }
 
