@@ -21,7 +21,7 @@ UNIT_TESTS = "unit tests"
 # The time that is measured for the unit tests is mostly that of their first build.
 SECONDS_OF_UNIT_TESTS = {UNIT_TESTS: 2}
 # These modules test the mocks, the hooks' surroundings or endurance, and none of the mutated code alone.
-LEFT_OUT = ["binaries::", "concurrency::", "_conformance::", "::dlsym_", "hangs::", "loader::", "neighbours::"]
+LEFT_OUT = ["binaries::", "concurrency::", "_conformance::", "hangs::", "loader::", "neighbours::"]
 OTHER_VENDORS_TESTS = {
     "src/gpu/cuda": ["rocm::", "rocm_vmm::", "mapping_table::", "placement::"],
     "src/gpu/rocm": ["cuda::", "grace::"],
@@ -79,5 +79,5 @@ if __name__ == "__main__":
     if sys.argv[1] != "test":
         os.execvp("cargo", ["cargo", *sys.argv[1:]])
     if "--no-run" in sys.argv:
-        os.execvp("cargo", ["cargo", "build", "--locked", "-p", "dmabuf-shim"])
+        os.execvp("cargo", ["cargo", "build", "--locked", "-p", "dmabuf-shim", "-p", "dmabuf-shim-dlsym"])
     sys.exit(run_tests())
