@@ -148,6 +148,7 @@ fn a_range_that_leaves_its_mapping_is_refused_and_never_registered_plainly() {
         let (first, second) = partly_mapped_and_whole(&Hsa::start());
         let cases = [
             (first, 4 * PAGE, "vmm"),
+            (first, second + BLOCK - first, "vmm"),
             (second, BLOCK + 1, "outside_allocation"),
             (second, BLOCK + 2, "outside_allocation"),
             (second + BLOCK, PAGE, "outside_allocation"),

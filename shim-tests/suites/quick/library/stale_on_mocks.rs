@@ -237,6 +237,25 @@ fn requests_to_free_or_allocate_mean_nothing_to_other_devices() {
 }
 
 #[test]
+fn an_allocation_that_has_no_address_yet_replaces_nothing_however_large() {
+    Launch::default().mock_rocm(ROCM_7_2).scenario(|| {
+        let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
+        let kept = buffer(&*gpu, BLOCK);
+        let region = register(&nic, &kept, 0..BLOCK);
+        let kfd = Device::of_driver(Vendor::Rocm);
+        let allocate_up_to_its_end = |start: usize| {
+            let request = [start, kept.address() + BLOCK - start, usize::MAX, 0, 0];
+            kfd.send(0xc028_0000 | u32::from(KFD_ALLOCATE), request).unwrap();
+        };
+        allocate_up_to_its_end(0);
+        assert_right_bytes(&nic, endpoint::check::Target::new(&kept, 0..BLOCK, &region));
+
+        allocate_up_to_its_end(PAGE);
+        assert_ended(&nic, &region, kept.address());
+    });
+}
+
+#[test]
 fn a_repaired_region_is_ended_with_its_memory() {
     Launch::default().env("EMULATED_KEEP_EXPORTED_VRAM", "1").scenario(|| {
         let (nic, gpu) = first_nic_and_gpu(Vendor::Rocm);
