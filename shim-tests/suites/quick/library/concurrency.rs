@@ -4,12 +4,14 @@ use crate::loader::{Workshop, each_library_and_setup, rewritten};
 use shim_tests::*;
 use std::process::Stdio;
 use std::thread;
+use std::time::Duration;
 
 fn churn(options: &[&str]) {
     let workshop = Workshop::new();
     let program = workshop.program("churn");
     let forks = (20 * effort()).to_string();
     each_library_and_setup(|launch, _| {
+        let launch = launch.within(Duration::from_secs(300 + 4 * effort()));
         let finished = launch.run(&program, &[&[forks.as_str()], options].concat()).ok();
         assert!(finished.trace.is_none() || rewritten(&finished) >= 32);
     });
