@@ -21,7 +21,9 @@ def ours(command: str, port: int) -> float:
         stderr=subprocess.DEVNULL,
     ) as listener:
         connect = [*check, "--nic", "rxe1", "--connect", address]
-        subprocess.run(connect, check=True, capture_output=True)
+        connected = subprocess.run(connect, check=False, capture_output=True, text=True)
+        if connected.returncode != 0:
+            raise RuntimeError(f"check did not pass:\n{connected.stdout}{connected.stderr}")
         report = json.loads(listener.communicate()[0])
     return 1000 * float(report["pairs"][0]["bandwidth"]["write_gbps"])
 
