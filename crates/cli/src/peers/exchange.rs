@@ -37,11 +37,13 @@ fn task_for<'a>(node: &'a NodeRecord, assignment: &Assignment) -> Option<Task<'a
     let host = &node.inventory.host;
     let own = node.pair(gpu, nic)?;
     let pair = Pair { gpu: node.inventory.gpu(gpu)?, nic: node.inventory.nic(nic)? };
-    let mut settings = client.map(|client| clients::predict(client, host, pair.nic).settings);
-    if let Some(Change { setting, value }) = change {
-        let unchanged = clients::settings_of(client, host, pair.nic);
-        settings = Some(setting.allows(value).then(|| unchanged.with(setting, value))?);
-    }
+    let settings = match change {
+        None => client.map(|client| clients::predict(client, host, pair.nic).settings),
+        Some(Change { setting, value }) if setting.allows(value) => {
+            Some(clients::settings_of(client, host, pair.nic).with(setting, value))
+        }
+        Some(_) => return None,
+    };
     matches!(trial, Trial::Exchange | Trial::Bandwidth | Trial::Experiment).then(|| Task {
         settings,
         client,
