@@ -41,10 +41,11 @@ def tests_by_promise() -> list[str]:
     listing = subprocess.check_output([WORK / "quick", "--list", "--format=terse", *skips], text=True)
     tests = [UNIT_TESTS, *(line.removesuffix(": test") for line in listing.splitlines())]
     seconds = json.loads(SECONDS.read_text()) if SECONDS.exists() else {}
+    seconds |= SECONDS_OF_UNIT_TESTS
     odds = dict.fromkeys(tests, 1.0)
     for age, test in enumerate(reversed(FAILED_TESTS.read_text().splitlines())):
         odds[test] = odds.get(test, 0) + 1 + 100 * 0.6**age
-    return sorted(tests, key=lambda test: (seconds | SECONDS_OF_UNIT_TESTS).get(test, 0) / odds[test])
+    return sorted(tests, key=lambda test: seconds.get(test, 0) / odds[test])
 
 
 def passes(test: str) -> bool:

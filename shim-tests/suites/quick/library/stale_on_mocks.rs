@@ -11,6 +11,7 @@ use shim_tests::*;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
+const KFD_ALLOCATE_REQUEST: u32 = 0xc028_0000 | KFD_ALLOCATE as u32;
 const UVM_MAP: u32 = 33;
 /// The mock libcuda's numbers for itself and for its first memory.
 const NVIDIA_CLIENT: u32 = 0xc1d0_001a;
@@ -225,7 +226,7 @@ fn requests_to_free_or_allocate_mean_nothing_to_other_devices() {
             for stranger in Device::strangers() {
                 free(stranger);
                 let over_the_region = [kept.address(), BLOCK, 0, 0, 0];
-                let _answer = stranger.send(0xc028_0000 | u32::from(KFD_ALLOCATE), over_the_region);
+                let _answer = stranger.send(KFD_ALLOCATE_REQUEST, over_the_region);
             }
             assert_right_bytes(&nic, endpoint::check::Target::new(&kept, 0..BLOCK, &region));
 
@@ -245,7 +246,7 @@ fn an_allocation_that_has_no_address_yet_replaces_nothing_however_large() {
         let kfd = Device::of_driver(Vendor::Rocm);
         let allocate_up_to_its_end = |start: usize| {
             let request = [start, kept.address() + BLOCK - start, usize::MAX, 0, 0];
-            kfd.send(0xc028_0000 | u32::from(KFD_ALLOCATE), request).unwrap();
+            kfd.send(KFD_ALLOCATE_REQUEST, request).unwrap();
         };
         allocate_up_to_its_end(0);
         assert_right_bytes(&nic, endpoint::check::Target::new(&kept, 0..BLOCK, &region));
