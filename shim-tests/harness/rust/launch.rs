@@ -2,6 +2,7 @@
 
 use crate::{SHIM, emulator, in_guest, mock, planted_shim, product, top};
 use std::ffi::{OsStr, OsString};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
-    /// `None` if the launch had no trace.
+    /// `None` if the launch had no trace, or left it in its file.
     pub trace: Option<Vec<serde_json::Value>>,
 }
 
@@ -248,8 +249,18 @@ impl Launch {
 
     /// Fails the test if the program hangs.
     pub fn run(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Finished {
+        let finished = self.run_leaving_the_trace(program, arguments);
+        Finished { trace: self.trace_lines().map(Vec::from_iter), ..finished }
+    }
+
+    /// A trace that is too long to hold is left in its file, for [`Self::trace_lines`].
+    pub fn run_leaving_the_trace(
+        &self,
+        program: impl AsRef<OsStr>,
+        arguments: &[&str],
+    ) -> Finished {
         let [stdout, stderr, trace] = ["stdout", "stderr", "trace"].map(|name| self.path(name));
-        let _was_absent = fs::remove_file(&trace);
+        let _was_absent = fs::remove_file(trace);
         let mut command = self.command(program);
         command
             .args(arguments)
@@ -270,8 +281,14 @@ impl Launch {
             "the program hung, and was stopped after {:?}:\n{stdout}{stderr}",
             self.limit
         );
+        Finished { status, stdout, stderr, trace: None }
+    }
+
+    /// Reads the last run's trace, if the launch had one.
+    pub fn trace_lines(&self) -> Option<impl Iterator<Item = serde_json::Value>> {
+        let trace = self.path("trace");
         let is_traced = trace.exists() || self.variables.iter().any(|(_, value)| *value == trace);
-        Finished { status, stdout, stderr, trace: is_traced.then(|| read_trace(&trace)) }
+        is_traced.then(|| parse_lines(&trace))
     }
 }
 
@@ -285,9 +302,11 @@ pub fn install_program(program: &Path, copy: &Path) {
 }
 
 pub fn read_trace(path: &Path) -> Vec<serde_json::Value> {
-    let lines = fs::read_to_string(path).unwrap_or_default();
-    lines
-        .lines()
-        .map(|line| serde_json::from_str(line).expect("each trace line is whole"))
-        .collect()
+    parse_lines(path).collect()
+}
+
+/// A program that registers nothing leaves no file, which counts as an empty one.
+fn parse_lines(path: &Path) -> impl Iterator<Item = serde_json::Value> + use<> {
+    let lines = fs::File::open(path).into_iter().flat_map(|file| BufReader::new(file).lines());
+    lines.map(|line| serde_json::from_str(&line.unwrap()).expect("each trace line is whole"))
 }

@@ -1,6 +1,6 @@
 //! Many threads, many processes and many cycles.
 
-use crate::loader::{Workshop, each_library_and_setup, rewritten};
+use crate::loader::{Workshop, each_library_and_setup, is_rewrite};
 use shim_tests::*;
 use std::process::Stdio;
 use std::thread;
@@ -12,8 +12,9 @@ fn churn(options: &[&str]) {
     let forks = (20 * effort()).to_string();
     each_library_and_setup(|launch, _| {
         let launch = launch.within(Duration::from_secs(300 + 4 * effort()));
-        let finished = launch.run(&program, &[&[forks.as_str()], options].concat()).ok();
-        assert!(finished.trace.is_none() || rewritten(&finished) >= 32);
+        // The soak's trace would take 4 GB once parsed.
+        launch.run_leaving_the_trace(&program, &[&[forks.as_str()], options].concat()).ok();
+        assert!(launch.trace_lines().is_none_or(|lines| lines.filter(is_rewrite).count() >= 32));
     });
 }
 

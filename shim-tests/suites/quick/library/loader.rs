@@ -56,7 +56,11 @@ pub fn assert_rewrote(finished: &Finished, times: usize) {
 
 pub fn rewritten(finished: &Finished) -> usize {
     let trace = finished.trace.as_ref().expect("the launch is traced");
-    trace.iter().filter(|line| line["route"] == "dmabuf" && line["outcome"] == "ok").count()
+    trace.iter().filter(|line| is_rewrite(line)).count()
+}
+
+pub fn is_rewrite(line: &serde_json::Value) -> bool {
+    line["route"] == "dmabuf" && line["outcome"] == "ok"
 }
 
 #[test]
