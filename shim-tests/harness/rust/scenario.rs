@@ -41,19 +41,13 @@ impl Launch {
 
     #[track_caller]
     pub fn scenario(self, body: impl FnOnce()) {
-        if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
-            assert_eq!(
-                status.code(),
-                Some(RAN_TO_THE_END),
-                "scenario {number} ended with {status}:\n{stderr}"
-            );
-        }
+        scenario_of(|| self, body);
     }
 
     /// A control: shows that a scenario can fail, and for the stated reason.
     #[track_caller]
     pub fn scenario_fails(self, reason: &str, body: impl FnOnce()) {
-        if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
+        if let Some((number, Finished { status, stderr, .. })) = in_child(|| self, body) {
             let failed = status.code() != Some(RAN_TO_THE_END) && stderr.contains(reason);
             assert!(
                 failed,
@@ -65,32 +59,46 @@ impl Launch {
     /// The mocks abort where a real runtime would dereference null.
     #[track_caller]
     pub fn scenario_crashes(self, body: impl FnOnce()) {
-        if let Some((number, Finished { status, stderr, .. })) = self.in_child(body) {
+        if let Some((number, Finished { status, stderr, .. })) = in_child(|| self, body) {
             assert!(
                 matches!(status.signal(), Some(libc::SIGSEGV | libc::SIGABRT)),
                 "scenario {number} should crash, but ended with {status}:\n{stderr}"
             );
         }
     }
+}
 
-    fn in_child(self, body: impl FnOnce()) -> Option<(u32, Finished)> {
-        thread_local!(static SCENARIOS: Cell<u32> = const { Cell::new(0) });
-        let number = SCENARIOS.replace(SCENARIOS.get() + 1);
-        let Ok(wanted) = env::var("TEST_SCENARIO") else {
-            let test = thread::current().name().expect("tests run on named threads").to_owned();
-            let launch = self.env("TEST_SCENARIO", number.to_string());
-            return Some((
-                number,
-                launch.run(env::current_exe().unwrap(), &["--exact", &test, "--nocapture"]),
-            ));
-        };
-        drop(self);
-        if wanted == number.to_string() {
-            body();
-            process::exit(RAN_TO_THE_END);
-        }
-        None
+/// As [`Launch::scenario`], for a loop of hundreds. The launch is made only in the parent, since each
+/// child would otherwise make and remove a scratch folder for every scenario before its own.
+#[track_caller]
+pub fn scenario_of(launch: impl FnOnce() -> Launch, body: impl FnOnce()) {
+    if let Some((number, Finished { status, stderr, .. })) = in_child(launch, body) {
+        assert_eq!(
+            status.code(),
+            Some(RAN_TO_THE_END),
+            "scenario {number} ended with {status}:\n{stderr}"
+        );
     }
+}
+
+fn in_child(launch: impl FnOnce() -> Launch, body: impl FnOnce()) -> Option<(u32, Finished)> {
+    thread_local!(static SCENARIOS: Cell<u32> = const { Cell::new(0) });
+    let number = SCENARIOS.replace(SCENARIOS.get() + 1);
+    let Ok(wanted) = env::var("TEST_SCENARIO") else {
+        let test = thread::current().name().expect("tests run on named threads").to_owned();
+        let launch = launch().env("TEST_SCENARIO", number.to_string());
+        return Some((
+            number,
+            launch.run(env::current_exe().unwrap(), &["--exact", &test, "--nocapture"]),
+        ));
+    };
+    // An exit runs no destructor, which would leave a scratch folder behind.
+    drop(launch);
+    if wanted == number.to_string() {
+        body();
+        process::exit(RAN_TO_THE_END);
+    }
+    None
 }
 
 pub fn holds_in_a_forked_child(claim: impl FnOnce() -> bool) -> bool {

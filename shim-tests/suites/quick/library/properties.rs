@@ -134,7 +134,7 @@ fn exactly_the_callers_bytes_or_a_refusal() {
     let setups =
         ["auto", "always"].into_iter().flat_map(|mode| [(mode, 4096), (mode, 65536)]).cycle();
     for (seed, (mode, page)) in (0..4 * effort()).zip(setups) {
-        launch(mode, page).scenario(|| search(page, seed));
+        scenario_of(|| launch(mode, page), || search(page, seed));
     }
 }
 
