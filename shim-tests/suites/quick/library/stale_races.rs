@@ -1,5 +1,5 @@
 //! Threads that register, free, remap, deregister and fork at once. `make test-soak` raises the
-//! rounds to a million, and runs them on the real ROCr too.
+//! rounds to a million on the mocks, and to 50,000 on the real ROCr.
 
 use crate::rocm_vmm::{BLOCK, on_busy_cores};
 use endpoint::check::unique_bytes;
